@@ -1,0 +1,81 @@
+//! An event: the end of a stream's queue at the time of a record.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+use std::time::Instant;
+
+use device_sync_core::backend::Progress;
+use device_sync_core::{Error, EventFlags, Result};
+use parking_lot::Mutex;
+
+use crate::CpuStream;
+use crate::command::Stamp;
+use crate::counter::Point;
+
+/// The CPU backend's native event.
+pub struct CpuEvent {
+    flags: EventFlags,
+    record: Mutex<Record>,
+}
+
+#[derive(Default)]
+struct Record {
+    /// `None` if there was nothing to wait for.
+    point: Option<Point>,
+    /// Each timed record has its own, since the one before may still be queued.
+    time: Option<Arc<OnceLock<Instant>>>,
+}
+
+impl CpuEvent {
+    pub(crate) fn new(flags: EventFlags) -> Self {
+        Self { flags, record: Mutex::default() }
+    }
+
+    pub(crate) fn record(&self, stream: &CpuStream) {
+        let time = self.flags.contains(EventFlags::TIMING).then(Arc::default);
+        stream.submit(time.clone().map(|time| Stamp(time).into()));
+        *self.record.lock() = Record { point: stream.tail(), time };
+    }
+
+    pub(crate) fn point(&self) -> Option<Point> {
+        self.record.lock().point.clone()
+    }
+
+    pub(crate) fn query(&self) -> Progress {
+        progress(self.record.lock().point.as_ref().is_none_or(Point::is_reached))
+    }
+
+    pub(crate) fn wait(&self, deadline: Option<Instant>) -> Progress {
+        let sleeps = self.flags.contains(EventFlags::BLOCKING);
+        let wait = if sleeps { Point::sleep } else { Point::wait };
+        progress(self.point().is_none_or(|point| wait(&point, deadline)))
+    }
+
+    pub(crate) fn notify(&self, waker: Waker) {
+        if self.point().and_then(|point| point.subscribe(&waker)).is_none() {
+            waker.wake();
+        }
+    }
+
+    pub(crate) fn elapsed_ms(&self, end: &Self) -> Result<f64> {
+        let (start, end) = (self.time()?, end.time()?);
+        let ms = |from, to: Instant| to.saturating_duration_since(from).as_secs_f64() * 1e3;
+        Ok(ms(start, end) - ms(end, start))
+    }
+
+    fn time(&self) -> Result<Instant> {
+        let record = self.record.lock();
+        record.time.as_ref().ok_or(Error::NotRecorded)?.get().copied().ok_or(Error::NotFinished)
+    }
+}
+
+fn progress(reached: bool) -> Progress {
+    if reached { Progress::Done } else { Progress::Pending }
+}
+
+impl fmt::Debug for CpuEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CpuEvent").field("flags", &self.flags).finish_non_exhaustive()
+    }
+}

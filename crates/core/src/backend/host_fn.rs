@@ -1,0 +1,41 @@
+//! Host work on its way through a backend.
+
+use std::fmt;
+
+use crate::timeline::Risk;
+use crate::{Error, Result, host};
+
+/// A piece of host work that a backend runs in stream order.
+///
+/// Core wraps the user's closure: it catches panics, skips the work on a failed stream and keeps
+/// the closure from calling the library. Drop it unrun only when refusing to queue it.
+pub struct HostFn {
+    risk: Risk,
+    work: Box<dyn FnOnce(Result<()>) + Send>,
+}
+
+impl HostFn {
+    pub(crate) fn new(risk: Risk, work: Box<dyn FnOnce(Result<()>) + Send>) -> Self {
+        Self { risk, work }
+    }
+
+    /// Runs the work on this thread. `status` is the device's: `Ok`, or its fault. Never unwinds.
+    pub fn run(self, status: Result<()>) {
+        let Self { risk, work } = self;
+        let track = risk.timeline().track();
+        let status = track.device().note(status).and_then(|()| risk.admit());
+        let given = status.clone();
+        let outcome = host::in_stream_order(|| work(given)).map_err(|message| Error::Panicked {
+            stream: track.id(),
+            origin: track.to_string().into(),
+            message,
+        });
+        risk.end(status.and(outcome));
+    }
+}
+
+impl fmt::Debug for HostFn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostFn").field("stream", &self.risk.timeline().track().id()).finish()
+    }
+}

@@ -1,0 +1,156 @@
+//! What a backend implements, and what core hands it.
+//!
+//! Implement [`DeviceGuardImpl`], pass it to [`registry::register`](crate::registry::register), and
+//! run `device-sync-conformance` against it. [`Backend`] gives the way to and from native handles.
+
+mod host_fn;
+mod typed;
+mod values;
+
+use std::task::Waker;
+use std::time::Instant;
+
+pub use crate::thread_pool::{Job, ThreadPool};
+pub use host_fn::HostFn;
+pub use typed::Backend;
+pub use values::{
+    Capabilities, EventFlags, EventOptions, NativeGate, Priority, Progress, RecordOutcome,
+    SavedDevice, StreamImport, StreamKind, StreamOptions,
+};
+
+use crate::{Error, Result};
+
+/// A backend: the translation of core's calls into one runtime's. c10 has a class of this name.
+///
+/// # What core promises
+///
+/// - Every `device` argument is below [`device_count`](Self::device_count), which is called first
+///   and once.
+/// - The right device is current while a stream or an event is created or dropped, for `hold` and
+///   `synchronize_device`, and for every call on a default or per-thread stream. For other calls
+///   any device may be current, or none.
+/// - No method is called, and no handle dropped, from inside a [`HostFn`].
+/// - A stream made by `create_stream` is dropped only when idle. An event may be dropped or
+///   re-recorded while pending.
+/// - An event is recorded on streams of its own device only, by one thread at a time.
+/// - An optional method is called only if the device has the [`Capabilities`] bit that it names.
+///
+/// # Errors
+///
+/// Report a failed call with [`Error::driver`], and a fault that has ended all of a device's work
+/// with [`Error::fault`].
+///
+/// # Safety
+///
+/// Users free and reuse memory on the strength of these, so an implementation must hold them:
+///
+/// - A stream runs its work in the order given. Blocking streams and their device's default stream
+///   also wait for each other's earlier work.
+/// - [`Progress::Done`], and `Ok` from a synchronize, mean that the work has ended and that its
+///   effects are visible to the caller. So does [`Error::DeviceFault`].
+/// - `block_event` and `notify_event` bind the record that is current at the call, whatever happens
+///   to the event later.
+/// - A call that fails has queued nothing and leaves its event as it was.
+/// - Dropping a handle cancels no work.
+pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
+    /// A native stream. Dropping it destroys it.
+    type Stream: Send + Sync + 'static;
+    /// A native event. Dropping it destroys it.
+    type Event: Send + Sync + 'static;
+
+    /// The runtime's name for people, such as `CUDA`. Must not start the driver.
+    fn name(&self) -> &str;
+
+    /// Starts the driver and counts its devices, initialising none of them.
+    fn device_count(&self) -> Result<usize>;
+
+    /// The calling thread's device, if it has one.
+    fn current_device(&self) -> Result<Option<usize>>;
+
+    /// Makes `device` current on this thread, and returns what it replaced.
+    fn exchange_device(&self, device: usize) -> Result<SavedDevice>;
+
+    /// Puts back exactly what `exchange_device` replaced.
+    ///
+    /// # Safety
+    ///
+    /// `saved` came from this backend's `exchange_device` on this thread.
+    unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()>;
+
+    /// Creates a stream, or for [`StreamKind::Default`] returns a handle to the device's own.
+    fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<Self::Stream>;
+
+    /// Whether all work queued on the stream has ended. For a default stream that takes in the
+    /// device's blocking streams.
+    fn query_stream(&self, stream: &Self::Stream) -> Result<Progress>;
+
+    /// Waits for the work that `query_stream` would now look at.
+    fn synchronize_stream(&self, stream: &Self::Stream) -> Result<()>;
+
+    /// Waits for the work now queued on all of the device's streams, whoever made them.
+    fn synchronize_device(&self, device: usize) -> Result<()>;
+
+    /// Queues `work`. After `Ok` it must be [run](HostFn::run) exactly once, also after a fault,
+    /// and the stream goes on only when it has returned.
+    fn launch_host_fn(&self, stream: &Self::Stream, work: HostFn) -> Result<()>;
+
+    /// Creates an event, which reads as done until it is recorded.
+    fn create_event(&self, device: usize, options: &EventOptions) -> Result<Self::Event>;
+
+    /// Makes the event stand for all work now queued on the stream.
+    fn record_event(&self, event: &Self::Event, stream: &Self::Stream) -> Result<RecordOutcome>;
+
+    /// Makes later work on the stream wait for the event, which may be of another device.
+    fn block_event(&self, event: &Self::Event, stream: &Self::Stream) -> Result<()>;
+
+    /// Whether the event's newest record has been reached.
+    fn query_event(&self, event: &Self::Event) -> Result<Progress>;
+
+    /// Whether `auto` and `gpu` may choose this backend. Must not start the driver.
+    fn is_gpu(&self) -> bool {
+        false
+    }
+
+    /// The driver's version, if it can be had. May be called when `device_count` has failed.
+    fn driver_version(&self) -> Option<String> {
+        None
+    }
+
+    /// The setting that limits which devices are visible, as `NAME=value`, for error messages.
+    fn visibility(&self) -> Option<String> {
+        None
+    }
+
+    /// The device's product name. Must not initialise the device.
+    fn device_name(&self, _device: usize) -> Result<String> {
+        Ok(self.name().to_owned())
+    }
+
+    /// Which of the methods below the device offers. Must not initialise the device.
+    fn capabilities(&self, _device: usize) -> Capabilities {
+        Capabilities::empty()
+    }
+
+    /// [`Capabilities::TIMING`]: milliseconds between two finished, timed events of one device,
+    /// negative if `end` came first.
+    fn elapsed_ms(&self, _start: &Self::Event, _end: &Self::Event) -> Result<f64> {
+        Err(Error::unsupported(Capabilities::TIMING))
+    }
+
+    /// [`Capabilities::GATES`]: makes later work on the stream wait until the gate is opened.
+    fn hold(&self, _stream: &Self::Stream) -> Result<Box<dyn NativeGate>> {
+        Err(Error::unsupported(Capabilities::GATES))
+    }
+
+    /// [`Capabilities::SLEEPING_WAIT`]: waits for the event or the deadline without burning a core
+    /// or locking the event. Without this, core polls.
+    fn wait_event(&self, _event: &Self::Event, _deadline: Option<Instant>) -> Result<Progress> {
+        Err(Error::unsupported(Capabilities::SLEEPING_WAIT))
+    }
+
+    /// [`Capabilities::NOTIFY`]: wakes `waker`, from any thread, once `query_event` would no longer
+    /// say pending; at once if that is so already. Without this, core polls.
+    fn notify_event(&self, _event: &Self::Event, _waker: Waker) -> Result<()> {
+        Err(Error::unsupported(Capabilities::NOTIFY))
+    }
+}

@@ -1,0 +1,101 @@
+//! A registered backend under its own type.
+
+use std::fmt;
+use std::ops::Deref;
+
+use super::{DeviceGuardImpl, StreamImport, StreamKind};
+use crate::native::Native;
+use crate::{Device, DeviceType, Event, EventFlags, Result, Stream};
+
+/// A registered backend whose type is known, from [`DeviceType::downcast`].
+///
+/// It converts between core's handles and the backend's own. A backend's crate builds its
+/// raw-handle functions on it.
+pub struct Backend<B: 'static> {
+    ty: DeviceType,
+    backend: &'static B,
+}
+
+impl<B: DeviceGuardImpl> Backend<B> {
+    pub(crate) fn new(ty: DeviceType, backend: &'static B) -> Self {
+        Self { ty, backend }
+    }
+
+    /// The backend's entry in the registry.
+    pub fn device_type(self) -> DeviceType {
+        self.ty
+    }
+
+    /// The backend's value behind `stream`.
+    pub fn native_stream(self, stream: &Stream) -> Result<&B::Stream> {
+        stream.enter()?;
+        self.ty.expect(stream.device().device_type())?;
+        stream.native().get()
+    }
+
+    /// The backend's value behind `event`. Whoever has it can re-record it, so from now on the
+    /// event is [shared](Event#shared-events).
+    pub fn export_event(self, event: &Event) -> Result<&B::Event> {
+        self.ty.expect(event.device_type())?;
+        event.export()?.get()
+    }
+
+    /// Wraps a stream that core did not create. A default stream gives [`Device::default_stream`].
+    ///
+    /// # Safety
+    ///
+    /// `native` is a stream of `device`, and `import` describes it truly.
+    pub unsafe fn import_stream(
+        self,
+        device: Device,
+        native: B::Stream,
+        import: StreamImport,
+    ) -> Result<Stream> {
+        self.ty.expect(device.device_type())?;
+        let native = Native::new(device, Box::new(native));
+        self.ty.enter()?;
+        if import.options.kind == StreamKind::Default {
+            return device.default_stream();
+        }
+        Ok(Stream::from_native(native, import.options, import.keeps_alive))
+    }
+
+    /// Wraps an event that core did not create, as a [shared](Event#shared-events) one.
+    ///
+    /// # Safety
+    ///
+    /// `native` is an event of `device` that was created with `flags`.
+    pub unsafe fn import_event(
+        self,
+        device: Device,
+        native: B::Event,
+        flags: EventFlags,
+    ) -> Result<Event> {
+        self.ty.expect(device.device_type())?;
+        let native = Native::new(device, Box::new(native));
+        self.ty.enter()?;
+        Event::from_native(native, flags)
+    }
+}
+
+impl<B> Deref for Backend<B> {
+    type Target = B;
+
+    fn deref(&self) -> &B {
+        self.backend
+    }
+}
+
+impl<B> Clone for Backend<B> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<B> Copy for Backend<B> {}
+
+impl<B> fmt::Debug for Backend<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Backend").field(&self.ty).finish()
+    }
+}

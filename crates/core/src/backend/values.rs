@@ -1,0 +1,161 @@
+//! The options and outcomes that cross the backend trait. The structs can gain fields.
+
+use std::fmt;
+
+bitflags::bitflags! {
+    /// What a device offers beyond the required calls. Asking for anything else is
+    /// [`Error::Unsupported`](crate::Error::Unsupported), never a silent no-op.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Capabilities: u32 {
+        /// Streams with a [`Priority`] other than `Normal`.
+        const PRIORITIES = 1;
+        /// Events with [`EventFlags::TIMING`].
+        const TIMING = 1 << 1;
+        /// [`Stream::hold`](crate::Stream::hold).
+        const GATES = 1 << 2;
+        /// Events with [`EventFlags::INTERPROCESS`].
+        const IPC = 1 << 3;
+        /// The backend has a sleeping wait of its own, so host waits need not poll.
+        const SLEEPING_WAIT = 1 << 4;
+        /// The backend tells core when an event is reached, so no helper thread need poll.
+        const NOTIFY = 1 << 5;
+    }
+}
+
+impl fmt::Display for Capabilities {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        bitflags::parser::to_writer(self, f)
+    }
+}
+
+bitflags::bitflags! {
+    /// How an [`Event`](crate::Event) is made. With no flag it is untimed, which is the cheapest.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    #[doc(alias = "EventFlag")]
+    pub struct EventFlags: u32 {
+        /// The event keeps the time at which it was reached.
+        const TIMING = 1;
+        /// Host waits sleep at once, without spinning first.
+        const BLOCKING = 1 << 1;
+        /// Other processes can open the event. Excludes `TIMING`.
+        const INTERPROCESS = 1 << 2;
+    }
+}
+
+/// Which stream goes first when several have work and the device is full. It orders nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// The least urgent that the device has. On CUDA that is `Normal`.
+    Low,
+    /// The driver's default.
+    #[default]
+    Normal,
+    /// The most urgent that the device has.
+    High,
+    /// A level on the driver's scale, clamped to its range: 0 is normal, and lower is more urgent.
+    Level(i32),
+}
+
+impl Priority {
+    /// The level on the driver's scale, for a backend to clamp to its range.
+    pub fn level(self) -> i32 {
+        match self {
+            Self::Low => i32::MAX,
+            Self::Normal => 0,
+            Self::High => i32::MIN,
+            Self::Level(level) => level,
+        }
+    }
+}
+
+/// How a stream relates to its device's default stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StreamKind {
+    /// Independent of the default stream.
+    #[default]
+    NonBlocking,
+    /// It and the default stream wait for each other's earlier work.
+    Blocking,
+    /// The default stream itself: CUDA's legacy, or null, stream.
+    Default,
+    /// A blocking stream whose handle means another stream on each thread. Only ever imported.
+    PerThread,
+}
+
+/// What [`create_stream`](super::DeviceGuardImpl::create_stream) is asked for.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StreamOptions {
+    /// Never `PerThread`.
+    pub kind: StreamKind,
+    /// At level 0 unless the device has [`Capabilities::PRIORITIES`].
+    pub priority: Priority,
+    /// The user's name for the stream, for a backend that can show it to a profiler.
+    pub name: Option<String>,
+}
+
+/// What core must know about a stream that someone else created.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StreamImport {
+    /// What the stream is.
+    pub options: StreamOptions,
+    /// Whether the backend's value keeps the native stream alive. If so, core drops the value once
+    /// the stream is idle. If not, core never touches the stream after its last handle is dropped.
+    pub keeps_alive: bool,
+}
+
+/// What [`create_event`](super::DeviceGuardImpl::create_event) is asked for.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EventOptions {
+    /// Already checked against each other and against the device's capabilities.
+    pub flags: EventFlags,
+}
+
+/// What a record did. Start from `default()`.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct RecordOutcome {}
+
+/// A backend's answer to a query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Progress {
+    /// Some of the work has not ended.
+    Pending,
+    /// All of it has.
+    Done,
+}
+
+/// A thread's device state, as [`exchange_device`](super::DeviceGuardImpl::exchange_device) found it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SavedDevice {
+    word: usize,
+    device: Option<usize>,
+}
+
+impl SavedDevice {
+    /// `word` is the backend's own, such as a context's address; `device` is the index it stands for.
+    pub fn new(word: usize, device: Option<usize>) -> Self {
+        Self { word, device }
+    }
+
+    /// The backend's own word.
+    pub fn word(self) -> usize {
+        self.word
+    }
+
+    /// The device that was current, if any.
+    pub fn device(self) -> Option<usize> {
+        self.device
+    }
+}
+
+/// A backend's half of a [`Gate`](crate::Gate).
+pub trait NativeGate: Send + Sync + 'static {
+    /// Lets the stream go on. Called from any thread, host functions included, so it must make no
+    /// driver call that they may not, and must not wait.
+    fn open(self: Box<Self>);
+}

@@ -1,0 +1,221 @@
+//! One device of one backend.
+
+use std::hash::{Hash, Hasher};
+use std::marker::PhantomData;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::OnceLock;
+use std::{fmt, ptr};
+
+use crate::backend::{SavedDevice, StreamKind, StreamOptions};
+use crate::event_pool::EventPool;
+use crate::stream::StreamPool;
+use crate::table::Table;
+use crate::{Capabilities, DeviceType, Error, Priority, Result, Stream, guard};
+
+/// A device that exists, such as `cuda:1`. It is initialised by its first stream, event or guard.
+///
+/// ```
+/// # use device_sync_core::*;
+/// # let ty = registry::register("doc", device_sync_cpu::Cpu::with_devices(2))?;
+/// let device = ty.device(1)?;
+/// assert_eq!(device.to_string(), "doc:1");
+/// assert_eq!(device.current_stream()?, device.default_stream()?);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct Device(&'static DeviceState);
+
+pub(crate) struct DeviceState {
+    ty: DeviceType,
+    index: usize,
+    capabilities: Capabilities,
+    /// The first fault that any call reported.
+    fault: OnceLock<Error>,
+    default_stream: OnceLock<Stream>,
+    streams: StreamPool,
+    events: EventPool,
+}
+
+impl DeviceState {
+    pub(crate) fn new(ty: DeviceType, index: usize) -> Self {
+        Self {
+            ty,
+            index,
+            capabilities: ty.table().capabilities(index),
+            fault: OnceLock::new(),
+            default_stream: OnceLock::new(),
+            streams: StreamPool::default(),
+            events: EventPool::default(),
+        }
+    }
+}
+
+impl Device {
+    pub(crate) fn new(state: &'static DeviceState) -> Self {
+        Self(state)
+    }
+
+    /// Its backend.
+    #[inline]
+    pub fn device_type(self) -> DeviceType {
+        self.0.ty
+    }
+
+    /// Its index among the backend's visible devices.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.index
+    }
+
+    /// Its product name.
+    pub fn name(self) -> Result<String> {
+        self.0.ty.enter()?;
+        self.table().device_name(self.index())
+    }
+
+    /// What it offers beyond the basics.
+    #[inline]
+    pub fn capabilities(self) -> Capabilities {
+        self.0.capabilities
+    }
+
+    /// Blocks until the work queued on all its streams has ended, other libraries' included.
+    ///
+    /// This is the driver's own wait, which on CUDA spins. It reports a device fault; a panic in
+    /// host work is reported by that work's stream.
+    #[doc(alias = "synchronizeDevice", alias = "deviceSynchronize")]
+    pub fn synchronize(self) -> Result<()> {
+        self.0.ty.enter()?;
+        self.while_current(|table| table.synchronize_device(self.index()))
+    }
+
+    /// Its default stream: CUDA's legacy, or null, stream. It and the device's
+    /// [blocking](crate::StreamBuilder::blocking) streams wait for each other.
+    #[doc(alias = "getDefaultStream", alias = "null")]
+    pub fn default_stream(self) -> Result<Stream> {
+        self.0.ty.enter()?;
+        if let Some(stream) = self.0.default_stream.get() {
+            return Ok(stream.clone());
+        }
+        let options = StreamOptions { kind: StreamKind::Default, ..StreamOptions::default() };
+        let stream = Stream::create(self, options)?;
+        Ok(self.0.default_stream.get_or_init(|| stream.clone()).clone())
+    }
+
+    /// The stream of this thread's innermost guard for the device, or else the default stream.
+    #[doc(alias = "getStream", alias = "get_current_stream")]
+    pub fn current_stream(self) -> Result<Stream> {
+        self.0.ty.enter()?;
+        guard::current_stream(self).map_or_else(|| self.default_stream(), Ok)
+    }
+
+    /// The next of 32 non-blocking streams that the whole process shares, made on first use.
+    ///
+    /// There is a pool each for low, normal and high priority; a [`Priority::Level`] goes by its
+    /// sign. The 33rd call returns the first stream again, with any error that it carries.
+    #[doc(alias = "getStreamFromGlobalPool", alias = "getStreamFromPool")]
+    pub fn pool_stream(self, priority: Priority) -> Result<Stream> {
+        self.0.ty.enter()?;
+        self.0.streams.next(self, priority)
+    }
+
+    #[inline]
+    pub(crate) fn table(self) -> &'static dyn Table {
+        self.0.ty.table()
+    }
+
+    pub(crate) fn events(self) -> &'static EventPool {
+        &self.0.events
+    }
+
+    pub(crate) fn require(self, needed: Capabilities) -> Result<()> {
+        let missing = needed - self.capabilities();
+        if missing.is_empty() { Ok(()) } else { Err(Error::unsupported(missing)) }
+    }
+
+    #[inline]
+    pub(crate) fn fault(self) -> Option<&'static Error> {
+        self.0.fault.get()
+    }
+
+    /// Passes a backend's answer on. The first fault is kept, and stands in for all later ones.
+    #[inline]
+    pub(crate) fn note<T>(self, answer: Result<T>) -> Result<T> {
+        answer.map_err(|error| self.note_error(error))
+    }
+
+    #[cold]
+    fn note_error(self, error: Error) -> Error {
+        match error {
+            Error::DeviceFault(_) => self.0.fault.get_or_init(|| error).clone(),
+            _ => error,
+        }
+    }
+
+    /// Makes a backend call about this device, unless it is known to have faulted.
+    #[inline]
+    pub(crate) fn call<T>(self, call: impl FnOnce(&dyn Table) -> Result<T>) -> Result<T> {
+        match self.fault() {
+            Some(fault) => Err(fault.clone()),
+            None => self.note(call(self.table())),
+        }
+    }
+
+    /// As [`call`](Self::call), with this device current.
+    pub(crate) fn while_current<T>(self, call: impl FnOnce(&dyn Table) -> Result<T>) -> Result<T> {
+        self.call(|table| {
+            let _current = self.make_current()?;
+            call(table)
+        })
+    }
+
+    /// Makes this device current for one of core's own calls, unseen by users' guards.
+    pub(crate) fn make_current(self) -> Result<Current> {
+        let saved = self.table().exchange_device(self.index())?;
+        Ok(Current { device: self, saved, _thread: PhantomData })
+    }
+}
+
+/// Restores the thread's device when dropped.
+pub(crate) struct Current {
+    device: Device,
+    saved: SavedDevice,
+    _thread: PhantomData<*const ()>,
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        // SAFETY: `saved` came from this backend, and `Current` cannot leave its thread.
+        let _ = unsafe { self.device.table().restore_device(self.saved) };
+    }
+}
+
+impl PartialEq for Device {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.0, other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        ptr::hash(self.0, state);
+    }
+}
+
+impl UnwindSafe for Device {}
+impl RefUnwindSafe for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}:{}", self.0.ty, self.0.index))
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}

@@ -1,0 +1,204 @@
+//! A registered backend.
+
+use std::any::{Any, type_name};
+use std::hash::{Hash, Hasher};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::{Arc, OnceLock};
+use std::{fmt, ptr};
+
+use crate::device::DeviceState;
+use crate::lane::Lane;
+use crate::poller::Poller;
+use crate::table::Table;
+use crate::thread_pool::ThreadPool;
+use crate::{Backend, Device, DeviceGuardImpl, Error, Result, host};
+
+/// How many streams of one backend can have a callback blocked before another's must wait.
+const MAX_WORKERS: usize = 512;
+
+/// A backend in the registry, such as `cuda`. Calls on its devices go through its dispatch table.
+///
+/// Its driver starts with the first call that needs a device, and the outcome is kept.
+#[derive(Clone, Copy)]
+pub struct DeviceType(&'static Entry);
+
+struct Entry {
+    name: Box<str>,
+    table: Box<dyn Table>,
+    devices: OnceLock<Result<Box<[DeviceState]>>>,
+    poller: Arc<Poller>,
+    workers: ThreadPool,
+    /// Destroys what could not be destroyed where it was dropped.
+    reaper: Arc<Lane>,
+    next: OnceLock<DeviceType>,
+}
+
+impl DeviceType {
+    /// The most devices that one backend may have.
+    pub const MAX_DEVICES: usize = 1 << 16;
+
+    pub(crate) fn new(name: &str, table: Box<dyn Table>) -> Self {
+        Self(Box::leak(Box::new(Entry {
+            name: name.into(),
+            table,
+            devices: OnceLock::new(),
+            poller: Poller::new(),
+            workers: ThreadPool::new("dsync-worker", MAX_WORKERS),
+            reaper: Arc::default(),
+            next: OnceLock::new(),
+        })))
+    }
+
+    /// The name that it is registered under, in lower case.
+    pub fn name(self) -> &'static str {
+        &self.0.name
+    }
+
+    /// The runtime's name for people, such as `CUDA`.
+    pub fn runtime_name(self) -> &'static str {
+        self.table().name()
+    }
+
+    /// Whether `auto` and `gpu` may choose this backend.
+    pub fn is_gpu(self) -> bool {
+        self.table().is_gpu()
+    }
+
+    /// The driver's version, if there is a driver and it tells.
+    pub fn driver_version(self) -> Result<Option<String>> {
+        self.enter()?;
+        // A backend with no device may still know its version.
+        let _ = self.states();
+        Ok(self.table().driver_version())
+    }
+
+    /// How many devices there are: at least one, or else the reason for none.
+    #[doc(alias = "deviceCount", alias = "getDeviceCount")]
+    pub fn device_count(self) -> Result<usize> {
+        Ok(self.states()?.len())
+    }
+
+    /// All its devices, none of which this initialises.
+    pub fn devices(self) -> Result<Vec<Device>> {
+        Ok(self.states()?.iter().map(Device::new).collect())
+    }
+
+    /// The device at `index`, which this does not initialise.
+    pub fn device(self, index: usize) -> Result<Device> {
+        let states = self.states()?;
+        states.get(index).map(Device::new).ok_or_else(|| Error::NoSuchDevice {
+            backend: self,
+            index,
+            count: states.len() as u32,
+            hint: self.hint(),
+        })
+    }
+
+    /// The calling thread's device, whoever made it current.
+    #[doc(alias = "getDevice")]
+    pub fn current_device(self) -> Result<Option<Device>> {
+        self.states()?;
+        self.table().current_device()?.map(|index| self.device(index)).transpose()
+    }
+
+    /// The backend under its own type, or [`Error::WrongBackend`].
+    pub fn downcast<B: DeviceGuardImpl>(self) -> Result<Backend<B>> {
+        let table: &'static dyn Any = self.table();
+        let backend = table.downcast_ref().map(|backend| Backend::new(self, backend));
+        backend
+            .ok_or_else(|| Error::WrongBackend { expected: type_name::<B>().into(), found: self })
+    }
+
+    /// The check that every call starts with, whether or not it will reach the driver.
+    #[inline]
+    pub(crate) fn enter(self) -> Result<()> {
+        if host::is_in_stream_order() { Err(Error::InsideHostFunction) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(crate) fn expect(self, found: DeviceType) -> Result<()> {
+        if self == found {
+            return Ok(());
+        }
+        Err(Error::WrongBackend { expected: self.name().into(), found })
+    }
+
+    #[inline]
+    pub(crate) fn table(self) -> &'static dyn Table {
+        &*self.0.table
+    }
+
+    pub(crate) fn poller(self) -> &'static Arc<Poller> {
+        &self.0.poller
+    }
+
+    pub(crate) fn workers(self) -> &'static ThreadPool {
+        &self.0.workers
+    }
+
+    /// Runs `job` on a worker, where the driver may be called.
+    pub(crate) fn reap(self, job: impl FnOnce() + Send + 'static) {
+        self.0.reaper.push(self.workers(), Box::new(job));
+    }
+
+    pub(crate) fn next(self) -> &'static OnceLock<DeviceType> {
+        &self.0.next
+    }
+
+    /// The device at `index`, for a caller that already has one of this backend's.
+    #[inline]
+    pub(crate) fn started_device(self, index: usize) -> Option<Device> {
+        self.0.devices.get()?.as_ref().ok()?.get(index).map(Device::new)
+    }
+
+    fn states(self) -> Result<&'static [DeviceState]> {
+        self.enter()?;
+        self.0.devices.get_or_init(|| self.start()).as_deref().map_err(Error::clone)
+    }
+
+    fn start(self) -> Result<Box<[DeviceState]>> {
+        match self.table().device_count()? {
+            0 => Err(Error::NoDevice { backend: self.name().into(), hint: self.hint() }),
+            count if count > Self::MAX_DEVICES => {
+                Err(Error::TooManyDevices { backend: self, count })
+            }
+            count => Ok((0..count).map(|index| DeviceState::new(self, index)).collect()),
+        }
+    }
+
+    fn hint(self) -> Arc<str> {
+        self.table().visibility().map(|setting| format!(" ({setting})")).unwrap_or_default().into()
+    }
+}
+
+impl PartialEq for DeviceType {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.0, other.0)
+    }
+}
+
+impl Eq for DeviceType {}
+
+impl Hash for DeviceType {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+// No user code runs while shared state is half changed, so a panic cannot leave it broken. The
+// same holds for every other handle.
+impl UnwindSafe for DeviceType {}
+impl RefUnwindSafe for DeviceType {}
+
+impl fmt::Display for DeviceType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Debug for DeviceType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DeviceType({self})")
+    }
+}

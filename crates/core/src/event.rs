@@ -1,0 +1,288 @@
+//! The re-recordable event.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crate::native::Native;
+use crate::sync::Mutex;
+use crate::version::Version;
+use crate::{Device, DeviceType, Error, EventFlags, Marker, Result, Stream, event_pool};
+
+/// A point in a stream's work that can be moved by recording it again, as c10's `Event`.
+///
+/// Each [`record`](Self::record) makes a new *version*. [`block`](Self::block) and
+/// [`marker`](Self::marker) bind the version that is current at the call; [`query`](Self::query) and
+/// [`synchronize`](Self::synchronize) speak of the newest. An event that was never recorded counts
+/// as finished. Dropping one never waits.
+///
+/// ```
+/// # use device_sync_core::*;
+/// # let device = registry::register("doc", device_sync_cpu::Cpu::new())?.device(0)?;
+/// let (producer, consumer) = (Stream::new(device)?, Stream::new(device)?);
+/// let mut ready = Event::new(device.device_type());
+/// for round in 1..=3 {
+///     producer.enqueue(|| { /* fill a buffer */ })?;
+///     ready.record(&producer)?;
+///     ready.block(&consumer)?;
+///     consumer.enqueue(|| { /* read it */ })?;
+///     assert_eq!(ready.version(), round);
+/// }
+/// consumer.synchronize()?;
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// # Shared events
+///
+/// Others can re-record an event that is interprocess, was imported, or has had its native handle
+/// given out. Such an event keeps one native event, always asks the driver, even when it was never
+/// recorded here, and has no [`Marker`].
+#[doc(alias = "CUDAEvent", alias = "DeviceEvent")]
+pub struct Event {
+    ty: DeviceType,
+    flags: EventFlags,
+    /// Records since creation or `reset`. At 0, whatever `own` holds is stale.
+    count: u64,
+    /// Set once the event has a device.
+    own: Option<Arc<Version>>,
+    /// Set once the event is shared, and then used in place of `own`.
+    shared: OnceLock<Arc<Version>>,
+    /// Keeps `marker` and `export`, which both take `&self`, from both succeeding.
+    handing_out: Mutex<()>,
+}
+
+impl Event {
+    /// An untimed event. It gets its device, and its native event, at its first record.
+    pub fn new(ty: DeviceType) -> Self {
+        Self::with_flags(ty, EventFlags::empty())
+    }
+
+    /// As [`new`](Self::new). The flags are checked at the first record.
+    pub fn with_flags(ty: DeviceType, flags: EventFlags) -> Self {
+        Self {
+            ty,
+            flags,
+            count: 0,
+            own: None,
+            shared: OnceLock::new(),
+            handing_out: Mutex::new(()),
+        }
+    }
+
+    /// An event that belongs to `device` and has its native event at once, as CuPy's does.
+    pub fn on(device: Device, flags: EventFlags) -> Result<Self> {
+        device.device_type().enter()?;
+        let mut event = Self::with_flags(device.device_type(), flags);
+        event.adopt(Version::pooled(device, flags)?);
+        Ok(event)
+    }
+
+    pub(crate) fn from_native(native: Native, flags: EventFlags) -> Result<Self> {
+        event_pool::check_flags(native.device(), flags)?;
+        let mut event = Self::with_flags(native.device().device_type(), flags);
+        event.shared = shared(Version::new(native, flags)).into();
+        Ok(event)
+    }
+
+    /// Makes a new version, which stands for all work now queued on `stream`.
+    ///
+    /// The stream must be of the event's device, once it has one. On an error the event is as it was.
+    #[inline]
+    pub fn record(&mut self, stream: &Stream) -> Result<()> {
+        stream.enter()?;
+        let device = stream.device();
+        self.ty.expect(device.device_type())?;
+        if let Some(expected) = self.device().filter(|&own| own != device) {
+            return Err(Error::DeviceMismatch { expected, found: device });
+        }
+        let slot = match self.shared.get_mut() {
+            Some(shared) => {
+                self.own = None;
+                Some(shared)
+            }
+            None => self.own.as_mut(),
+        };
+        match slot.and_then(Arc::get_mut) {
+            Some(version) => stream.record_into(version)?,
+            None => self.record_anew(stream)?,
+        }
+        self.count += 1;
+        Ok(())
+    }
+
+    /// The first record, or one while a marker holds the last version.
+    fn record_anew(&mut self, stream: &Stream) -> Result<()> {
+        let mut version = Version::pooled(stream.device(), self.flags)?;
+        stream.record_into(&mut version)?;
+        self.adopt(version);
+        Ok(())
+    }
+
+    fn adopt(&mut self, version: Version) {
+        if self.flags.contains(EventFlags::INTERPROCESS) {
+            self.shared = shared(version).into();
+        } else {
+            self.own = Some(Arc::new(version));
+        }
+    }
+
+    /// Records only if the event has not been recorded since its creation or [`reset`](Self::reset).
+    #[doc(alias = "recordOnce")]
+    pub fn record_once(&mut self, stream: &Stream) -> Result<()> {
+        if self.was_marked_for_recording() { stream.enter() } else { self.record(stream) }
+    }
+
+    /// Goes back to version 0, never recorded. The event keeps its device and flags, and earlier
+    /// waits and markers keep their versions.
+    pub fn reset(&mut self) {
+        self.count = 0;
+    }
+
+    /// Makes later work on `stream` wait for the current version. See [`Stream::wait`].
+    #[inline]
+    #[doc(alias = "wait_event")]
+    pub fn block(&self, stream: &Stream) -> Result<()> {
+        self.current().map_or_else(|| stream.enter(), |version| stream.wait_version(version))
+    }
+
+    /// Whether the newest version has finished. Never blocks; a failed version is an error.
+    #[inline]
+    #[doc(alias = "done")]
+    pub fn query(&self) -> Result<bool> {
+        match self.current() {
+            Some(version) => version.status()?.into_result(),
+            None => self.ty.enter().map(|()| true),
+        }
+    }
+
+    /// Blocks until the newest version has ended, and returns its failure if it had one.
+    #[inline]
+    pub fn synchronize(&self) -> Result<()> {
+        match self.current() {
+            Some(version) => version.wait(None)?.into_result().map(drop),
+            None => self.ty.enter(),
+        }
+    }
+
+    /// The current version, for good. Fails for a [shared](Self#shared-events) event.
+    pub fn marker(&self) -> Result<Marker> {
+        self.enter()?;
+        let _alone = self.handing_out.lock();
+        if self.shared.get().is_some() || self.flags.contains(EventFlags::INTERPROCESS) {
+            return Err(Error::SharedEvent);
+        }
+        Ok(Marker::new(self.current().cloned()))
+    }
+
+    /// The time from this event to `end`. Never blocks. Fails as [`elapsed_ms`](Self::elapsed_ms)
+    /// does, and with [`Error::NegativeElapsed`] if `end` came first.
+    #[doc(alias = "elapsedTime")]
+    pub fn elapsed_time(&self, end: &Event) -> Result<Duration> {
+        let ms = self.elapsed_ms(end)?;
+        Duration::try_from_secs_f64(ms / 1e3).map_err(|_| Error::NegativeElapsed { ms })
+    }
+
+    /// Milliseconds from this event to `end`, negative if `end` came first. Never blocks.
+    ///
+    /// Both must be timed ([`Error::NotTimed`]), recorded ([`Error::NotRecorded`]), of one device
+    /// ([`Error::DeviceMismatch`]) and finished ([`Error::NotFinished`]), checked in that order.
+    #[doc(alias = "get_elapsed_time")]
+    pub fn elapsed_ms(&self, end: &Event) -> Result<f64> {
+        self.enter()?;
+        if !(self.flags & end.flags).contains(EventFlags::TIMING) {
+            return Err(Error::NotTimed);
+        }
+        let (start, end) = self.current().zip(end.current()).ok_or(Error::NotRecorded)?;
+        let device = start.device();
+        if device != end.device() {
+            return Err(Error::DeviceMismatch { expected: device, found: end.device() });
+        }
+        if !(start.status()?.into_result()? && end.status()?.into_result()?) {
+            return Err(Error::NotFinished);
+        }
+        device.call(|table| table.elapsed_ms(start.native(), end.native()))
+    }
+
+    /// How often it has been recorded since its creation or [`reset`](Self::reset).
+    pub fn version(&self) -> u64 {
+        self.count
+    }
+
+    /// Whether [`version`](Self::version) is above 0.
+    pub fn was_marked_for_recording(&self) -> bool {
+        self.count > 0
+    }
+
+    /// The flags that it was made with.
+    pub fn flags(&self) -> EventFlags {
+        self.flags
+    }
+
+    /// Its backend.
+    pub fn device_type(&self) -> DeviceType {
+        self.ty
+    }
+
+    /// Its device, from [`on`](Self::on) or its first record.
+    #[inline]
+    pub fn device(&self) -> Option<Device> {
+        self.slot().map(|version| version.device())
+    }
+
+    /// Makes the event a shared one, and returns its one native event.
+    pub(crate) fn export(&self) -> Result<&Native> {
+        self.enter()?;
+        if let Some(version) = self.shared.get() {
+            return Ok(version.native());
+        }
+        let own = self.own.as_ref().ok_or(Error::Unbound)?;
+        // An unrecorded event must look so to the driver too, and a pooled one need not.
+        let fresh = match self.count {
+            0 => Some(Version::new(event_pool::create(own.device(), self.flags)?, self.flags)),
+            _ => None,
+        };
+        let fresh = fresh.map(shared);
+        let _alone = self.handing_out.lock();
+        if fresh.is_none() && self.shared.get().is_none() && Arc::strong_count(own) > 1 {
+            return Err(Error::MarkerAlive);
+        }
+        let version = self.shared.get_or_init(|| Arc::clone(fresh.as_ref().unwrap_or(own)));
+        version.share();
+        Ok(version.native())
+    }
+
+    fn enter(&self) -> Result<()> {
+        self.slot().map_or_else(|| self.ty.enter(), |version| version.native().enter())
+    }
+
+    #[inline]
+    fn slot(&self) -> Option<&Arc<Version>> {
+        self.shared.get().or(self.own.as_ref())
+    }
+
+    /// What there is to wait for, if anything.
+    #[inline]
+    fn current(&self) -> Option<&Arc<Version>> {
+        self.shared.get().or(self.own.as_ref().filter(|_| self.count > 0))
+    }
+}
+
+fn shared(version: Version) -> Arc<Version> {
+    version.share();
+    Arc::new(version)
+}
+
+impl UnwindSafe for Event {}
+impl RefUnwindSafe for Event {}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("device_type", &self.ty)
+            .field("device", &self.device())
+            .field("flags", &self.flags)
+            .field("version", &self.count)
+            .finish()
+    }
+}

@@ -1,0 +1,59 @@
+//! Native events that wait to be used again.
+
+use crate::backend::EventOptions;
+use crate::native::Native;
+use crate::sync::Mutex;
+use crate::{Capabilities, Device, Error, EventFlags, Result};
+
+/// How many idle events a device keeps for each set of flags. The rest of a burst is destroyed.
+const CAPACITY: usize = 1024;
+
+/// One device's idle events. They may still be pending: a new record replaces the old one.
+#[derive(Default)]
+pub(crate) struct EventPool {
+    /// Indexed by the `TIMING` and `BLOCKING` bits. Interprocess events have no shelf.
+    shelves: [Mutex<Vec<Native>>; 4],
+}
+
+impl EventPool {
+    fn shelf(&self, flags: EventFlags) -> Option<&Mutex<Vec<Native>>> {
+        self.shelves.get(flags.bits() as usize)
+    }
+}
+
+/// An event for a record to overwrite.
+pub(crate) fn take(device: Device, flags: EventFlags) -> Result<Native> {
+    let idle = device.events().shelf(flags).and_then(|shelf| shelf.lock().pop());
+    idle.map_or_else(|| create(device, flags), Ok)
+}
+
+/// An event that nobody has recorded.
+pub(crate) fn create(device: Device, flags: EventFlags) -> Result<Native> {
+    check_flags(device, flags)?;
+    let options = EventOptions { flags };
+    let event = device.while_current(|table| table.create_event(device.index(), &options))?;
+    Ok(Native::new(device, event))
+}
+
+pub(crate) fn give_back(event: Native, flags: EventFlags) {
+    if let Some(shelf) = event.device().events().shelf(flags) {
+        let mut shelf = shelf.lock();
+        if shelf.len() < CAPACITY {
+            shelf.push(event);
+        }
+    }
+}
+
+pub(crate) fn check_flags(device: Device, flags: EventFlags) -> Result<()> {
+    let invalid = |problem| Err(Error::InvalidFlags { flags, problem });
+    if !EventFlags::all().contains(flags) {
+        return invalid("some bits are unknown");
+    }
+    if flags.contains(EventFlags::TIMING | EventFlags::INTERPROCESS) {
+        return invalid("an interprocess event cannot keep time");
+    }
+    let mut needed = Capabilities::empty();
+    needed.set(Capabilities::TIMING, flags.contains(EventFlags::TIMING));
+    needed.set(Capabilities::IPC, flags.contains(EventFlags::INTERPROCESS));
+    device.require(needed)
+}

@@ -1,0 +1,52 @@
+//! The host's hold on a stream.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+use crate::backend::NativeGate;
+use crate::track::Track;
+
+/// Keeps a stream from going on, from [`Stream::hold`](crate::Stream::hold). Dropping it opens it.
+///
+/// It can be opened from any thread, and from host work.
+///
+/// # Calls that stall behind a gate
+///
+/// While any gate on a CUDA device is shut, these block until it opens: the first launch of each
+/// kernel, `cuMemFree`, `cuMemFreeHost`, creating many streams, and about the 1,020th operation
+/// queued behind it. While a `cuMemFree` waits, other threads' launches wait too. Whoever opens the
+/// gate must need none of these first, so declare it *after* any buffer: unwinding then opens it
+/// before it frees them.
+#[must_use = "dropping a gate opens it"]
+pub struct Gate {
+    /// `None` only while being dropped.
+    native: Option<Box<dyn NativeGate>>,
+    track: Arc<Track>,
+}
+
+impl Gate {
+    pub(crate) fn new(native: Box<dyn NativeGate>, track: Arc<Track>) -> Self {
+        Self { native: Some(native), track }
+    }
+
+    /// Lets the stream go on. Never blocks.
+    pub fn open(self) {}
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        if let Some(native) = self.native.take() {
+            native.open();
+        }
+    }
+}
+
+impl UnwindSafe for Gate {}
+impl RefUnwindSafe for Gate {}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Gate({})", self.track)
+    }
+}

@@ -1,0 +1,50 @@
+//! Jobs that run on a pool one after another.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::host;
+use crate::sync::Mutex;
+use crate::thread_pool::{Job, ThreadPool};
+
+pub(crate) type Task = Box<dyn FnOnce() + Send>;
+
+/// Runs its tasks in the order pushed, holding a thread only while it has any.
+#[derive(Default)]
+pub(crate) struct Lane(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    tasks: VecDeque<Task>,
+    /// The lane is in the pool's queue or on one of its threads.
+    scheduled: bool,
+}
+
+impl Lane {
+    /// If the system refuses the pool its first thread, the task waits for the next push.
+    pub(crate) fn push(self: &Arc<Self>, pool: &ThreadPool, task: Task) {
+        let mut state = self.0.lock();
+        state.tasks.push_back(task);
+        if !state.scheduled {
+            state.scheduled = pool.run(Arc::clone(self) as _).is_ok();
+        }
+    }
+}
+
+impl Job for Lane {
+    fn run(self: Arc<Self>) {
+        loop {
+            let mut state = self.0.lock();
+            let batch = std::mem::take(&mut state.tasks);
+            if batch.is_empty() {
+                state.scheduled = false;
+                return;
+            }
+            drop(state);
+            for task in batch {
+                // The panic hook has reported it, and there is nobody else to tell.
+                let _ = host::contain(task);
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The part of device-sync that all backends share. Applications depend on `device-sync`, which
+//! re-exports this crate and adds the backends; backend authors start at [`backend`].
+//!
+//! # Design
+//!
+//! - Calls go one way: user, core, backend, driver. A backend translates about a dozen calls.
+//!   Versions, validation, pooling, guards, waiting and failure are decided here, once.
+//! - A driver call costs over 100 ns, and microseconds under contention, so core avoids it. Every
+//!   record takes a position on its stream, and one version seen finished answers for all before it.
+//! - No lock of ours is held across a driver call, except while a backend first starts.
+//! - Backends and devices are never freed, which makes [`DeviceType`] and [`Device`] plain
+//!   pointers that dispatch without a lock.
+//!
+//! Core cannot see native work. A kernel launched on a raw handle is ordered like anything else,
+//! but it still runs on a stream that host work has failed.
+
+#![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
+
+pub mod backend;
+pub mod registry;
+
+mod backoff;
+mod device;
+mod device_type;
+mod error;
+mod event;
+mod event_pool;
+mod gate;
+mod guard;
+mod host;
+mod lane;
+mod marker;
+mod native;
+mod poller;
+mod spec;
+mod stream;
+mod sync;
+mod table;
+mod thread_pool;
+mod timeline;
+mod track;
+mod version;
+
+pub use backend::{Backend, Capabilities, DeviceGuardImpl, EventFlags, Priority};
+pub use device::Device;
+pub use device_type::DeviceType;
+pub use error::{DriverError, Error, Result};
+pub use event::Event;
+pub use gate::Gate;
+pub use guard::{DeviceGuard, MultiStreamGuard, StreamGuard};
+pub use marker::Marker;
+pub use spec::DeviceSpec;
+pub use stream::{Stream, StreamBuilder};
+pub use timeline::Status;
+pub use track::StreamId;

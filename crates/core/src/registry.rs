@@ -1,0 +1,47 @@
+//! The process's backends, by name. Entries are only ever added, and reading takes no lock.
+//!
+//! This registry starts empty. `device_sync::register` and `device_sync::select` add the built-in
+//! backends first, so applications use those.
+
+use std::iter;
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+
+use crate::{DeviceGuardImpl, DeviceType, Error, Result, spec};
+
+/// The head of a list that goes on through [`DeviceType::next`].
+static FIRST: OnceLock<DeviceType> = OnceLock::new();
+static WRITER: Mutex<()> = Mutex::new(());
+
+/// Adds `backend` under `name`, for the life of the process. Starts no driver.
+///
+/// A name is a letter followed by up to 31 letters, digits, `-` or `_`, in either case. `auto` and
+/// `gpu` are reserved.
+pub fn register(name: &str, backend: impl DeviceGuardImpl) -> Result<DeviceType> {
+    let invalid = |problem| Error::InvalidBackendName { name: name.into(), problem };
+    let name = spec::clean_name(name).map_err(invalid)?;
+    if name == "auto" || name == "gpu" {
+        return Err(invalid("auto and gpu are reserved for choosing among backends"));
+    }
+    let _writer = WRITER.lock();
+    if let Some(existing) = all().find(|ty| ty.name() == name) {
+        return Err(Error::DuplicateBackend { existing });
+    }
+    let end = all().last().map_or(&FIRST, DeviceType::next);
+    Ok(*end.get_or_init(|| DeviceType::new(&name, Box::new(backend))))
+}
+
+/// Every backend, in the order of registration.
+pub fn all() -> impl Iterator<Item = DeviceType> {
+    iter::successors(FIRST.get().copied(), |ty| ty.next().get().copied())
+}
+
+/// The backend with this name.
+pub fn find(name: &str) -> Result<DeviceType> {
+    let clean = spec::clean_name(name).unwrap_or_default();
+    all().find(|ty| ty.name() == clean).ok_or_else(|| Error::UnknownBackend {
+        name: name.into(),
+        known: all().map(DeviceType::name).collect::<Vec<_>>().join(", ").into(),
+    })
+}

@@ -1,0 +1,332 @@
+//! An ordered queue of work on one device.
+
+mod builder;
+mod pool;
+mod retire;
+mod wait;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+pub use builder::StreamBuilder;
+pub(crate) use pool::StreamPool;
+
+use crate::backend::{HostFn, Progress, StreamKind, StreamOptions};
+use crate::native::Native;
+use crate::sync::{AtomicBool, Mutex, Ordering, thread};
+use crate::table::Table;
+use crate::timeline::Timeline;
+use crate::track::{Position, Track};
+use crate::version::Version;
+use crate::{Capabilities, Device, Error, EventFlags, Gate, Marker, Priority, Result, StreamId};
+
+/// A queue of work that runs in order on one device, while the host goes on.
+///
+/// Clones name the same stream. Every method uses the stream's own device, whichever is current,
+/// and leaves the thread as it was. Dropping the last handle neither waits nor cancels anything:
+/// the native stream is destroyed once it is idle.
+///
+/// ```
+/// # use device_sync_core::*;
+/// # let device = registry::register("doc", device_sync_cpu::Cpu::new())?.device(0)?;
+/// let (sender, receiver) = std::sync::mpsc::channel();
+/// let (first, second) = (Stream::new(device)?, Stream::new(device)?);
+/// let early = sender.clone();
+/// first.enqueue(move || early.send("first").unwrap())?;
+/// second.wait_stream(&first)?;
+/// second.enqueue(move || sender.send("second").unwrap())?;
+/// second.synchronize()?;
+/// assert_eq!(receiver.try_iter().collect::<Vec<_>>(), ["first", "second"]);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias = "CUDAStream")]
+pub struct Stream(Arc<retire::Retiring>);
+
+/// Everything about a stream but what happens when its last handle goes.
+struct Inner {
+    native: Native,
+    track: Arc<Track>,
+    kind: StreamKind,
+    /// The only thread that may use a per-thread stream.
+    home: Option<thread::ThreadId>,
+    /// The stream's life until `clear_error`, which most streams never call. Needs no lock.
+    first_life: Arc<Timeline>,
+    revived: AtomicBool,
+    life: Mutex<Arc<Timeline>>,
+    /// The event that `wait_stream` records on this stream. Only ever try-locked.
+    scratch: Mutex<Option<Version>>,
+}
+
+impl Stream {
+    /// A new, non-blocking stream of normal priority. It shares its native stream with no other.
+    #[doc(alias = "getNewStream")]
+    pub fn new(device: Device) -> Result<Self> {
+        Self::builder(device).build()
+    }
+
+    /// Starts a stream with a name, a priority or the blocking flag.
+    pub fn builder(device: Device) -> StreamBuilder {
+        StreamBuilder::new(device)
+    }
+
+    pub(crate) fn create(device: Device, options: StreamOptions) -> Result<Self> {
+        device.device_type().enter()?;
+        if options.priority.level() != 0 {
+            device.require(Capabilities::PRIORITIES)?;
+        }
+        let native = device.while_current(|table| table.create_stream(device.index(), &options))?;
+        Ok(Self::from_native(Native::new(device, native), options, true))
+    }
+
+    /// `keeps_alive` is as in [`StreamImport`](crate::backend::StreamImport).
+    pub(crate) fn from_native(native: Native, options: StreamOptions, keeps_alive: bool) -> Self {
+        let kind = options.kind;
+        let track = Arc::new(Track::new(native.device(), options));
+        let life = Timeline::new(Arc::clone(&track));
+        let inner = Inner {
+            native,
+            track,
+            kind,
+            home: (kind == StreamKind::PerThread).then(|| thread::current().id()),
+            first_life: Arc::clone(&life),
+            revived: AtomicBool::new(false),
+            life: Mutex::new(life),
+            scratch: Mutex::new(None),
+        };
+        Self(Arc::new(retire::Retiring::new(inner, keeps_alive)))
+    }
+
+    /// Its number, which is never used again.
+    pub fn id(&self) -> StreamId {
+        self.0.track.id()
+    }
+
+    /// Its device.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.0.native.device()
+    }
+
+    /// The name that it was built with.
+    pub fn name(&self) -> Option<&str> {
+        self.0.track.options().name.as_deref()
+    }
+
+    /// The priority that it was built with.
+    pub fn priority(&self) -> Priority {
+        self.0.track.options().priority
+    }
+
+    /// Whether it orders against the default stream, as the default stream itself does.
+    pub fn is_blocking(&self) -> bool {
+        self.0.kind != StreamKind::NonBlocking
+    }
+
+    /// Whether it is its device's default stream.
+    pub fn is_default(&self) -> bool {
+        self.0.kind == StreamKind::Default
+    }
+
+    /// Whether all queued work has ended. Never blocks, and always asks the driver, since kernels
+    /// reach a stream without us. A failed stream gives its error once it is idle.
+    #[doc(alias = "done")]
+    pub fn query(&self) -> Result<bool> {
+        self.enter()?;
+        let (life, position) = (self.0.life(), self.0.track.tick());
+        match self.0.query()? {
+            Progress::Pending => Ok(false),
+            Progress::Done => self.0.drained(&life, position).map(|()| true),
+        }
+    }
+
+    /// Blocks until the work queued so far has ended, and returns the stream's error if it has one.
+    ///
+    /// Spins briefly, then sleeps. A [blocking](StreamBuilder::blocking) stream uses the driver's
+    /// own wait, which on CUDA spins throughout.
+    pub fn synchronize(&self) -> Result<()> {
+        self.enter()?;
+        let sleeps = self.device().capabilities().contains(Capabilities::SLEEPING_WAIT);
+        // A mark on a blocking stream would also wait for the default stream's later work.
+        if sleeps || (self.is_blocking() && !self.is_default()) {
+            let (life, position) = (self.0.life(), self.0.track.tick());
+            self.0.call(|table, stream| table.synchronize_stream(stream))?;
+            return self.0.drained(&life, position);
+        }
+        if self.query()? { Ok(()) } else { self.mark()?.wait() }
+    }
+
+    /// Revives a stream that a panic in host work has failed. Its earlier versions stay failed.
+    ///
+    /// A healthy stream is left alone. A failed one must be idle, or this is [`Error::StreamBusy`].
+    /// A device fault cannot be cleared, and is returned.
+    pub fn clear_error(&self) -> Result<()> {
+        self.enter()?;
+        let (life, position) = (self.0.life(), self.0.track.tick());
+        let progress = self.0.query()?;
+        if life.failure_before(position).is_none() {
+            return Ok(());
+        }
+        if progress == Progress::Pending {
+            return Err(Error::StreamBusy { stream: self.id() });
+        }
+        let mut current = self.0.life.lock();
+        if Arc::ptr_eq(&current, &life) {
+            *current = Timeline::new(Arc::clone(&self.0.track));
+            // Release: pairs with `life`, though the lock is what hands the timeline over.
+            self.0.revived.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    /// A marker for all work queued so far.
+    pub fn mark(&self) -> Result<Marker> {
+        self.enter()?;
+        Ok(Marker::new(Some(self.0.mark()?)))
+    }
+
+    /// Queues host work. It runs on another thread, after earlier work and before later work.
+    ///
+    /// A panic fails the stream from that point: later versions and `synchronize` give
+    /// [`Error::Panicked`], later host work is dropped unrun, and streams that wait for those
+    /// versions fail too. Native kernels still run.
+    ///
+    /// The work may open gates and drop our handles. Any other call gives
+    /// [`Error::InsideHostFunction`], and it must not call the driver, nor own anything whose drop
+    /// does. It must not wait for what is not ordered before it: on a GPU, all streams' host work
+    /// shares one thread.
+    ///
+    /// Blocks only if the stream's queue is full.
+    #[doc(alias = "launch_host_func", alias = "cuLaunchHostFunc")]
+    pub fn enqueue(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.launch(Box::new(move |status| {
+            if status.is_ok() {
+                work();
+            }
+        }))
+    }
+
+    fn launch(&self, work: Box<dyn FnOnce(Result<()>) + Send>) -> Result<()> {
+        self.enter()?;
+        let work = HostFn::new(self.0.life().risk(), work);
+        self.0.call(|table, stream| table.launch_host_fn(stream, work))
+    }
+
+    /// Holds all later work until the returned gate is opened or dropped. Returns at once.
+    ///
+    /// Needs [`Capabilities::GATES`]. See [`Gate`] for the driver calls that stall behind one.
+    pub fn hold(&self) -> Result<Gate> {
+        self.enter()?;
+        let device = self.device();
+        device.require(Capabilities::GATES)?;
+        let native = device.while_current(|table| table.hold(&self.0.native))?;
+        Ok(Gate::new(native, Arc::clone(&self.0.track)))
+    }
+
+    /// The check that every use of the stream starts with.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<()> {
+        self.0.native.enter()?;
+        match self.0.home {
+            Some(home) if home != thread::current().id() => {
+                Err(Error::WrongThread { stream: self.id() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn native(&self) -> &Native {
+        &self.0.native
+    }
+
+    #[inline]
+    pub(crate) fn record_into(&self, version: &mut Version) -> Result<()> {
+        self.0.record_into(version)
+    }
+}
+
+impl Inner {
+    #[inline]
+    fn life(&self) -> Cow<'_, Arc<Timeline>> {
+        if self.revived.load(Ordering::Acquire) {
+            Cow::Owned(Arc::clone(&self.life.lock()))
+        } else {
+            Cow::Borrowed(&self.first_life)
+        }
+    }
+
+    /// Makes a backend call on this stream. Only a handle that is not explicit needs its device.
+    #[inline]
+    fn call<T>(&self, call: impl FnOnce(&dyn Table, &Native) -> Result<T>) -> Result<T> {
+        let device = self.native.device();
+        match self.kind {
+            StreamKind::NonBlocking | StreamKind::Blocking => {
+                device.call(|table| call(table, &self.native))
+            }
+            StreamKind::Default | StreamKind::PerThread => {
+                device.while_current(|table| call(table, &self.native))
+            }
+        }
+    }
+
+    fn query(&self) -> Result<Progress> {
+        self.call(|table, stream| table.query_stream(stream))
+    }
+
+    /// The stream's error, given that it was found idle after `position` was taken.
+    fn drained(&self, life: &Timeline, position: Position) -> Result<()> {
+        if self.kind == StreamKind::NonBlocking {
+            return life.settle(position).into_result().map(drop);
+        }
+        // Another thread's record may not have reached the driver yet, and here it also stands for
+        // work on other streams, of which this one's idleness says nothing. So nothing is settled.
+        life.failure_before(position).map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    fn record_into(&self, version: &mut Version) -> Result<()> {
+        let (life, position) = (self.life(), self.track.tick());
+        self.call(|table, stream| table.record_event(version.native(), stream))?;
+        version.set_record(&life, position);
+        Ok(())
+    }
+
+    fn mark(&self) -> Result<Arc<Version>> {
+        let mut version = Version::pooled(self.native.device(), EventFlags::empty())?;
+        self.record_into(&mut version)?;
+        Ok(Arc::new(version))
+    }
+}
+
+impl PartialEq for Stream {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Stream {}
+
+impl Hash for Stream {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
+    }
+}
+
+impl UnwindSafe for Stream {}
+impl RefUnwindSafe for Stream {}
+
+impl fmt::Display for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.track.fmt(f)
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream({self})")
+    }
+}

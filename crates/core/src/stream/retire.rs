@@ -1,0 +1,77 @@
+//! What happens when a stream's last handle goes.
+//!
+//! Some drivers wait for a stream's work when it is destroyed, or forget waits on its events. So a
+//! busy stream is kept until it is idle.
+
+use std::mem::{self, ManuallyDrop};
+use std::ops::Deref;
+
+use super::Inner;
+use crate::backend::{Progress, StreamKind};
+use crate::{Error, host, poller};
+
+pub(super) struct Retiring {
+    /// Taken only by `drop`.
+    inner: ManuallyDrop<Inner>,
+    /// Whether the native stream is certain to live as long as `inner`.
+    kept_alive: bool,
+}
+
+impl Retiring {
+    pub(super) fn new(inner: Inner, kept_alive: bool) -> Self {
+        Self { inner: ManuallyDrop::new(inner), kept_alive }
+    }
+}
+
+impl Deref for Retiring {
+    type Target = Inner;
+
+    #[inline]
+    fn deref(&self) -> &Inner {
+        &self.inner
+    }
+}
+
+impl Drop for Retiring {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses the field after this.
+        let inner = unsafe { ManuallyDrop::take(&mut self.inner) };
+        // Nobody destroys the other kinds, and a per-thread handle means nothing on a worker.
+        let destructible = matches!(inner.kind, StreamKind::NonBlocking | StreamKind::Blocking);
+        if self.kept_alive && destructible && (host::is_in_stream_order() || !is_idle(&inner)) {
+            // Not from here: even a record can block, when the driver's queue is full.
+            inner.native.device().device_type().reap(move || retire(inner));
+        }
+    }
+}
+
+fn is_idle(stream: &Inner) -> bool {
+    let idle = matches!(stream.query(), Ok(Progress::Done) | Err(Error::DeviceFault(_)));
+    if idle {
+        // With no handle left no record is under way, so this settles every version.
+        stream.life().settle(stream.track.tick());
+    }
+    idle
+}
+
+/// Drops the stream once its work has ended, and leaks it if that cannot be shown.
+fn retire(stream: Inner) {
+    if is_idle(&stream) {
+        return;
+    }
+    let last = stream.mark();
+    if matches!(last, Err(Error::DeviceFault(_))) {
+        return;
+    }
+    let Ok(last) = last else { return mem::forget(stream) };
+    let stream = ManuallyDrop::new(stream);
+    let ty = last.device().device_type();
+    let _ = poller::watch(
+        &last,
+        Box::new(move |ended| {
+            if ended.is_ok() {
+                ty.reap(move || drop(ManuallyDrop::into_inner(stream)));
+            }
+        }),
+    );
+}

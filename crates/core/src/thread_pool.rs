@@ -1,0 +1,142 @@
+//! Threads that exist only while there is work for them.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::sync::{Mutex, thread};
+use crate::{Error, Result, host};
+
+/// How long a thread waits for more work before it exits.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Something that a [`ThreadPool`] can run. It is shared, so that queueing it allocates nothing.
+pub trait Job: Send + Sync + 'static {
+    /// Does the work. It may block; a panic is caught.
+    fn run(self: Arc<Self>);
+}
+
+/// A pool in which a job never waits for a blocked one, up to a limit of threads.
+///
+/// Core runs callbacks on one, and a backend that runs streams on the host can use another. It has
+/// no thread until it has a job, and a thread that has been idle for a second exits.
+pub struct ThreadPool(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    limit: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Arc<dyn Job>>,
+    /// Parked threads, the most recent last, so that the others time out.
+    idle: Vec<thread::Thread>,
+    /// Threads that have been woken or spawned and have not yet looked for a job. Each that finds
+    /// one summons the next, so a burst of short jobs does not become a burst of threads.
+    summoned: usize,
+    threads: usize,
+}
+
+impl ThreadPool {
+    /// A pool of at most `limit` threads, and at least one, each called `name`.
+    pub fn new(name: &str, limit: usize) -> Self {
+        let name = name.replace('\0', "");
+        Self(Arc::new(Shared { name, limit: limit.max(1), state: Mutex::default() }))
+    }
+
+    /// Queues `job` last. Fails, with nothing queued, only if the pool has no thread and the system
+    /// refuses one.
+    pub fn run(&self, job: Arc<dyn Job>) -> Result<()> {
+        self.submit(job, VecDeque::push_back)
+    }
+
+    /// As [`run`](Self::run), ahead of the jobs that are waiting.
+    pub fn run_next(&self, job: Arc<dyn Job>) -> Result<()> {
+        self.submit(job, VecDeque::push_front)
+    }
+
+    /// Whether jobs are waiting because every thread is taken. A long job should then queue itself
+    /// again and return.
+    pub fn is_saturated(&self) -> bool {
+        let state = self.0.state.lock();
+        !state.jobs.is_empty() && state.summoned == 0
+    }
+
+    fn submit(
+        &self,
+        job: Arc<dyn Job>,
+        push: impl FnOnce(&mut VecDeque<Arc<dyn Job>>, Arc<dyn Job>),
+    ) -> Result<()> {
+        let mut state = self.0.state.lock();
+        let sleeper = self.0.summon(&mut state)?;
+        push(&mut state.jobs, job);
+        drop(state);
+        sleeper.iter().for_each(thread::Thread::unpark);
+        Ok(())
+    }
+}
+
+impl Shared {
+    /// Sees to it that a thread will look for a job. Returns one to unpark, once the lock is free.
+    fn summon(self: &Arc<Self>, state: &mut State) -> Result<Option<thread::Thread>> {
+        if state.summoned > 0 {
+            return Ok(None);
+        }
+        let sleeper = state.idle.pop();
+        if sleeper.is_none() {
+            if state.threads == self.limit {
+                return Ok(None);
+            }
+            let shared = Arc::clone(self);
+            match thread::Builder::new().name(self.name.clone()).spawn(move || shared.work()) {
+                Ok(_detached) => state.threads += 1,
+                Err(_) if state.threads > 0 => return Ok(None),
+                Err(cause) => return Err(Error::NoThread { cause: cause.to_string().into() }),
+            }
+        }
+        state.summoned += 1;
+        Ok(sleeper)
+    }
+
+    fn work(self: Arc<Self>) {
+        let me = thread::current();
+        let mut state = self.state.lock();
+        loop {
+            state.summoned -= 1;
+            while let Some(job) = state.jobs.pop_front() {
+                let next = (!state.jobs.is_empty()).then(|| self.summon(&mut state));
+                drop(state);
+                if let Some(Ok(Some(sleeper))) = next {
+                    sleeper.unpark();
+                }
+                let _ = host::contain(|| job.run());
+                state = self.state.lock();
+            }
+            state.idle.push(me.clone());
+            let exit_at = Instant::now() + LINGER;
+            // Whoever summons a thread takes it off the list.
+            while let Some(index) = state.idle.iter().rposition(|idle| idle.id() == me.id()) {
+                let left = exit_at.saturating_duration_since(Instant::now());
+                if left.is_zero() {
+                    state.idle.remove(index);
+                    state.threads -= 1;
+                    state.jobs.shrink_to_fit();
+                    return;
+                }
+                drop(state);
+                thread::park_timeout(left);
+                state = self.state.lock();
+            }
+        }
+    }
+}
+
+impl fmt::Debug for ThreadPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Shared { name, limit, .. } = &*self.0;
+        f.debug_struct("ThreadPool").field("name", name).field("limit", limit).finish()
+    }
+}

@@ -1,0 +1,172 @@
+//! A native event together with its newest record.
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::backend::Progress;
+use crate::backoff::Backoff;
+use crate::native::Native;
+use crate::sync::{AtomicBool, Ordering};
+use crate::timeline::Timeline;
+use crate::track::Position;
+use crate::{Capabilities, Device, Error, EventFlags, Result, Status, event_pool};
+
+/// An `Event` and its `Marker`s share one of these. While they do it never changes, and the event
+/// records into another; once alone, the event records into it again.
+pub(crate) struct Version {
+    /// Taken only by `drop`.
+    native: ManuallyDrop<Native>,
+    flags: EventFlags,
+    record: Option<Record>,
+    /// The driver itself has said that this record was reached, so its time can be read.
+    stamped: AtomicBool,
+    /// Others can re-record the native event, so `record` may be out of date.
+    shared: AtomicBool,
+}
+
+pub(crate) struct Record {
+    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) position: Position,
+}
+
+impl Version {
+    pub(crate) fn new(native: Native, flags: EventFlags) -> Self {
+        Self {
+            native: ManuallyDrop::new(native),
+            flags,
+            record: None,
+            stamped: AtomicBool::new(false),
+            shared: AtomicBool::new(false),
+        }
+    }
+
+    /// One that is good only for recording into: its native event may carry a stranger's record.
+    pub(crate) fn pooled(device: Device, flags: EventFlags) -> Result<Self> {
+        Ok(Self::new(event_pool::take(device, flags)?, flags))
+    }
+
+    #[inline]
+    pub(crate) fn native(&self) -> &Native {
+        &self.native
+    }
+
+    #[inline]
+    pub(crate) fn device(&self) -> Device {
+        self.native.device()
+    }
+
+    #[inline]
+    pub(crate) fn record(&self) -> Option<&Record> {
+        self.record.as_ref()
+    }
+
+    /// Notes a record that the driver has accepted.
+    #[inline]
+    pub(crate) fn set_record(&mut self, timeline: &Arc<Timeline>, position: Position) {
+        // Relaxed: `&mut self` is exclusive.
+        self.stamped.store(false, Ordering::Relaxed);
+        match &mut self.record {
+            Some(record) if Arc::ptr_eq(&record.timeline, timeline) => record.position = position,
+            record => *record = Some(Record { timeline: Arc::clone(timeline), position }),
+        }
+    }
+
+    pub(crate) fn share(&self) {
+        // Relaxed, here and below: the handle reaches others only through the caller.
+        self.shared.store(true, Ordering::Relaxed);
+    }
+
+    /// The record, where it is certain to be the native event's newest.
+    #[inline]
+    pub(crate) fn own_record(&self) -> Option<&Record> {
+        self.record().filter(|_| !self.shared.load(Ordering::Relaxed))
+    }
+
+    /// Whether the work before it is already known to have finished.
+    #[inline]
+    pub(crate) fn has_finished(&self) -> bool {
+        self.own_record().is_some_and(|record| record.timeline.has_finished(record.position))
+    }
+
+    /// A timed event may be reached a moment after later positions, and has no time until then.
+    #[inline]
+    fn awaits_stamp(&self) -> bool {
+        // Acquire: pairs with `conclude`, though the driver orders the stamp itself.
+        self.flags.contains(EventFlags::TIMING) && !self.stamped.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn status(&self) -> Result<Status> {
+        self.native.enter()?;
+        if self.has_finished() && !self.awaits_stamp() { Ok(Status::Finished) } else { self.ask() }
+    }
+
+    /// Blocks until the work has ended, or until `deadline`, which gives `Pending`.
+    #[inline]
+    pub(crate) fn wait(&self, deadline: Option<Instant>) -> Result<Status> {
+        match self.status()? {
+            Status::Pending => self.wait_pending(deadline),
+            ended => Ok(ended),
+        }
+    }
+
+    fn wait_pending(&self, deadline: Option<Instant>) -> Result<Status> {
+        let device = self.device();
+        if device.capabilities().contains(Capabilities::SLEEPING_WAIT) {
+            loop {
+                let answer = device.call(|table| table.wait_event(&self.native, deadline));
+                match self.conclude(answer)? {
+                    Status::Pending if deadline.is_none_or(|at| Instant::now() < at) => {}
+                    status => return Ok(status),
+                }
+            }
+        }
+        let sleeps = self.flags.contains(EventFlags::BLOCKING);
+        let backoff = if sleeps { Backoff::sleeping() } else { Backoff::spinning() };
+        let mut status = Status::Pending;
+        while matches!(status, Status::Pending) && backoff.pause(deadline) {
+            status = self.ask()?;
+        }
+        Ok(status)
+    }
+
+    fn ask(&self) -> Result<Status> {
+        match self.own_record() {
+            Some(Record { timeline, position, .. })
+                if timeline.has_ended(*position) && !self.awaits_stamp() =>
+            {
+                Ok(timeline.settle(*position))
+            }
+            _ => self.conclude(self.device().call(|table| table.query_event(&self.native))),
+        }
+    }
+
+    /// Turns the backend's answer about this event into a status.
+    fn conclude(&self, answer: Result<Progress>) -> Result<Status> {
+        let fault = match answer {
+            Ok(Progress::Pending) => return Ok(Status::Pending),
+            Ok(Progress::Done) => None,
+            Err(fault @ Error::DeviceFault(_)) => Some(fault),
+            Err(error) => return Err(error),
+        };
+        self.stamped.store(true, Ordering::Release);
+        if let Some(record) = self.own_record() {
+            return Ok(record.timeline.settle(record.position));
+        }
+        // The answer may be about another's record, so it shows nothing of our stream's progress.
+        // A failure before our own last record is still reported rather than lost.
+        let failure = self.record().and_then(|own| own.timeline.failure_before(own.position));
+        Ok(failure.or(fault).map_or(Status::Finished, Status::Failed))
+    }
+}
+
+impl Drop for Version {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses the field after this.
+        let native = unsafe { ManuallyDrop::take(&mut self.native) };
+        if !self.shared.load(Ordering::Relaxed) {
+            event_pool::give_back(native, self.flags);
+        }
+    }
+}
