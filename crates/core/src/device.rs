@@ -1,13 +1,13 @@
 //! One device of one backend.
 
-use std::hash::{Hash, Hasher};
+use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::OnceLock;
-use std::{fmt, ptr};
 
 use crate::backend::{SavedDevice, StreamKind, StreamOptions};
 use crate::event_pool::EventPool;
+use crate::forever::Forever;
 use crate::stream::StreamPool;
 use crate::table::Table;
 use crate::{Capabilities, DeviceType, Error, Priority, Result, Stream, guard};
@@ -22,8 +22,8 @@ use crate::{Capabilities, DeviceType, Error, Priority, Result, Stream, guard};
 /// assert_eq!(device.current_stream()?, device.default_stream()?);
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone, Copy)]
-pub struct Device(&'static DeviceState);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Device(Forever<DeviceState>);
 
 pub(crate) struct DeviceState {
     ty: DeviceType,
@@ -52,7 +52,7 @@ impl DeviceState {
 
 impl Device {
     pub(crate) fn new(state: &'static DeviceState) -> Self {
-        Self(state)
+        Self(Forever::new(state))
     }
 
     /// Its backend.
@@ -125,7 +125,7 @@ impl Device {
     }
 
     pub(crate) fn events(self) -> &'static EventPool {
-        &self.0.events
+        &self.0.get().events
     }
 
     pub(crate) fn require(self, needed: Capabilities) -> Result<()> {
@@ -135,7 +135,7 @@ impl Device {
 
     #[inline]
     pub(crate) fn fault(self) -> Option<&'static Error> {
-        self.0.fault.get()
+        self.0.get().fault.get()
     }
 
     /// Passes a backend's answer on. The first fault is kept, and stands in for all later ones.
@@ -187,21 +187,6 @@ impl Drop for Current {
     fn drop(&mut self) {
         // SAFETY: `saved` came from this backend, and `Current` cannot leave its thread.
         let _ = unsafe { self.device.table().restore_device(self.saved) };
-    }
-}
-
-impl PartialEq for Device {
-    #[inline]
-    fn eq(&self, other: &Self) -> bool {
-        ptr::eq(self.0, other.0)
-    }
-}
-
-impl Eq for Device {}
-
-impl Hash for Device {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        ptr::hash(self.0, state);
     }
 }
 

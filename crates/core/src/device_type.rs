@@ -1,12 +1,12 @@
 //! A registered backend.
 
 use std::any::{Any, type_name};
-use std::hash::{Hash, Hasher};
+use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
-use std::{fmt, ptr};
 
 use crate::device::DeviceState;
+use crate::forever::Forever;
 use crate::lane::Lane;
 use crate::poller::Poller;
 use crate::table::Table;
@@ -19,8 +19,8 @@ const MAX_WORKERS: usize = 512;
 /// A backend in the registry, such as `cuda`. Calls on its devices go through its dispatch table.
 ///
 /// Its driver starts with the first call that needs a device, and the outcome is kept.
-#[derive(Clone, Copy)]
-pub struct DeviceType(&'static Entry);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct DeviceType(Forever<Entry>);
 
 struct Entry {
     name: Box<str>,
@@ -38,7 +38,7 @@ impl DeviceType {
     pub const MAX_DEVICES: usize = 1 << 16;
 
     pub(crate) fn new(name: &str, table: Box<dyn Table>) -> Self {
-        Self(Box::leak(Box::new(Entry {
+        Self(Forever::new(Box::leak(Box::new(Entry {
             name: name.into(),
             table,
             devices: OnceLock::new(),
@@ -46,12 +46,12 @@ impl DeviceType {
             workers: ThreadPool::new("dsync-worker", MAX_WORKERS),
             reaper: Arc::default(),
             next: OnceLock::new(),
-        })))
+        }))))
     }
 
     /// The name that it is registered under, in lower case.
     pub fn name(self) -> &'static str {
-        &self.0.name
+        &self.0.get().name
     }
 
     /// The runtime's name for people, such as `CUDA`.
@@ -125,15 +125,15 @@ impl DeviceType {
 
     #[inline]
     pub(crate) fn table(self) -> &'static dyn Table {
-        &*self.0.table
+        &*self.0.get().table
     }
 
     pub(crate) fn poller(self) -> &'static Arc<Poller> {
-        &self.0.poller
+        &self.0.get().poller
     }
 
     pub(crate) fn workers(self) -> &'static ThreadPool {
-        &self.0.workers
+        &self.0.get().workers
     }
 
     /// Runs `job` on a worker, where the driver may be called.
@@ -142,18 +142,18 @@ impl DeviceType {
     }
 
     pub(crate) fn next(self) -> &'static OnceLock<DeviceType> {
-        &self.0.next
+        &self.0.get().next
     }
 
     /// The device at `index`, for a caller that already has one of this backend's.
     #[inline]
     pub(crate) fn started_device(self, index: usize) -> Option<Device> {
-        self.0.devices.get()?.as_ref().ok()?.get(index).map(Device::new)
+        self.0.get().devices.get()?.as_ref().ok()?.get(index).map(Device::new)
     }
 
     fn states(self) -> Result<&'static [DeviceState]> {
         self.enter()?;
-        self.0.devices.get_or_init(|| self.start()).as_deref().map_err(Error::clone)
+        self.0.get().devices.get_or_init(|| self.start()).as_deref().map_err(Error::clone)
     }
 
     fn start(self) -> Result<Box<[DeviceState]>> {
@@ -168,21 +168,6 @@ impl DeviceType {
 
     fn hint(self) -> Arc<str> {
         self.table().visibility().map(|setting| format!(" ({setting})")).unwrap_or_default().into()
-    }
-}
-
-impl PartialEq for DeviceType {
-    #[inline]
-    fn eq(&self, other: &Self) -> bool {
-        ptr::eq(self.0, other.0)
-    }
-}
-
-impl Eq for DeviceType {}
-
-impl Hash for DeviceType {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name().hash(state);
     }
 }
 

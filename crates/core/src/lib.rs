@@ -25,6 +25,7 @@ mod device_type;
 mod error;
 mod event;
 mod event_pool;
+mod forever;
 mod gate;
 mod guard;
 mod host;

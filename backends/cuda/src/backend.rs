@@ -1,0 +1,152 @@
+//! The backend trait, as driver calls.
+
+use std::{env, ptr};
+
+use cudarc::driver::sys;
+use device_sync_core::backend::{
+    EventOptions, HostFn, NativeGate, Progress, RecordOutcome, SavedDevice, StreamOptions,
+};
+use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
+
+use crate::device::{Gpu, current_context, index_of_current};
+use crate::driver::{Driver, call, check, progress};
+use crate::{CudaEvent, CudaStream};
+
+/// The CUDA backend. `device-sync` registers one as `cuda`; see also [`device_type`](crate::device_type).
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Cuda;
+
+impl Cuda {
+    /// The backend. This loads nothing.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+// SAFETY: the driver documents each of these orderings for the calls below. A `CudaStream` or
+// `CudaEvent` exists only once the driver is loaded, and its handle is live for as long as it is.
+unsafe impl DeviceGuardImpl for Cuda {
+    type Stream = CudaStream;
+    type Event = CudaEvent;
+
+    fn name(&self) -> &str {
+        "CUDA"
+    }
+
+    fn is_gpu(&self) -> bool {
+        true
+    }
+
+    fn driver_version(&self) -> Option<String> {
+        Driver::get().ok()?.version()
+    }
+
+    fn visibility(&self) -> Option<String> {
+        env::var_os("CUDA_VISIBLE_DEVICES").map(|list| format!("CUDA_VISIBLE_DEVICES={list:?}"))
+    }
+
+    fn device_count(&self) -> Result<usize> {
+        Ok(Gpu::all()?.len())
+    }
+
+    fn device_name(&self, device: usize) -> Result<String> {
+        Gpu::get(device)?.name()
+    }
+
+    fn capabilities(&self, device: usize) -> Capabilities {
+        Gpu::get(device).map(|gpu| gpu.capabilities).unwrap_or_default()
+    }
+
+    fn current_device(&self) -> Result<Option<usize>> {
+        Gpu::all()?;
+        index_of_current(current_context()?)
+    }
+
+    #[inline]
+    fn exchange_device(&self, device: usize) -> Result<SavedDevice> {
+        let wanted = Gpu::get(device)?.context()?;
+        let found = current_context()?;
+        if found == wanted {
+            return Ok(SavedDevice::new(found.expose_provenance(), Some(device)));
+        }
+        // A context that its owner has destroyed has no device, and is put back all the same.
+        let index = index_of_current(found).unwrap_or(None);
+        // SAFETY: a primary context that we have retained.
+        unsafe { call!(cuCtxSetCurrent(wanted)) }?;
+        Ok(SavedDevice::new(found.expose_provenance(), index))
+    }
+
+    #[inline]
+    unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()> {
+        // Asked, not assumed: another library may have switched context under the guard.
+        if current_context()?.addr() == saved.word() {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise; it is null or the context that this thread had.
+        unsafe { call!(cuCtxSetCurrent(ptr::with_exposed_provenance_mut(saved.word()))) }
+    }
+
+    fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<CudaStream> {
+        CudaStream::create(Gpu::get(device)?, options)
+    }
+
+    #[inline]
+    fn query_stream(&self, stream: &CudaStream) -> Result<Progress> {
+        // SAFETY: a live handle.
+        progress("cuStreamQuery", unsafe { sys::cuStreamQuery(stream.raw) } as u32)
+    }
+
+    fn synchronize_stream(&self, stream: &CudaStream) -> Result<()> {
+        // SAFETY: a live handle.
+        unsafe { call!(cuStreamSynchronize(stream.raw)) }
+    }
+
+    fn synchronize_device(&self, device: usize) -> Result<()> {
+        Gpu::get(device)?;
+        // SAFETY: the call takes no argument.
+        unsafe { call!(cuCtxSynchronize()) }
+    }
+
+    fn launch_host_fn(&self, stream: &CudaStream, work: HostFn) -> Result<()> {
+        stream.launch(work)
+    }
+
+    fn hold(&self, stream: &CudaStream) -> Result<Box<dyn NativeGate>> {
+        // SAFETY: a live handle, with its own device's slots.
+        unsafe { stream.gpu.gates.hold(stream.raw) }
+    }
+
+    fn create_event(&self, device: usize, options: &EventOptions) -> Result<CudaEvent> {
+        Gpu::get(device)?;
+        CudaEvent::create(options.flags)
+    }
+
+    #[inline]
+    fn record_event(&self, event: &CudaEvent, stream: &CudaStream) -> Result<RecordOutcome> {
+        // SAFETY: live handles.
+        unsafe { call!(cuEventRecord(event.raw, stream.raw)) }?;
+        Ok(RecordOutcome::default())
+    }
+
+    #[inline]
+    fn block_event(&self, event: &CudaEvent, stream: &CudaStream) -> Result<()> {
+        // SAFETY: live handles.
+        unsafe { call!(cuStreamWaitEvent(stream.raw, event.raw, 0)) }
+    }
+
+    #[inline]
+    fn query_event(&self, event: &CudaEvent) -> Result<Progress> {
+        // SAFETY: a live handle.
+        progress("cuEventQuery", unsafe { sys::cuEventQuery(event.raw) } as u32)
+    }
+
+    fn elapsed_ms(&self, start: &CudaEvent, end: &CudaEvent) -> Result<f64> {
+        let elapsed =
+            Driver::get()?.elapsed_time.ok_or(Error::unsupported(Capabilities::TIMING))?;
+        let mut ms = 0.0;
+        // SAFETY: live handles, and `ms` is valid to write.
+        check("cuEventElapsedTime", unsafe { elapsed(&mut ms, start.raw, end.raw) })?;
+        Ok(ms.into())
+    }
+}

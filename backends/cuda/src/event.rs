@@ -1,0 +1,57 @@
+//! The native event.
+
+use std::{fmt, ptr};
+
+use cudarc::driver::sys::{CUevent, CUevent_flags};
+use device_sync_core::{EventFlags, Result};
+
+use crate::driver::call;
+use crate::stream::Owner;
+
+/// The CUDA backend's native event. [`CudaEventExt`](crate::CudaEventExt) gives its handle.
+pub struct CudaEvent {
+    pub(crate) raw: CUevent,
+    /// `None` if the event is ours to destroy.
+    owner: Option<Owner>,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for CudaEvent {}
+// SAFETY: as above.
+unsafe impl Sync for CudaEvent {}
+
+impl CudaEvent {
+    /// Creates an event in the current context.
+    pub(crate) fn create(flags: EventFlags) -> Result<Self> {
+        let bit = |set: bool, flag: CUevent_flags| if set { flag as u32 } else { 0 };
+        let bits = bit(!flags.contains(EventFlags::TIMING), CUevent_flags::CU_EVENT_DISABLE_TIMING)
+            | bit(flags.contains(EventFlags::BLOCKING), CUevent_flags::CU_EVENT_BLOCKING_SYNC)
+            | bit(flags.contains(EventFlags::INTERPROCESS), CUevent_flags::CU_EVENT_INTERPROCESS);
+        let mut raw = ptr::null_mut();
+        // SAFETY: `raw` is valid to write.
+        unsafe { call!(cuEventCreate(&mut raw, bits)) }?;
+        Ok(Self { raw, owner: None })
+    }
+
+    /// # Safety
+    ///
+    /// `raw` stays valid for as long as the result.
+    pub(crate) unsafe fn borrowed(raw: CUevent, owner: Owner) -> Self {
+        Self { raw, owner: Some(owner) }
+    }
+}
+
+impl Drop for CudaEvent {
+    fn drop(&mut self) {
+        if self.owner.is_none() {
+            // SAFETY: the event is ours, and not used again. This fails only in a dead context.
+            let _ = unsafe { call!(cuEventDestroy_v2(self.raw)) };
+        }
+    }
+}
+
+impl fmt::Debug for CudaEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CudaEvent").field(&self.raw).finish()
+    }
+}

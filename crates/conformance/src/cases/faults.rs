@@ -1,0 +1,101 @@
+//! Device faults. A fault is for good, so each case has a process of its own.
+
+use std::panic::catch_unwind;
+use std::sync::mpsc::{self, TryRecvError};
+use std::thread;
+
+use device_sync_core::{Error, Gate, Status, Stream, StreamGuard};
+
+use crate::rig::{Outcome, Rig, assert_err, boom, ignore};
+
+/// Queues a fault on `stream`, to happen when the gate opens.
+fn doom(rig: &Rig, stream: &Stream) -> Outcome<Gate> {
+    let Some(queue_fault) = rig.subject.fault else {
+        return ignore("the backend gives the kit no way to fault a device");
+    };
+    // Lets the backend load its kernels, which it cannot do behind a gate.
+    rig.subject.native_work.map(|make| make(rig.device)).transpose()?;
+    let gate = rig.hold(stream)?;
+    queue_fault(stream)?;
+    Ok(gate)
+}
+
+cases![
+    a_fault_fails_every_version_not_seen_finished,
+    a_fault_is_for_good,
+    host_work_behind_a_fault_is_dropped_unrun,
+    a_fault_reaches_another_backends_stream,
+    unwinding_after_a_fault_does_not_abort,
+];
+
+fn a_fault_fails_every_version_not_seen_finished(rig: &Rig) -> Outcome {
+    let [stream, other] = rig.streams()?;
+    let seen = other.mark()?;
+    seen.wait()?;
+    let unseen = other.mark()?;
+    let gate = doom(rig, &stream)?;
+    let (event, marker) = (rig.recorded(&stream)?, stream.mark()?);
+    let waiter = thread::spawn({
+        let marker = marker.clone();
+        move || marker.wait()
+    });
+    gate.open();
+    let fault = waiter.join().expect("the waiter returns").expect_err("the version fails");
+    assert!(matches!(fault, Error::DeviceFault(_)), "{fault}");
+    assert_eq!(marker.status()?, Status::Failed(fault.clone()));
+    assert_eq!(unseen.status()?, Status::Failed(fault.clone()));
+    assert_eq!(event.query(), Err(fault));
+    assert_eq!(seen.status()?, Status::Finished);
+    Ok(())
+}
+
+fn a_fault_is_for_good(rig: &Rig) -> Outcome {
+    let [stream, other] = rig.streams()?;
+    let mut event = rig.recorded(&other)?;
+    doom(rig, &stream)?.open();
+    assert_err!(stream.synchronize(), Error::DeviceFault(_));
+    assert_err!(stream.clear_error(), Error::DeviceFault(_));
+    assert_err!(other.query(), Error::DeviceFault(_));
+    assert_err!(other.enqueue(|| ()), Error::DeviceFault(_));
+    assert_err!(event.record(&other), Error::DeviceFault(_));
+    assert_eq!(event.version(), 1);
+    assert_err!(Stream::new(rig.device), Error::DeviceFault(_));
+    assert_err!(rig.device.synchronize(), Error::DeviceFault(_));
+    Ok(())
+}
+
+fn host_work_behind_a_fault_is_dropped_unrun(rig: &Rig) -> Outcome {
+    let [stream] = rig.streams()?;
+    let gate = doom(rig, &stream)?;
+    let (sender, ran) = mpsc::channel();
+    stream.enqueue(move || sender.send(()).unwrap_or_default())?;
+    assert_eq!(ran.try_recv(), Err(TryRecvError::Empty));
+    gate.open();
+    assert_err!(stream.synchronize(), Error::DeviceFault(_));
+    assert!(ran.recv().is_err());
+    Ok(())
+}
+
+fn a_fault_reaches_another_backends_stream(rig: &Rig) -> Outcome {
+    let ([stream], foreign) = (rig.streams()?, Stream::new(rig.foreign_device()?)?);
+    let gate = doom(rig, &stream)?;
+    let marker = stream.mark()?;
+    gate.open();
+    foreign.wait(&marker)?;
+    assert_err!(foreign.synchronize(), Error::DeviceFault(_));
+    Ok(())
+}
+
+fn unwinding_after_a_fault_does_not_abort(rig: &Rig) -> Outcome {
+    let [stream] = rig.streams()?;
+    let (guard, event) = (StreamGuard::new(&stream)?, rig.recorded(&stream)?);
+    (rig.subject.export)(&event, None)?;
+    doom(rig, &stream)?.open();
+    assert_err!(stream.synchronize(), Error::DeviceFault(_));
+    let unwound = catch_unwind(move || {
+        let _held = (guard, stream, event);
+        boom("after the fault")();
+    });
+    assert!(unwound.is_err());
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! The cases, a module for each part of the contract.
+
+use std::error::Error;
+
+use device_sync_core::Device;
+
+use crate::Subject;
+use crate::rig::{Outcome, Rig};
+
+/// Lists a module's cases. One that is left out is dead code, which the compiler reports.
+macro_rules! cases {
+    ($($name:ident),* $(,)?) => {
+        pub(super) const CASES: &[(&str, $crate::cases::KitBody)] = &[$((stringify!($name), $name)),*];
+    };
+}
+
+mod backends;
+mod events;
+mod failure;
+mod faults;
+mod guards;
+mod host_work;
+mod legacy;
+mod ordering;
+mod random;
+mod shared;
+mod streams;
+mod timing;
+
+type KitBody = fn(&Rig) -> Outcome;
+pub(crate) type OwnBody = fn(Device) -> Result<(), Box<dyn Error>>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Body {
+    Kit(KitBody),
+    Own(OwnBody),
+}
+
+#[derive(Clone)]
+pub(crate) struct Case {
+    pub(crate) name: String,
+    pub(crate) body: Body,
+    /// It uses the device's own kernels and copies in place of host work.
+    pub(crate) native: bool,
+    /// It needs a process of its own.
+    pub(crate) isolated: bool,
+}
+
+impl Case {
+    pub(crate) fn new(name: String, body: Body) -> Self {
+        let (native, isolated) = (name.starts_with("native::"), name.starts_with("isolated::"));
+        Self { name, body, native, isolated }
+    }
+}
+
+pub(crate) fn all(subject: &Subject) -> impl Iterator<Item = Case> {
+    let groups = [
+        ("events", events::CASES),
+        ("timing", timing::CASES),
+        ("shared", shared::CASES),
+        ("streams", streams::CASES),
+        ("ordering", ordering::CASES),
+        ("legacy", legacy::CASES),
+        ("random", random::CASES),
+        ("native::ordering", ordering::CASES),
+        ("native::legacy", legacy::CASES),
+        ("native::random", random::CASES),
+        ("guards", guards::CASES),
+        ("failure", failure::CASES),
+        ("host_work", host_work::CASES),
+        ("backends", backends::CASES),
+        ("isolated::faults", faults::CASES),
+    ];
+    let kit = groups.into_iter().flat_map(|(group, cases)| {
+        cases
+            .iter()
+            .map(move |&(name, body)| Case::new(format!("{group}::{name}"), Body::Kit(body)))
+    });
+    kit.chain(subject.own.iter().cloned())
+}

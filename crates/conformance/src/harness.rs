@@ -1,0 +1,108 @@
+//! Running cases: deadlines, processes of their own, and reporting.
+
+use std::process::{Command, ExitCode};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::{env, thread};
+
+use device_sync_core::Error;
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::Subject;
+use crate::cases::{self, Body, Case};
+use crate::rig::{Rig, Stop};
+
+/// Names the one case that a child process is to run.
+const CHILD: &str = "DEVICE_SYNC_KIT_CASE";
+/// A child's exit code for an ignored case, with the reason on its standard output.
+const IGNORED: u8 = 77;
+
+/// How a case ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Verdict {
+    /// The backend did what the contract says.
+    Passed,
+    /// The case could not run, for this reason.
+    Ignored(String),
+    /// The backend broke the contract, or hung.
+    Failed(String),
+}
+
+/// The verdict when the backend has no device.
+fn ignore_unless_required(backend: &str, why: &Error) -> Verdict {
+    let required = env::var("DEVICE_SYNC_REQUIRE").unwrap_or_default();
+    if required.split(',').any(|name| name.trim().eq_ignore_ascii_case(backend)) {
+        Verdict::Failed(format!("DEVICE_SYNC_REQUIRE names {backend}, but {why}"))
+    } else {
+        Verdict::Ignored(why.to_string())
+    }
+}
+
+pub(crate) fn main(subject: Subject) -> ExitCode {
+    if let Ok(name) = env::var(CHILD) {
+        let (text, code) = match subject.run(&name) {
+            Some(Verdict::Passed) => (String::new(), 0),
+            Some(Verdict::Ignored(reason)) => (reason, IGNORED),
+            Some(Verdict::Failed(reason)) => (reason, 1),
+            None => (format!("no case is named {name}"), 1),
+        };
+        print!("{text}");
+        return code.into();
+    }
+    let trial = |case: Case| {
+        let subject = subject.clone();
+        Trial::ignorable_test(case.name.clone(), move || {
+            match if case.isolated { run_apart(&case) } else { run_here(&subject, &case) } {
+                Verdict::Passed => Ok(Completion::Completed),
+                Verdict::Ignored(reason) => Ok(Completion::ignored_with(reason)),
+                Verdict::Failed(reason) => Err(reason.into()),
+            }
+        })
+    };
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, cases::all(&subject).map(trial).collect()).exit_code()
+}
+
+/// Runs the case on a new thread, which has no current device and can be left behind if it hangs.
+pub(crate) fn run_here(subject: &Subject, case: &Case) -> Verdict {
+    let (done, ended) = mpsc::channel::<()>();
+    let (owned, case) = (subject.clone(), case.clone());
+    let worker = thread::spawn(move || {
+        let _done = done;
+        let ty = owned.ty.clone()?;
+        match ty.device(0) {
+            Ok(device) => match case.body {
+                Body::Kit(body) => body(&Rig::new(owned, device, case.native)),
+                Body::Own(body) => {
+                    body(device).map_err(|error| Stop(Verdict::Failed(error.to_string())))
+                }
+            },
+            Err(why) => Err(Stop(ignore_unless_required(&owned.name, &why))),
+        }
+    });
+    if ended.recv_timeout(subject.deadline) == Err(RecvTimeoutError::Timeout) {
+        return Verdict::Failed(format!("still running after {:?}", subject.deadline));
+    }
+    match worker.join() {
+        Ok(outcome) => outcome.map_or_else(|Stop(verdict)| verdict, |()| Verdict::Passed),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            Verdict::Failed(text.or(panic.downcast_ref().copied()).unwrap_or("panicked").into())
+        }
+    }
+}
+
+/// Runs the case in a new process, which must also exit cleanly and in silence.
+fn run_apart(case: &Case) -> Verdict {
+    let output = env::current_exe().and_then(|me| Command::new(me).env(CHILD, &case.name).output());
+    let output = match output {
+        Ok(output) => output,
+        Err(error) => return Verdict::Failed(format!("could not start the case: {error}")),
+    };
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    match output.status.code() {
+        Some(0) if said.is_empty() => Verdict::Passed,
+        Some(code) if code == i32::from(IGNORED) => Verdict::Ignored(said),
+        _ => Verdict::Failed(format!("{}: {said}", output.status)),
+    }
+}

@@ -1,0 +1,47 @@
+//! The device-sync contract as a test suite. A backend runs all of it with one line:
+//!
+//! ```no_run
+//! // tests/conformance.rs
+//! use device_sync_conformance::{Subject, suite};
+//!
+//! suite!(Subject::new("mine", device_sync_cpu::Cpu::with_devices(2)));
+//! ```
+//!
+//! ```toml
+//! [[test]]
+//! name = "conformance"
+//! harness = false
+//! ```
+//!
+//! Each case is a named test with a deadline. One that cannot run, for want of a device or an
+//! ability, shows as ignored with the reason. Cases run one at a time, because a shut gate stalls
+//! some driver calls for the whole process.
+//!
+//! | variable | effect |
+//! |---|---|
+//! | `DEVICE_SYNC_REQUIRE=cuda,hip` | These backends fail, and are not ignored, if they have no device. |
+//! | `DEVICE_SYNC_SEED=7` | The random programs run this seed alone. |
+//!
+//! The cases assume that a handful of streams make progress independently of each other.
+
+#![forbid(unsafe_code)]
+
+mod cases;
+mod harness;
+mod rig;
+mod stamps;
+mod subject;
+
+pub use harness::Verdict;
+pub use stamps::Stamps;
+pub use subject::Subject;
+
+/// Writes a `main` that runs every case against a [`Subject`].
+#[macro_export]
+macro_rules! suite {
+    ($subject:expr $(,)?) => {
+        fn main() -> ::std::process::ExitCode {
+            $crate::Subject::main($subject)
+        }
+    };
+}

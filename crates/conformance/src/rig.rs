@@ -1,0 +1,163 @@
+//! What a case is given to work with.
+
+use std::panic::{Location, resume_unwind};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+use std::{process, thread};
+
+use device_sync_core::{
+    Capabilities, Device, DeviceType, Error, Event, EventFlags, Gate, Stream, registry,
+};
+use device_sync_cpu::Cpu;
+
+use crate::stamps::HostStamps;
+use crate::{Stamps, Subject, Verdict};
+
+/// How long something that must not happen is given to happen.
+const GRACE: Duration = Duration::from_millis(5);
+
+/// Why a case ended early.
+pub(crate) struct Stop(pub(crate) Verdict);
+
+pub(crate) type Outcome<T = ()> = Result<T, Stop>;
+
+impl From<Error> for Stop {
+    #[track_caller]
+    fn from(error: Error) -> Self {
+        Self(Verdict::Failed(format!("{}: {error}", Location::caller())))
+    }
+}
+
+pub(crate) fn ignore<T>(reason: impl Into<String>) -> Outcome<T> {
+    Err(Stop(Verdict::Ignored(reason.into())))
+}
+
+pub(crate) struct Rig {
+    pub(crate) subject: Subject,
+    pub(crate) ty: DeviceType,
+    pub(crate) device: Device,
+    native: bool,
+}
+
+impl Rig {
+    pub(crate) fn new(subject: Subject, device: Device, native: bool) -> Self {
+        Self { subject, ty: device.device_type(), device, native }
+    }
+
+    pub(crate) fn need(&self, abilities: Capabilities) -> Outcome {
+        match abilities - self.device.capabilities() {
+            missing if missing.is_empty() => Ok(()),
+            missing => ignore(format!("the device does not offer {missing}")),
+        }
+    }
+
+    pub(crate) fn second_device(&self) -> Outcome<Device> {
+        if self.ty.device_count()? < 2 {
+            return ignore("needs two devices");
+        }
+        Ok(self.ty.device(1)?)
+    }
+
+    /// A device of another backend than the subject.
+    pub(crate) fn foreign_device(&self) -> Outcome<Device> {
+        static FOREIGN: OnceLock<Result<DeviceType, Error>> = OnceLock::new();
+        let name = format!("kit-foreign-{}", process::id());
+        Ok(FOREIGN.get_or_init(|| registry::register(&name, Cpu::new())).clone()?.device(0)?)
+    }
+
+    /// Make all of a case's streams before its first gate: creating one can stall behind a gate.
+    pub(crate) fn streams<const N: usize>(&self) -> Outcome<[Stream; N]> {
+        let streams = (0..N).map(|_| Stream::new(self.device)).collect::<Result<Vec<_>, _>>()?;
+        Ok(std::array::from_fn(|index| streams[index].clone()))
+    }
+
+    pub(crate) fn blocking_stream(&self) -> Outcome<Stream> {
+        Ok(Stream::builder(self.device).blocking(true).build()?)
+    }
+
+    pub(crate) fn hold(&self, stream: &Stream) -> Outcome<Gate> {
+        self.need(Capabilities::GATES)?;
+        Ok(stream.hold()?)
+    }
+
+    pub(crate) fn event(&self) -> Event {
+        Event::new(self.ty)
+    }
+
+    pub(crate) fn recorded(&self, stream: &Stream) -> Outcome<Event> {
+        let mut event = Event::new(stream.device().device_type());
+        event.record(stream)?;
+        Ok(event)
+    }
+
+    pub(crate) fn timed(&self) -> Outcome<Event> {
+        self.need(Capabilities::TIMING)?;
+        Ok(Event::with_flags(self.ty, EventFlags::TIMING))
+    }
+
+    /// Host work, or in a `native` case the device's own kernels and copies.
+    pub(crate) fn stamps(&self) -> Outcome<Box<dyn Stamps>> {
+        match (self.native, self.subject.native_work) {
+            (false, _) => Ok(Box::new(HostStamps::new())),
+            (true, Some(make)) => Ok(make(self.device)?),
+            (true, None) => ignore("the backend gives the kit no native work"),
+        }
+    }
+}
+
+/// Asserts that `holds` is true now and for a moment longer. A slow machine can only make this
+/// miss a fault, never report one.
+#[track_caller]
+pub(crate) fn stays(what: &str, mut holds: impl FnMut() -> Result<bool, Error>) -> Outcome {
+    let end = Instant::now() + GRACE;
+    loop {
+        let last = Instant::now() >= end;
+        assert!(holds()?, "expected that {what}");
+        if last {
+            return Ok(());
+        }
+        thread::sleep(GRACE / 5);
+    }
+}
+
+#[track_caller]
+pub(crate) fn stays_busy(stream: &Stream) -> Outcome {
+    stays(&format!("{stream} stays busy"), || Ok(!stream.query()?))
+}
+
+/// Opens the gate from another thread in a moment, for a caller that is about to block.
+pub(crate) fn open_soon(gate: Gate) {
+    thread::spawn(move || {
+        thread::sleep(GRACE);
+        gate.open();
+    });
+}
+
+/// Polls until `holds`. The case's deadline ends a wait that never does.
+pub(crate) fn eventually(mut holds: impl FnMut() -> Result<bool, Error>) -> Outcome {
+    while !holds()? {
+        thread::sleep(Duration::from_micros(100));
+    }
+    Ok(())
+}
+
+/// Panics with `message`, without the panic hook's output.
+pub(crate) fn boom(message: &'static str) -> impl FnOnce() + Send + 'static {
+    move || resume_unwind(Box::new(message))
+}
+
+/// Runs `body` on a new thread, which has no current device.
+pub(crate) fn on_new_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(body).join()).unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// Asserts that a call failed with the error that the pattern gives.
+macro_rules! assert_err {
+    ($call:expr, $($pattern:tt)+) => {
+        match $call {
+            Err($($pattern)+) => {}
+            other => panic!("{} gave {other:?}, not {}", stringify!($call), stringify!($($pattern)+)),
+        }
+    };
+}
+pub(crate) use assert_err;

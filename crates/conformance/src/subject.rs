@@ -1,0 +1,100 @@
+//! The backend under test, and what the kit may do with it.
+
+use std::error::Error;
+use std::fmt;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use device_sync_core::{Device, DeviceGuardImpl, DeviceType, Event, Result, Stream, registry};
+
+use crate::cases::{Body, Case};
+use crate::{Stamps, Verdict, cases, harness};
+
+/// A backend under test.
+#[derive(Clone)]
+pub struct Subject {
+    pub(crate) name: Arc<str>,
+    pub(crate) ty: Result<DeviceType>,
+    pub(crate) deadline: Duration,
+    /// Takes an event's native handle, as another library would, and records it if given a stream.
+    pub(crate) export: fn(&Event, Option<&Stream>) -> Result<()>,
+    pub(crate) native_work: Option<MakeStamps>,
+    pub(crate) fault: Option<fn(&Stream) -> Result<()>>,
+    pub(crate) own: Vec<Case>,
+}
+
+type MakeStamps = fn(Device) -> Result<Box<dyn Stamps>>;
+
+impl Subject {
+    /// Registers `backend` under `name`. Give it two devices if it can have them.
+    pub fn new<B: DeviceGuardImpl>(name: &str, backend: B) -> Self {
+        Self {
+            name: name.into(),
+            ty: registry::register(name, backend),
+            deadline: Duration::from_secs(60),
+            export: export::<B>,
+            native_work: None,
+            fault: None,
+            own: Vec::new(),
+        }
+    }
+
+    /// Lets the ordering cases run a second time, with the device's own kernels and copies.
+    #[must_use]
+    pub fn native_work(mut self, stamps: fn(Device) -> Result<Box<dyn Stamps>>) -> Self {
+        self.native_work = Some(stamps);
+        self
+    }
+
+    /// Lets the fault cases run, each in a process of its own. `queue_fault` queues something on
+    /// the stream that faults its device, and must not block behind a gate when it follows
+    /// [`native_work`](Self::native_work).
+    #[must_use]
+    pub fn fault(mut self, queue_fault: fn(&Stream) -> Result<()>) -> Self {
+        self.fault = Some(queue_fault);
+        self
+    }
+
+    /// Adds a case of the backend's own, which is given device 0 and is run, timed and ignored like
+    /// the others. A name that starts with `isolated::` gets a process of its own, which must exit
+    /// cleanly and print nothing.
+    #[must_use]
+    pub fn case(mut self, name: &str, body: fn(Device) -> Result<(), Box<dyn Error>>) -> Self {
+        self.own.push(Case::new(name.into(), Body::Own(body)));
+        self
+    }
+
+    /// How long a case may take before it fails as a hang. A minute unless set.
+    #[must_use]
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// Runs the cases as a test binary does, with its command line. [`suite!`](crate::suite) calls this.
+    pub fn main(self) -> ExitCode {
+        harness::main(self)
+    }
+
+    /// Runs the case with this name in this process, if there is one. A fault case leaves the
+    /// device unusable.
+    pub fn run(&self, name: &str) -> Option<Verdict> {
+        cases::all(self).find(|case| case.name == name).map(|case| harness::run_here(self, &case))
+    }
+}
+
+fn export<B: DeviceGuardImpl>(event: &Event, record_on: Option<&Stream>) -> Result<()> {
+    let backend = event.device_type().downcast::<B>()?;
+    let native = backend.export_event(event)?;
+    if let Some(stream) = record_on {
+        backend.record_event(native, backend.native_stream(stream)?)?;
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subject").field("name", &self.name).finish_non_exhaustive()
+    }
+}

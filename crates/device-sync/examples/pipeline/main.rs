@@ -1,0 +1,107 @@
+//! Counts a file's bytes through three streams: upload, compute and download.
+//!
+//! `schedule.rs` is the part to learn from.
+
+#[cfg(feature = "cuda")]
+mod cuda;
+mod host;
+mod schedule;
+mod source;
+
+use std::error::Error;
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use device_sync::Device;
+use schedule::{Mode, Stages};
+use source::Counted;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+type Counts = [u64; 256];
+
+/// Counts a file's bytes through upload, compute and download streams, and checks the result.
+#[derive(Parser)]
+#[command(name = "pipeline")]
+struct Arguments {
+    /// auto, gpu, cpu, cuda, cuda:1, ... [default: $DEVICE_SYNC_DEVICE, else auto]
+    #[arg(long, value_name = "D")]
+    device: Option<String>,
+    /// Print only the 256 lines `VALUE COUNT`
+    #[arg(long)]
+    counts: bool,
+    /// The file to count [default: 256 MiB of generated data]
+    file: Option<PathBuf>,
+}
+
+fn stages_for(device: Device) -> Result<Box<dyn Stages>> {
+    match device.device_type().name() {
+        #[cfg(feature = "cuda")]
+        "cuda" => Ok(Box::new(cuda::CudaStages::new(device)?)),
+        _ => Ok(Box::new(host::HostStages::new())),
+    }
+}
+
+fn report(arguments: &Arguments) -> Result<String> {
+    let open = || -> io::Result<Box<dyn Read>> {
+        match &arguments.file {
+            Some(path) => Ok(Box::new(File::open(path)?)),
+            None => Ok(Box::new(source::generated())),
+        }
+    };
+    let mut checked = Counted { source: open()?, counts: [0; 256] };
+    let named = arguments.device.as_ref().map(device_sync::select);
+    let device = named.unwrap_or_else(device_sync::default_device)?;
+    let stages = &mut *stages_for(device)?;
+
+    let counts = schedule::run(device, stages, &mut checked, Mode::Overlapped)?;
+    if counts != checked.counts {
+        return Err("the pipeline's counts differ from a direct count".into());
+    }
+    let mut text = String::new();
+    if arguments.counts {
+        (0..256).try_for_each(|value| writeln!(text, "{value} {}", counts[value]))?;
+        return Ok(text);
+    }
+    let bytes: u64 = counts.iter().sum();
+    writeln!(text, "device      {device} ({})", device.name()?)?;
+    writeln!(text, "counted     {bytes} bytes, equal to a direct count")?;
+
+    // The timed runs are two more, so that they leave out the direct count and start equally warm.
+    if arguments.file.as_ref().is_some_and(|path| !path.is_file()) {
+        writeln!(text, "not timed   the input can be read only once")?;
+        return Ok(text);
+    }
+    for (label, mode) in [("overlapped", Mode::Overlapped), ("serial", Mode::Serial)] {
+        let start = Instant::now();
+        if schedule::run(device, stages, &mut open()?, mode)? != counts {
+            return Err(format!("the {label} run gave other counts; did the file change?").into());
+        }
+        let seconds = start.elapsed().as_secs_f64();
+        let rate = bytes as f64 / seconds / 1e9;
+        writeln!(text, "{label:<11} {:.1} ms ({rate:.2} GB/s)", seconds * 1e3)?;
+    }
+    Ok(text)
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let problem = match (report(&arguments), &arguments.file) {
+        (Ok(text), _) => match io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                format!("cannot print: {error}")
+            }
+            _ => return ExitCode::SUCCESS,
+        },
+        (Err(error), Some(path)) if error.is::<io::Error>() => {
+            format!("cannot read {path:?}: {error}")
+        }
+        (Err(error), _) => error.to_string(),
+    };
+    eprintln!("pipeline: {problem}");
+    ExitCode::FAILURE
+}

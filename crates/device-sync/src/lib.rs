@@ -1,0 +1,45 @@
+//! One API for devices, streams, versioned events and guards, with the backend chosen at run time.
+//!
+//! ```
+//! use device_sync::Stream;
+//!
+//! let device = device_sync::select("auto")?; // a GPU if one works, else the CPU
+//! let (producer, consumer) = (Stream::new(device)?, Stream::new(device)?);
+//! producer.enqueue(|| println!("first"))?;
+//! consumer.wait_stream(&producer)?;
+//! consumer.enqueue(|| println!("second"))?;
+//! consumer.synchronize()?;
+//! # Ok::<(), device_sync::Error>(())
+//! ```
+//!
+//! | to | use |
+//! |---|---|
+//! | choose a device | [`select`], [`default_device`], [`explain`], [`backends`] |
+//! | queue and order work | [`Stream`], [`Event`], [`Marker`], [`Gate`] |
+//! | set a thread's device or stream | [`DeviceGuard`], [`StreamGuard`], [`MultiStreamGuard`] |
+//! | launch kernels | the `cuda` module's raw handles and cudarc streams |
+//! | add a backend | [`backend`], [`register`] |
+//!
+//! The features `cpu` and `cuda` are on by default; `serde` adds its traits to [`DeviceSpec`].
+
+#![forbid(unsafe_code)]
+#![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
+
+mod backends;
+mod select;
+
+pub use backends::{BackendReport, backends, register};
+pub use device_sync_core::{
+    Backend, Capabilities, Device, DeviceGuard, DeviceGuardImpl, DeviceSpec, DeviceType,
+    DriverError, Error, Event, EventFlags, Gate, Marker, MultiStreamGuard, Priority, Result,
+    Status, Stream, StreamBuilder, StreamGuard, StreamId, backend,
+};
+#[cfg(feature = "cpu")]
+pub use device_sync_cpu as cpu;
+#[cfg(feature = "cuda")]
+pub use device_sync_cuda as cuda;
+pub use select::{Selection, default_device, explain, select};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -1,0 +1,38 @@
+//! The project's own commands: `cargo xtask --help`.
+
+mod bundle;
+mod cargo;
+mod ci;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Check formatting, lints, docs and feature sets: all that CI runs beside the tests
+    Check,
+    /// Put the GPU tests, examples and benchmark in DIR with a run.sh, for a machine without Rust
+    GpuBundle { dir: PathBuf },
+    /// Run the conformance kit on the CPU backend again and again, to find flakes
+    Soak {
+        #[arg(default_value_t = 200)]
+        times: u32,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Check => ci::check(),
+        Task::GpuBundle { dir } => bundle::write(&dir),
+        Task::Soak { times } => ci::soak(times),
+    };
+    if let Err(error) = &outcome {
+        eprintln!("xtask: {error}");
+    }
+    ExitCode::from(u8::from(outcome.is_err()))
+}

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Runs the GPU tests, examples and benchmark. Every step runs, and any failure fails the whole.
+# Usage: run.sh [STEP...], with steps from: devices kit pipeline bench
+set -uo pipefail
+cd "$(dirname "$0")" || exit
+export DEVICE_SYNC_REQUIRE=cuda
+
+devices() { timeout 60 ./devices; }
+bench() { timeout 120 ./bench; }
+
+kit() {
+    timeout 60 ./kit-cpu --quiet
+    local cpu=$?
+    timeout 300 ./kit-cuda && return $cpu
+}
+
+pipeline() (
+    file=$(mktemp) || exit
+    trap 'rm -f "$file"' EXIT
+    head -c 1G /dev/urandom >"$file" &&
+        timeout 60 ./pipeline --device cuda "$file" &&
+        gpu=$(timeout 60 ./pipeline --device cuda --counts "$file") &&
+        cpu=$(timeout 60 ./pipeline --device cpu --counts "$file") &&
+        [ "$gpu" = "$cpu" ] && echo "the GPU and the CPU give the same 256 counts"
+)
+
+[ $# -gt 0 ] || set -- devices kit pipeline bench
+failed=()
+for step in "$@"; do
+    echo "== $step"
+    declare -F "$step" >/dev/null && "$step" || failed+=("$step")
+done
+if [ ${#failed[@]} -gt 0 ]; then
+    echo "FAILED: ${failed[*]}"
+    exit 1
+fi
+echo "all steps passed"
