@@ -146,7 +146,7 @@ pub enum Error {
     /// Host work panicked, on this stream or on one that it waited for.
     #[error("host work on {origin} panicked: {message}")]
     #[non_exhaustive]
-    Panicked { stream: StreamId, origin: Arc<str>, message: Arc<str> },
+    Panicked { stream: StreamId, origin: Arc<String>, message: Arc<str> },
 
     /// Host work in stream order called the library.
     #[error("host work in stream order may not call device-sync, since GPU drivers forbid it")]

@@ -1,0 +1,29 @@
+//! The traits that the handles promise. The guards' `!Send` is checked in their docs.
+
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+use device_sync::*;
+
+const fn handle<T: Send + Sync + Debug + UnwindSafe + RefUnwindSafe + 'static>() {}
+const fn key<T: Clone + Eq + Hash>() {}
+
+const _: () = {
+    handle::<Device>();
+    handle::<DeviceType>();
+    handle::<Stream>();
+    handle::<Event>();
+    handle::<Marker>();
+    handle::<Gate>();
+    handle::<Error>();
+    key::<Device>();
+    key::<Stream>();
+    key::<Marker>();
+    key::<DeviceSpec>();
+};
+
+#[test]
+fn a_result_stays_small() {
+    assert!(size_of::<Result<()>>() <= 40, "{}", size_of::<Result<()>>());
+}

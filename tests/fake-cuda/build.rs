@@ -1,0 +1,7 @@
+//! Gives the library the driver's name, so that once it is loaded, a search for the driver finds it.
+
+fn main() {
+    if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libcuda.so");
+    }
+}

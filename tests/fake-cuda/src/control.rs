@@ -1,0 +1,52 @@
+//! What tests use to steer and inspect the driver. Names are passed as a pointer and a length.
+
+use crate::engine::{Code, lock};
+
+/// # Safety
+///
+/// `name` points to `len` bytes of UTF-8.
+unsafe fn text<'a>(name: *const u8, len: usize) -> &'a str {
+    // SAFETY: the caller's promise.
+    unsafe { std::str::from_utf8_unchecked(std::slice::from_raw_parts(name, len)) }
+}
+
+/// How often the calls whose names start with `prefix` have been made.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fake_calls(prefix: *const u8, len: usize) -> u64 {
+    // SAFETY: the tests pass a `str`.
+    let prefix = unsafe { text(prefix, len) };
+    lock().calls.iter().filter(|(name, _)| name.starts_with(prefix)).map(|(_, count)| count).sum()
+}
+
+/// Makes the next call of this name fail with `code`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fake_fail(name: *const u8, len: usize, code: Code) {
+    // SAFETY: the tests pass a `str`.
+    lock().failures.push((unsafe { text(name, len) }.into(), code));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fake_set_devices(count: i32) {
+    lock().devices = Some(count);
+}
+
+/// A bit for each device that has a context.
+#[unsafe(no_mangle)]
+extern "C" fn fake_initialised() -> u64 {
+    lock().contexts.values().fold(0, |mask, context| mask | 1 << context.device)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fake_live_streams() -> u64 {
+    lock().streams.len() as u64
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fake_live_events() -> u64 {
+    lock().events.len() as u64
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fake_violations() -> u64 {
+    lock().violations
+}

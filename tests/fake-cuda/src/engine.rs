@@ -1,0 +1,241 @@
+//! The driver's state, and running what streams have queued.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, Once};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+pub(crate) type Code = u32;
+pub(crate) type Status<T = ()> = Result<T, Code>;
+
+pub(crate) const INVALID_VALUE: Code = 1;
+pub(crate) const INVALID_CONTEXT: Code = 201;
+pub(crate) const INVALID_HANDLE: Code = 400;
+pub(crate) const NOT_READY: Code = 600;
+pub(crate) const LAUNCH_FAILED: Code = 719;
+pub(crate) const NOT_PERMITTED: Code = 800;
+
+/// The lowest address that a stream, an event or a context has.
+pub(crate) const FIRST_HANDLE: usize = 0x1000;
+
+pub(crate) type Callback = extern "C" fn(usize, Code, *mut c_void);
+
+/// A queue, and how many of its operations must be done.
+pub(crate) type Point = (usize, u64);
+
+pub(crate) enum Work {
+    Nothing,
+    Run(Box<dyn FnOnce(&mut Driver) + Send>),
+    Callback(Callback, usize),
+    AtLeast(&'static AtomicU64, u64),
+}
+
+pub(crate) struct Operation {
+    after: Vec<Point>,
+    work: Work,
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    pub(crate) context: usize,
+    pub(crate) blocking: bool,
+    pub(crate) legacy: bool,
+    pub(crate) priority: i32,
+    pub(crate) operations: VecDeque<Operation>,
+    pub(crate) queued: u64,
+    pub(crate) done: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Event {
+    pub(crate) context: usize,
+    pub(crate) timed: bool,
+    pub(crate) record: Option<Point>,
+}
+
+pub(crate) struct Context {
+    pub(crate) device: i32,
+    pub(crate) primary: bool,
+    pub(crate) fault: Option<Code>,
+}
+
+#[derive(Default)]
+pub(crate) struct Driver {
+    pub(crate) devices: Option<i32>,
+    pub(crate) contexts: BTreeMap<usize, Context>,
+    /// Never removed from, so that a `Point` outlives its stream.
+    pub(crate) queues: Vec<Queue>,
+    /// The queues that have operations.
+    busy: Vec<usize>,
+    pub(crate) streams: BTreeMap<usize, usize>,
+    /// The legacy and per-thread streams, by context.
+    implicit: Vec<(usize, Option<ThreadId>, usize)>,
+    pub(crate) events: BTreeMap<usize, Event>,
+    pub(crate) times: BTreeMap<Point, Instant>,
+    pub(crate) calls: BTreeMap<&'static str, u64>,
+    pub(crate) failures: Vec<(String, Code)>,
+    /// Calls that a real driver forbids or would punish.
+    pub(crate) violations: u64,
+}
+
+static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(Mutex::default);
+static WORK: Condvar = Condvar::new();
+
+thread_local! {
+    pub(crate) static CURRENT: Cell<usize> = const { Cell::new(0) };
+    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) fn lock() -> MutexGuard<'static, Driver> {
+    DRIVER.lock()
+}
+
+/// Counts a driver call, and makes it unless it is forbidden or set to fail.
+pub(crate) fn call(
+    name: &'static str,
+    body: impl FnOnce(&mut MutexGuard<'_, Driver>) -> Status,
+) -> Code {
+    let mut driver = lock();
+    *driver.calls.entry(name).or_default() += 1;
+    if IN_CALLBACK.get() {
+        driver.violations += 1;
+        return NOT_PERMITTED;
+    }
+    if let Some(index) = driver.failures.iter().position(|(call, _)| call == name) {
+        return driver.failures.remove(index).1;
+    }
+    driver.advance();
+    let code = body(&mut driver).err().unwrap_or(0);
+    driver.violations += u64::from(code == INVALID_HANDLE);
+    driver.advance();
+    if !driver.busy.is_empty() {
+        static START: Once = Once::new();
+        START.call_once(|| drop(thread::spawn(run_callbacks)));
+        WORK.notify_one();
+    }
+    code
+}
+
+/// The lowest free handle, so that addresses are used again at once.
+pub(crate) fn free_handle<T>(used: &BTreeMap<usize, T>) -> usize {
+    (FIRST_HANDLE..).find(|handle| !used.contains_key(handle)).expect("handles never run out")
+}
+
+pub(crate) fn wait_for(driver: &mut MutexGuard<'_, Driver>, points: &[Point]) {
+    while !points.iter().all(|&point| driver.reached(point)) {
+        MutexGuard::unlocked(driver, || thread::sleep(Duration::from_micros(50)));
+    }
+}
+
+impl Driver {
+    pub(crate) fn healthy(&self, context: usize) -> Status<usize> {
+        self.contexts.get(&context).ok_or(INVALID_CONTEXT)?.fault.map_or(Ok(context), Err)
+    }
+
+    pub(crate) fn current(&self) -> Status<usize> {
+        self.healthy(CURRENT.get())
+    }
+
+    /// The queue behind a stream's handle. The null, legacy and per-thread handles need a context.
+    pub(crate) fn queue(&mut self, stream: usize) -> Status<usize> {
+        if stream > 2 {
+            let queue = *self.streams.get(&stream).ok_or(INVALID_HANDLE)?;
+            return self.healthy(self.queues[queue].context).map(|_| queue);
+        }
+        let (context, thread) = (self.current()?, (stream == 2).then(|| thread::current().id()));
+        if let Some(found) = self.implicit.iter().find(|(c, t, _)| (*c, *t) == (context, thread)) {
+            return Ok(found.2);
+        }
+        self.queues.push(Queue { context, blocking: true, legacy: stream < 2, ..Queue::default() });
+        self.implicit.push((context, thread, self.queues.len() - 1));
+        Ok(self.queues.len() - 1)
+    }
+
+    pub(crate) fn reached(&self, (queue, count): Point) -> bool {
+        self.queues[queue].done >= count
+    }
+
+    /// Where each busy queue that passes the filter now ends.
+    pub(crate) fn tails(&self, filter: impl Fn(usize, &Queue) -> bool) -> Vec<Point> {
+        let busy = self.busy.iter().filter(|&&index| filter(index, &self.queues[index]));
+        busy.map(|&index| (index, self.queues[index].queued)).collect()
+    }
+
+    pub(crate) fn push(&mut self, index: usize, wait: Option<Point>, work: Work) -> Point {
+        let this = &self.queues[index];
+        let mut after = self.tails(|_, other| {
+            let coupled = this.blocking && other.blocking && this.legacy != other.legacy;
+            coupled && this.context == other.context
+        });
+        after.extend(wait);
+        if !self.busy.contains(&index) {
+            self.busy.push(index);
+        }
+        let queue = &mut self.queues[index];
+        queue.operations.push_back(Operation { after, work });
+        queue.queued += 1;
+        (index, queue.queued)
+    }
+
+    fn fault(&self, queue: usize) -> Option<Code> {
+        self.healthy(self.queues[queue].context).err()
+    }
+
+    /// The queue's first operation, if nothing holds it.
+    fn ready(&self, queue: usize) -> Option<&Work> {
+        let Operation { after, work } = self.queues[queue].operations.front()?;
+        let held =
+            matches!(work, Work::AtLeast(word, value) if word.load(Ordering::Acquire) < *value);
+        let free = !held && after.iter().all(|&point| self.reached(point));
+        (free || self.fault(queue).is_some()).then_some(work)
+    }
+
+    fn finish(&mut self, index: usize) -> Option<Work> {
+        let queue = &mut self.queues[index];
+        let operation = queue.operations.pop_front()?;
+        queue.done += 1;
+        if queue.operations.is_empty() {
+            self.busy.retain(|&busy| busy != index);
+        }
+        Some(operation.work)
+    }
+
+    /// Runs all that can run, but for callbacks.
+    fn advance(&mut self) {
+        let runnable = |driver: &Self, queue| {
+            driver.ready(queue).is_some_and(|work| !matches!(work, Work::Callback(..)))
+        };
+        while let Some(queue) = self.busy.iter().copied().find(|&queue| runnable(self, queue)) {
+            if let (Some(Work::Run(run)), None) = (self.finish(queue), self.fault(queue)) {
+                run(self);
+            }
+        }
+    }
+}
+
+/// The one thread that runs every stream's callbacks, and notices opened gates.
+fn run_callbacks() {
+    IN_CALLBACK.set(true);
+    let mut driver = lock();
+    loop {
+        driver.advance();
+        let due = driver.busy.iter().find_map(|&queue| match driver.ready(queue)? {
+            Work::Callback(callback, data) => Some((queue, *callback, *data)),
+            _ => None,
+        });
+        match due {
+            Some((queue, callback, data)) => {
+                let status = driver.fault(queue).unwrap_or(0);
+                MutexGuard::unlocked(&mut driver, || callback(0, status, data as *mut c_void));
+                driver.finish(queue);
+            }
+            None if driver.busy.is_empty() => WORK.wait(&mut driver),
+            None => drop(WORK.wait_for(&mut driver, Duration::from_micros(100))),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Streams.
+
+use std::ffi::c_void;
+use std::sync::atomic::AtomicU64;
+
+use crate::devices::put;
+use crate::engine::{
+    Callback, Code, Driver, INVALID_HANDLE, NOT_READY, Point, Queue, Status, Work, call,
+    free_handle, wait_for,
+};
+
+fn create(driver: &mut Driver, out: &mut usize, flags: u32, priority: i32) -> Status {
+    let (context, handle) = (driver.current()?, free_handle(&driver.streams));
+    let priority = priority.clamp(-5, 0);
+    driver.queues.push(Queue { context, blocking: flags & 1 == 0, priority, ..Queue::default() });
+    driver.streams.insert(handle, driver.queues.len() - 1);
+    put(out, handle)
+}
+
+/// Queues work on a stream.
+pub(crate) fn submit(name: &'static str, stream: usize, work: Work) -> Code {
+    call(name, |driver| {
+        let queue = driver.queue(stream)?;
+        driver.push(queue, None, work);
+        Ok(())
+    })
+}
+
+/// What keeps the stream from being idle. For the legacy stream, that takes in blocking streams.
+fn backlog(driver: &mut Driver, stream: usize) -> Status<Vec<Point>> {
+    let own = driver.queue(stream)?;
+    let Queue { legacy, context, .. } = driver.queues[own];
+    Ok(driver.tails(|index, other| {
+        index == own || (legacy && other.blocking && other.context == context)
+    }))
+}
+
+fn read<T>(name: &'static str, stream: usize, out: &mut T, field: fn(&Queue) -> T) -> Code {
+    call(name, |driver| {
+        let queue = driver.queue(stream)?;
+        put(out, field(&driver.queues[queue]))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamCreate(out: &mut usize, flags: u32) -> Code {
+    call("cuStreamCreate", |driver| create(driver, out, flags, 0))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamCreateWithPriority(out: &mut usize, flags: u32, priority: i32) -> Code {
+    call("cuStreamCreateWithPriority", |driver| create(driver, out, flags, priority))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamDestroy_v2(stream: usize) -> Code {
+    call("cuStreamDestroy", |driver| driver.streams.remove(&stream).map(drop).ok_or(INVALID_HANDLE))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetCtx(stream: usize, out: &mut usize) -> Code {
+    read("cuStreamGetCtx", stream, out, |queue| queue.context)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetFlags(stream: usize, out: &mut u32) -> Code {
+    read("cuStreamGetFlags", stream, out, |queue| u32::from(!queue.blocking))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetPriority(stream: usize, out: &mut i32) -> Code {
+    read("cuStreamGetPriority", stream, out, |queue| queue.priority)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamQuery(stream: usize) -> Code {
+    call(
+        "cuStreamQuery",
+        |driver| if backlog(driver, stream)?.is_empty() { Ok(()) } else { Err(NOT_READY) },
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamSynchronize(stream: usize) -> Code {
+    call("cuStreamSynchronize", |driver| {
+        let points = backlog(driver, stream)?;
+        wait_for(driver, &points);
+        driver.queue(stream).map(drop)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamAddCallback(
+    stream: usize,
+    callback: Callback,
+    data: *mut c_void,
+    _flags: u32,
+) -> Code {
+    submit("cuStreamAddCallback", stream, Work::Callback(callback, data as usize))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamWaitValue64_v2(
+    stream: usize,
+    word: &'static AtomicU64,
+    value: u64,
+    _flags: u32,
+) -> Code {
+    submit("cuStreamWaitValue64", stream, Work::AtLeast(word, value))
+}

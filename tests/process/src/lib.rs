@@ -1,0 +1,9 @@
+//! Support for tests that need a process of their own, or the fake CUDA driver. Linux only.
+
+#![cfg(target_os = "linux")]
+
+mod child;
+mod fake;
+
+pub use child::{in_own_process, in_own_process_with, thread_names, until};
+pub use fake::{Fake, no_driver};

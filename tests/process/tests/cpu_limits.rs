@@ -1,0 +1,81 @@
+//! The CPU backend's threads and queues, at and past their limits.
+
+#![cfg(target_os = "linux")]
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use device_sync::cpu::Cpu;
+use device_sync::{Error, Priority, Stream, select};
+use device_sync_process_tests::{in_own_process, thread_names, until};
+
+fn streams(count: usize) -> Vec<Stream> {
+    (0..count).map(|_| Stream::new(select("cpu").unwrap()).unwrap()).collect()
+}
+
+#[test]
+fn a_long_chain_of_waiting_streams_holds_no_thread_and_carries_a_failure() {
+    in_own_process(|| {
+        let chain = streams(50_000);
+        let gate = chain[0].hold().unwrap();
+        chain[0].enqueue(|| std::panic::resume_unwind(Box::new("first"))).unwrap();
+        chain.windows(2).for_each(|pair| pair[1].wait_stream(&pair[0]).unwrap());
+        assert_eq!(thread_names(), [""; 0]);
+        gate.open();
+        assert!(matches!(chain.last().unwrap().synchronize(), Err(Error::Panicked { .. })));
+        until(|| thread_names().is_empty());
+    });
+}
+
+#[test]
+fn streams_past_the_thread_limit_take_turns_and_high_priority_goes_first() {
+    in_own_process(|| {
+        let (busy, running) = (streams(Cpu::MAX_THREADS), Arc::new(AtomicUsize::new(0)));
+        let block = |stream: &Stream| {
+            let ((release, released), running) = (mpsc::channel::<()>(), running.clone());
+            stream.enqueue(move || _ = (running.fetch_add(1, SeqCst), released.recv())).unwrap();
+            release
+        };
+        let mut releases: Vec<_> = busy.iter().map(block).collect();
+        until(|| running.load(SeqCst) == Cpu::MAX_THREADS);
+
+        let (sender, order) = mpsc::channel();
+        let _late = [Priority::Normal, Priority::High].map(|priority| {
+            let stream = Stream::builder(busy[0].device()).priority(priority).build().unwrap();
+            let sender = sender.clone();
+            stream.enqueue(move || sender.send(priority).unwrap()).unwrap();
+            stream
+        });
+        assert!(order.recv_timeout(Duration::from_millis(20)).is_err());
+        assert_eq!(thread_names().len(), Cpu::MAX_THREADS);
+        releases.pop();
+        assert_eq!(order.iter().take(2).collect::<Vec<_>>(), [Priority::High, Priority::Normal]);
+    });
+}
+
+#[test]
+fn a_full_queue_makes_the_producer_wait_and_loses_nothing() {
+    in_own_process(|| {
+        static QUEUED: AtomicUsize = AtomicUsize::new(0);
+        static RAN: AtomicUsize = AtomicUsize::new(0);
+        let stream = &streams(1)[0];
+        let gate = stream.hold().unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                for _ in 0..Cpu::QUEUE_DEPTH + 10 {
+                    stream.enqueue(|| _ = RAN.fetch_add(1, SeqCst)).unwrap();
+                    QUEUED.fetch_add(1, SeqCst);
+                }
+            });
+            // The gate takes one place.
+            until(|| QUEUED.load(SeqCst) == Cpu::QUEUE_DEPTH - 1);
+            thread::sleep(Duration::from_millis(20));
+            assert_eq!(QUEUED.load(SeqCst), Cpu::QUEUE_DEPTH - 1);
+            gate.open();
+        });
+        stream.synchronize().unwrap();
+        assert_eq!(RAN.load(SeqCst), Cpu::QUEUE_DEPTH + 10);
+    });
+}

@@ -1,0 +1,164 @@
+//! What each operation costs, counted in driver calls and allocations.
+
+#![cfg(target_os = "linux")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use device_sync::{DeviceGuard, Event, EventFlags, Marker, Stream, StreamGuard, select};
+use device_sync_process_tests::{Fake, in_own_process};
+
+/// Counts this thread's allocations. The fake driver has an allocator of its own.
+struct Counting;
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+// SAFETY: it only counts, and passes each call on.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: passed on.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const ROUNDS: u64 = 100;
+
+/// Asserts that in steady state `operation` makes exactly these calls and this many allocations.
+#[track_caller]
+fn assert_cost(fake: &Fake, calls: &[&str], allocations: u64, mut operation: impl FnMut()) {
+    operation();
+    operation();
+    let counts = || calls.iter().chain(&["cu"]).map(|call| fake.calls(call)).collect::<Vec<_>>();
+    let (before, allocated) = (counts(), ALLOCATIONS.get());
+    (0..ROUNDS).for_each(|_| operation());
+    assert_eq!(ALLOCATIONS.get() - allocated, allocations * ROUNDS, "allocations");
+    let made: Vec<_> = counts().iter().zip(before).map(|(after, before)| after - before).collect();
+    let times = |call: &&str| calls.iter().filter(|other| *other == call).count();
+    let expected = calls.iter().map(times).chain([calls.len()]).map(|count| count as u64 * ROUNDS);
+    assert_eq!(made, expected.collect::<Vec<_>>(), "counts of {calls:?}, then of all calls");
+}
+
+fn with_streams(body: impl FnOnce(&Fake, Stream, Stream)) {
+    in_own_process(|| {
+        let (fake, device) = (Fake::install(), select("cuda").unwrap());
+        body(&fake, Stream::new(device).unwrap(), Stream::new(device).unwrap());
+    });
+}
+
+const RECORD: &[&str] = &["cuEventRecord"];
+const WAIT: &[&str] = &["cuStreamWaitEvent"];
+const QUERY: &[&str] = &["cuEventQuery"];
+
+fn event_on(stream: &Stream) -> Event {
+    let mut event = Event::new(stream.device().device_type());
+    event.record(stream).unwrap();
+    event
+}
+
+#[test]
+fn wait_stream_creates_destroys_and_allocates_nothing() {
+    with_streams(|fake, a, b| {
+        assert_cost(fake, &[RECORD, WAIT].concat(), 0, || b.wait_stream(&a).unwrap());
+        // Also while it has host work to follow, once the lists for that have grown.
+        let wait = || b.wait_stream(&a).unwrap();
+        let gate = a.hold().unwrap();
+        a.enqueue(|| ()).unwrap();
+        (0..2 * ROUNDS).for_each(|_| wait());
+        gate.open();
+        b.synchronize().unwrap();
+        let _gate = a.hold().unwrap();
+        a.enqueue(|| ()).unwrap();
+        assert_cost(fake, &[RECORD, WAIT].concat(), 0, wait);
+    });
+}
+
+#[test]
+fn a_finished_version_costs_no_driver_call() {
+    with_streams(|fake, a, b| {
+        let event = event_on(&a);
+        let marker = event.marker().unwrap();
+        assert_cost(fake, &[], 0, || {
+            assert!(event.query().unwrap() && marker.query().unwrap());
+            event.synchronize().unwrap();
+            marker.wait().unwrap();
+            event.block(&b).unwrap();
+            b.wait(&marker).unwrap();
+        });
+    });
+}
+
+#[test]
+fn one_finished_version_answers_for_all_before_it() {
+    with_streams(|fake, a, _| {
+        let markers: Vec<Marker> = (0..ROUNDS).map(|_| a.mark().unwrap()).collect();
+        let ask = || assert!(markers.iter().rev().all(|marker| marker.query().unwrap()));
+        assert_eq!(fake.calls_in("cu", ask), 1);
+        let marker = a.mark().unwrap();
+        a.synchronize().unwrap();
+        assert_eq!(fake.calls_in("cu", || marker.wait().unwrap()), 0);
+    });
+}
+
+#[test]
+fn a_timed_event_asks_once_even_when_a_later_one_has_finished() {
+    with_streams(|fake, a, _| {
+        let mut timed = Event::on(a.device(), EventFlags::TIMING).unwrap();
+        timed.record(&a).unwrap();
+        a.mark().unwrap().wait().unwrap();
+        let ask = || (0..3).for_each(|_| assert!(timed.query().unwrap()));
+        assert_eq!(fake.calls_in("cuEventQuery", ask), 1);
+    });
+}
+
+#[test]
+fn records_reuse_their_native_events() {
+    with_streams(|fake, a, _| {
+        let mut event = event_on(&a);
+        assert_cost(fake, RECORD, 0, || event.record(&a).unwrap());
+        assert_cost(fake, RECORD, 1, || drop(a.mark().unwrap()));
+        assert_cost(fake, RECORD, 1, || drop(event_on(&a)));
+        assert_cost(fake, RECORD, 1, || {
+            let _held = event.marker().unwrap();
+            event.record(&a).unwrap();
+        });
+    });
+}
+
+#[test]
+fn a_pending_version_costs_one_call_and_none_on_its_own_stream() {
+    with_streams(|fake, a, b| {
+        let _gate = a.hold().unwrap();
+        let event = event_on(&a);
+        assert_cost(fake, QUERY, 0, || assert!(!event.query().unwrap()));
+        assert_cost(fake, WAIT, 0, || event.block(&b).unwrap());
+        assert_cost(fake, &[], 0, || event.block(&a).and(a.wait_stream(&a)).unwrap());
+    });
+}
+
+#[test]
+fn a_wait_on_the_default_stream_is_never_skipped() {
+    with_streams(|fake, a, _| {
+        let (default, marker) = (a.device().default_stream().unwrap(), a.mark().unwrap());
+        marker.wait().unwrap();
+        assert_eq!(fake.calls_in("cuStreamWaitEvent", || default.wait(&marker).unwrap()), 1);
+    });
+}
+
+#[test]
+fn a_guard_for_the_current_device_switches_nothing() {
+    with_streams(|fake, a, _| {
+        let _outer = DeviceGuard::new(a.device()).unwrap();
+        let looks = &["cuCtxGetCurrent"; 2];
+        assert_cost(fake, looks, 0, || drop(DeviceGuard::new(a.device()).unwrap()));
+        assert_cost(fake, looks, 0, || drop(StreamGuard::new(&a).unwrap()));
+    });
+}

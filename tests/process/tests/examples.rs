@@ -1,0 +1,108 @@
+//! The examples, run as a user runs them.
+
+#![cfg(target_os = "linux")]
+
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+use device_sync_process_tests::{Fake, no_driver};
+use tempfile::NamedTempFile;
+
+const CHUNK: usize = 4 << 20;
+
+fn pipeline(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pipeline-under-test"));
+    command.args(arguments).env("LD_PRELOAD", Fake::path()).env_remove("DEVICE_SYNC_DEVICE");
+    command
+}
+
+fn stdout(output: Output) -> String {
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn file_of(bytes: &[u8]) -> NamedTempFile {
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
+    file
+}
+
+fn counts_of(bytes: &[u8]) -> String {
+    let mut counts = [0; 256];
+    bytes.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
+    counts.iter().enumerate().map(|(value, count)| format!("{value} {count}\n")).collect()
+}
+
+#[test]
+fn counts_are_exact_at_every_chunk_boundary() {
+    let mut data = vec![0; 4 * CHUNK + 7];
+    fastrand::Rng::with_seed(3).fill(&mut data);
+    for len in [0, 1, CHUNK, CHUNK + 1, data.len()] {
+        let (file, expected) = (file_of(&data[..len]), counts_of(&data[..len]));
+        for device in ["cpu", "cuda:1"] {
+            let output = pipeline(&["--counts", "--device", device]).arg(file.path()).output();
+            assert_eq!(stdout(output.unwrap()), expected, "{len} bytes on {device}");
+        }
+    }
+}
+
+#[test]
+fn a_pipe_can_be_counted() {
+    let mut command = pipeline(&["--counts", "/dev/stdin"]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(b"hello").unwrap();
+    assert_eq!(stdout(child.wait_with_output().unwrap()), counts_of(b"hello"));
+}
+
+#[test]
+fn the_report_names_the_device_and_both_times() {
+    let file = file_of(b"hello");
+    let report = stdout(
+        pipeline(&[]).env("DEVICE_SYNC_DEVICE", "cuda:1").arg(file.path()).output().unwrap(),
+    );
+    let labels: Vec<_> = report.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert_eq!(labels, ["device", "counted", "overlapped", "serial"]);
+    assert!(report.contains("cuda:1 (Fake GPU)") && report.contains("5 bytes"), "{report}");
+}
+
+#[test]
+fn a_bad_device_or_file_gets_one_line_and_a_failing_exit() {
+    let cases: [(&[&str], &str); 5] = [
+        (&["--device", "cdua"], "no backend is named \"cdua\""),
+        (&["--device", "cuda:9"], "cuda:9 does not exist"),
+        (&["--device", "cuda:x"], "is not a device name"),
+        (&["/no/such/file"], "cannot read \"/no/such/file\""),
+        (&["/"], "cannot read \"/\""),
+    ];
+    for (arguments, expected) in cases {
+        let output = pipeline(arguments).output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(
+            (output.status.code(), output.stdout.len(), error.lines().count()),
+            (Some(1), 0, 1)
+        );
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn devices_lists_each_backend_or_why_it_has_none() {
+    let run = |name, value: &std::path::Path| {
+        stdout(
+            Command::new(env!("CARGO_BIN_EXE_devices-under-test"))
+                .env(name, value)
+                .output()
+                .unwrap(),
+        )
+    };
+    let with = run("LD_PRELOAD", &Fake::path());
+    assert!(
+        with.starts_with("cuda (CUDA 12.8)\n  cuda:0  Fake GPU")
+            && with.ends_with("selects cuda:0\n")
+    );
+    let without = run("LD_LIBRARY_PATH", no_driver().path());
+    assert!(
+        without.starts_with("cuda: the driver library") && without.contains("  cpu:0"),
+        "{without}"
+    );
+}

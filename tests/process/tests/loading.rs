@@ -1,0 +1,170 @@
+//! Drivers that are missing, stubs, old or empty, and choosing a device among them.
+
+#![cfg(target_os = "linux")]
+
+use std::ffi::OsStr;
+
+use device_sync::{
+    Capabilities, DeviceSpec, Error, Event, EventFlags, Priority, Stream, backends, default_device,
+    explain, select,
+};
+use device_sync_process_tests::{Fake, in_own_process, in_own_process_with, no_driver};
+
+/// The one error that `cuda` gives, `auto` keeps as its reason and `backends` reports.
+fn why_no_cuda() -> Error {
+    let error = select("cuda").unwrap_err();
+    let selection = explain("auto").unwrap();
+    assert_eq!(selection.device, select("cpu").unwrap());
+    assert_eq!(selection.skipped, [(backends()[0].device_type, error.clone())]);
+    assert_eq!(backends()[0].devices, Err(error.clone()));
+    assert!(selection.to_string().contains(&error.to_string()));
+    let gpu = select("gpu").unwrap_err();
+    assert!(
+        matches!(gpu, Error::NothingWorks { .. }) && gpu.to_string().contains(&error.to_string())
+    );
+    error
+}
+
+#[test]
+fn no_driver_is_its_own_error() {
+    in_own_process_with(&[("LD_LIBRARY_PATH", no_driver().path().as_os_str())], || {
+        assert!(matches!(why_no_cuda(), Error::DriverNotFound { .. }));
+        assert_eq!(backends()[0].driver_version, None);
+    });
+}
+
+#[test]
+fn a_stub_is_its_own_error() {
+    in_own_process(|| {
+        Fake::install().fail_next("cuInit", 34);
+        assert!(matches!(why_no_cuda(), Error::StubDriver { .. }));
+    });
+}
+
+#[test]
+fn a_missing_symbol_is_named() {
+    in_own_process(|| {
+        Fake::install_without(&["cuStreamWaitEvent"]);
+        assert!(
+            matches!(why_no_cuda(), Error::MissingSymbol { symbol, .. } if &*symbol == "cuStreamWaitEvent")
+        );
+    });
+}
+
+fn no_device_with(hidden: &str) {
+    in_own_process_with(&[("CUDA_VISIBLE_DEVICES", OsStr::new(hidden))], || {
+        Fake::install().set_devices(0);
+        let error = why_no_cuda();
+        assert!(matches!(error, Error::NoDevice { .. }));
+        assert_eq!(
+            error.to_string(),
+            format!("cuda sees no device (CUDA_VISIBLE_DEVICES=\"{hidden}\")")
+        );
+        assert_eq!(backends()[0].driver_version.as_deref(), Some("12.8"));
+    });
+}
+
+#[test]
+fn no_device_quotes_an_empty_variable() {
+    no_device_with("");
+}
+
+#[test]
+fn no_device_quotes_a_negative_variable() {
+    no_device_with("-1");
+}
+
+#[test]
+fn the_driver_does_the_counting() {
+    in_own_process_with(&[("CUDA_VISIBLE_DEVICES", OsStr::new("GPU-8932f937"))], || {
+        Fake::install().set_devices(1);
+        assert_eq!(select("cuda").unwrap().to_string(), "cuda:0");
+        assert_eq!(
+            select("cuda:3").unwrap_err().to_string(),
+            "cuda:3 does not exist: 1 device is visible (CUDA_VISIBLE_DEVICES=\"GPU-8932f937\")"
+        );
+    });
+}
+
+#[test]
+fn any_other_failure_to_start_gives_the_drivers_words() {
+    in_own_process(|| {
+        Fake::install().fail_next("cuInit", 803);
+        assert!(matches!(why_no_cuda(), Error::Driver(e) if e.code == 803 && e.call == "cuInit"));
+    });
+}
+
+#[test]
+fn an_old_driver_loses_only_the_features_that_it_lacks() {
+    in_own_process(|| {
+        Fake::install_without(&[
+            "cuEventElapsedTime",
+            "cuStreamWaitValue64_v2",
+            "cuStreamCreateWithPriority",
+        ]);
+        let device = select("cuda").unwrap();
+        let stream = Stream::new(device).unwrap();
+        stream.enqueue(|| ()).unwrap();
+        stream.mark().unwrap().wait().unwrap();
+        let missing = [
+            (Event::on(device, EventFlags::TIMING).unwrap_err(), Capabilities::TIMING),
+            (stream.hold().unwrap_err(), Capabilities::GATES),
+            (device.pool_stream(Priority::High).unwrap_err(), Capabilities::PRIORITIES),
+        ];
+        for (error, ability) in missing {
+            assert_eq!(error, Error::unsupported(ability));
+        }
+    });
+}
+
+#[test]
+fn auto_passes_over_a_gpu_that_refuses_a_context() {
+    in_own_process(|| {
+        let fake = Fake::install();
+        fake.fail_next("cuDevicePrimaryCtxRetain", 2);
+        let selection = explain("auto").unwrap();
+        assert_eq!(selection.device.to_string(), "cuda:1");
+        assert!(selection.to_string().contains("CUDA_ERROR_OUT_OF_MEMORY"));
+        assert_eq!(fake.initialised(), [1]);
+        assert_eq!(selection.device.device_type().current_device(), Ok(None));
+        assert_eq!(select("gpu").unwrap().to_string(), "cuda:0");
+        assert_eq!(select("gpu:1").unwrap().to_string(), "cuda:1");
+    });
+}
+
+#[test]
+fn nothing_starts_before_it_is_needed() {
+    in_own_process(|| {
+        let fake = Fake::install();
+        "cuda:1".parse::<DeviceSpec>().unwrap();
+        Stream::new(select("cpu").unwrap()).unwrap();
+        assert_eq!(fake.calls("cu"), 0);
+        select("cuda:1").unwrap();
+        assert!(backends()[0].to_string().contains("cuda:1  Fake GPU"));
+        assert_eq!(fake.initialised(), []);
+    });
+}
+
+#[test]
+fn the_default_device_follows_the_variable() {
+    in_own_process_with(&[("DEVICE_SYNC_DEVICE", OsStr::new(" CUDA:1\r\n"))], || {
+        Fake::install();
+        assert_eq!(default_device().unwrap().to_string(), "cuda:1");
+    });
+}
+
+#[test]
+fn an_empty_variable_is_as_unset() {
+    in_own_process_with(&[("DEVICE_SYNC_DEVICE", OsStr::new(""))], || {
+        Fake::install();
+        assert_eq!(default_device().unwrap().to_string(), "cuda:0");
+    });
+}
+
+#[test]
+fn a_variable_that_is_not_text_is_an_error() {
+    let bytes = std::os::unix::ffi::OsStrExt::from_bytes(b"cuda\xff");
+    in_own_process_with(&[("DEVICE_SYNC_DEVICE", bytes)], || {
+        assert!(matches!(default_device(), Err(Error::InvalidSpec { .. })));
+    });
+}

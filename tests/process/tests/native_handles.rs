@@ -1,0 +1,189 @@
+//! When devices are initialised and native handles destroyed, and what a failing call leaves behind.
+
+#![cfg(target_os = "linux")]
+
+use std::sync::mpsc;
+use std::thread;
+
+use device_sync::cuda::{CudaEventExt, CudaStreamExt};
+use device_sync::{Device, DeviceGuard, Error, Event, EventFlags, Status, Stream, select};
+use device_sync_process_tests::{Fake, in_own_process, thread_names, until};
+
+fn on_fake(body: impl FnOnce(&Fake, Device)) {
+    in_own_process(|| {
+        let fake = Fake::install();
+        body(&fake, select("cuda:1").unwrap());
+        assert_eq!(fake.violations(), 0);
+    });
+}
+
+#[test]
+fn using_device_1_never_initialises_device_0() {
+    on_fake(|fake, device| {
+        let record = move || {
+            let _guard = DeviceGuard::new(device).unwrap();
+            let stream = device.current_stream().unwrap();
+            [(); 2].map(|()| {
+                let mut event = Event::with_flags(device.device_type(), EventFlags::TIMING);
+                event.record(&stream).unwrap();
+                event
+            })
+        };
+        let [start, end] = thread::spawn(record).join().unwrap();
+        let finish = move || {
+            assert!(end.query().unwrap());
+            start.elapsed_time(&end).unwrap();
+            start.cuda_event().unwrap();
+            // A busy stream is destroyed by helper threads.
+            let stream = Stream::new(device).unwrap();
+            let _gate = stream.hold().unwrap();
+            drop(stream);
+        };
+        thread::spawn(finish).join().unwrap();
+        until(|| fake.live_streams() == 0);
+        assert_eq!(fake.initialised(), [1]);
+    });
+}
+
+#[test]
+fn an_idle_stream_is_destroyed_at_once_and_with_no_thread() {
+    on_fake(|fake, device| {
+        let stream = Stream::new(device).unwrap();
+        let marker = stream.mark().unwrap();
+        drop(stream);
+        assert_eq!((fake.live_streams(), thread_names()), (0, vec![]));
+        assert_eq!(fake.calls_in("cu", || assert!(marker.query().unwrap())), 0);
+    });
+}
+
+#[test]
+fn a_busy_stream_is_destroyed_once_idle_and_the_helpers_leave() {
+    on_fake(|fake, device| {
+        let stream = Stream::new(device).unwrap();
+        let gate = stream.hold().unwrap();
+        drop(stream);
+        until(|| fake.calls("cuEventQuery") > 10);
+        assert_eq!(fake.live_streams(), 1);
+        gate.open();
+        until(|| fake.live_streams() == 0);
+        until(|| thread_names().is_empty());
+    });
+}
+
+#[test]
+fn handles_dropped_by_host_work_are_destroyed_elsewhere() {
+    on_fake(|fake, device| {
+        let (stream, doomed) = (Stream::new(device).unwrap(), Stream::new(device).unwrap());
+        let mut event = Event::new(device.device_type());
+        event.record(&stream).unwrap();
+        event.cuda_event().unwrap();
+        stream.enqueue(move || drop((doomed, event))).unwrap();
+        until(|| (fake.live_streams(), fake.live_events()) == (1, 0));
+    });
+}
+
+#[test]
+fn a_stream_that_cudarc_outlived_is_destroyed_later() {
+    on_fake(|fake, device| {
+        let view = Stream::new(device).unwrap().to_cudarc().unwrap();
+        assert_eq!(fake.live_streams(), 1);
+        drop(view);
+        drop(Stream::new(device).unwrap());
+        assert_eq!(fake.live_streams(), 0);
+    });
+}
+
+#[test]
+fn a_reused_address_is_a_new_stream() {
+    on_fake(|fake, device| {
+        let old = Stream::new(device).unwrap();
+        let (address, id) = (old.cuda_stream().unwrap(), old.id());
+        let mut event = Event::new(device.device_type());
+        event.record(&old).unwrap();
+        event.cuda_event().unwrap();
+        drop(old);
+        let new = Stream::new(device).unwrap();
+        assert_eq!(new.cuda_stream().unwrap(), address);
+        assert_ne!(new.id(), id);
+        assert_eq!(fake.calls_in("cuStreamWaitEvent", || event.block(&new).unwrap()), 1);
+    });
+}
+
+#[test]
+fn a_burst_of_markers_gives_its_events_back() {
+    on_fake(|fake, device| {
+        let stream = Stream::new(device).unwrap();
+        let burst: Vec<_> = (0..1500).map(|_| stream.mark().unwrap()).collect();
+        assert_eq!(fake.live_events(), 1500);
+        drop(burst);
+        assert_eq!(fake.live_events(), 1024);
+    });
+}
+
+#[test]
+fn a_failed_record_leaves_the_event_as_it_was() {
+    on_fake(|fake, device| {
+        let (held, idle) = (Stream::new(device).unwrap(), Stream::new(device).unwrap());
+        let _gate = held.hold().unwrap();
+        let mut event = Event::new(device.device_type());
+        for call in ["cuEventCreate", "cuEventRecord"] {
+            fake.fail_next(call, 2);
+            assert!(matches!(event.record(&held), Err(Error::Driver(e)) if e.call == call));
+            assert_eq!((event.version(), event.device()), (0, None));
+        }
+        event.record(&held).unwrap();
+        for keep_marker in [false, true] {
+            let _marker = keep_marker.then(|| event.marker().unwrap());
+            fake.fail_next("cuEventRecord", 2);
+            event.record(&idle).unwrap_err();
+            idle.synchronize().unwrap();
+            assert_eq!((event.version(), event.query()), (1, Ok(false)));
+        }
+    });
+}
+
+#[test]
+fn not_being_able_to_ask_is_neither_pending_nor_failed() {
+    on_fake(|fake, device| {
+        let stream = Stream::new(device).unwrap();
+        let marker = stream.mark().unwrap();
+        fake.fail_next("cuEventQuery", 999);
+        assert!(matches!(marker.status(), Err(Error::Driver(_))));
+        assert_eq!(marker.status(), Ok(Status::Finished));
+    });
+}
+
+#[test]
+fn refused_host_work_is_dropped_and_fails_nothing() {
+    on_fake(|fake, device| {
+        let (stream, (sender, ran)) = (Stream::new(device).unwrap(), mpsc::channel());
+        fake.fail_next("cuStreamAddCallback", 2);
+        stream.enqueue(move || sender.send(()).unwrap()).unwrap_err();
+        assert!(ran.recv().is_err());
+        stream.synchronize().unwrap();
+    });
+}
+
+#[test]
+fn a_fault_stays_on_its_device_and_reaches_streams_that_wait_for_it() {
+    on_fake(|fake, device| {
+        let marker = Stream::new(device).map(|stream| (stream.mark().unwrap(), stream)).unwrap();
+        let other = select("cuda:0").unwrap();
+        let (waiter, bystander) = (Stream::new(other).unwrap(), Stream::new(other).unwrap());
+        fake.fail_next("cuEventQuery", 700);
+        assert!(matches!(marker.0.status(), Ok(Status::Failed(Error::DeviceFault(_)))));
+        waiter.wait(&marker.0).unwrap();
+        assert!(matches!(waiter.synchronize(), Err(Error::DeviceFault(_))));
+        bystander.synchronize().unwrap();
+        waiter.clear_error().unwrap();
+        waiter.synchronize().unwrap();
+    });
+}
+
+#[test]
+fn another_backends_handles_are_refused() {
+    let cpu = select("cpu").unwrap();
+    assert!(matches!(Stream::new(cpu).unwrap().cuda_stream(), Err(Error::WrongBackend { .. })));
+    let event = Event::on(cpu, EventFlags::empty()).unwrap();
+    assert!(matches!(event.cuda_event(), Err(Error::WrongBackend { .. })));
+}
