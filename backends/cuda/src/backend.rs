@@ -4,10 +4,12 @@ use std::{env, ptr};
 
 use cudarc::driver::sys;
 use device_sync_core::backend::{
-    EventOptions, HostFn, NativeGate, Progress, RecordOutcome, SavedDevice, StreamOptions,
+    EventOptions, HostFn, IpcHandle, NativeGate, Progress, RecordOutcome, SavedDevice,
+    StreamOptions,
 };
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
 
+use crate::capture::{is_capturing, relaxed};
 use crate::device::{Gpu, current_context, index_of_current};
 use crate::driver::{Driver, call, check, progress};
 use crate::{CudaEvent, CudaStream};
@@ -94,12 +96,12 @@ unsafe impl DeviceGuardImpl for Cuda {
     #[inline]
     fn query_stream(&self, stream: &CudaStream) -> Result<Progress> {
         // SAFETY: a live handle.
-        progress("cuStreamQuery", unsafe { sys::cuStreamQuery(stream.raw) } as u32)
+        progress("cuStreamQuery", unsafe { relaxed(|| sys::cuStreamQuery(stream.raw)) } as u32)
     }
 
     fn synchronize_stream(&self, stream: &CudaStream) -> Result<()> {
         // SAFETY: a live handle.
-        unsafe { call!(cuStreamSynchronize(stream.raw)) }
+        unsafe { relaxed(|| call!(cuStreamSynchronize(stream.raw))) }
     }
 
     fn synchronize_device(&self, device: usize) -> Result<()> {
@@ -114,7 +116,7 @@ unsafe impl DeviceGuardImpl for Cuda {
 
     fn hold(&self, stream: &CudaStream) -> Result<Box<dyn NativeGate>> {
         // SAFETY: a live handle, with its own device's slots.
-        unsafe { stream.gpu.gates.hold(stream.raw) }
+        unsafe { relaxed(|| stream.gpu.gates.hold(stream.raw)) }
     }
 
     fn create_event(&self, device: usize, options: &EventOptions) -> Result<CudaEvent> {
@@ -124,9 +126,25 @@ unsafe impl DeviceGuardImpl for Cuda {
 
     #[inline]
     fn record_event(&self, event: &CudaEvent, stream: &CudaStream) -> Result<RecordOutcome> {
+        let mut outcome = RecordOutcome::default();
+        outcome.captured = self.is_capturing(stream)?;
         // SAFETY: live handles.
         unsafe { call!(cuEventRecord(event.raw, stream.raw)) }?;
-        Ok(RecordOutcome::default())
+        Ok(outcome)
+    }
+
+    #[inline]
+    fn is_capturing(&self, stream: &CudaStream) -> Result<bool> {
+        // SAFETY: a live handle.
+        unsafe { is_capturing(stream.raw) }
+    }
+
+    fn ipc_handle(&self, event: &CudaEvent) -> Result<IpcHandle> {
+        event.ipc_handle()
+    }
+
+    fn open_ipc_event(&self, _device: usize, handle: &IpcHandle) -> Result<CudaEvent> {
+        CudaEvent::open(handle)
     }
 
     #[inline]
@@ -138,7 +156,7 @@ unsafe impl DeviceGuardImpl for Cuda {
     #[inline]
     fn query_event(&self, event: &CudaEvent) -> Result<Progress> {
         // SAFETY: a live handle.
-        progress("cuEventQuery", unsafe { sys::cuEventQuery(event.raw) } as u32)
+        progress("cuEventQuery", unsafe { relaxed(|| sys::cuEventQuery(event.raw)) } as u32)
     }
 
     fn elapsed_ms(&self, start: &CudaEvent, end: &CudaEvent) -> Result<f64> {
@@ -146,7 +164,7 @@ unsafe impl DeviceGuardImpl for Cuda {
             Driver::get()?.elapsed_time.ok_or(Error::unsupported(Capabilities::TIMING))?;
         let mut ms = 0.0;
         // SAFETY: live handles, and `ms` is valid to write.
-        check("cuEventElapsedTime", unsafe { elapsed(&mut ms, start.raw, end.raw) })?;
+        check("cuEventElapsedTime", unsafe { relaxed(|| elapsed(&mut ms, start.raw, end.raw)) })?;
         Ok(ms.into())
     }
 }

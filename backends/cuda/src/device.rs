@@ -45,7 +45,8 @@ impl Gpu {
         let mut handle = 0;
         // SAFETY: `handle` is valid to write.
         unsafe { call!(cuDeviceGet(&mut handle, index as c_int)) }?;
-        let mut capabilities = Capabilities::empty();
+        let mut capabilities = Capabilities::CAPTURE;
+        capabilities.set(Capabilities::IPC, driver.has_ipc);
         capabilities.set(Capabilities::PRIORITIES, driver.has_priorities);
         capabilities.set(Capabilities::TIMING, driver.elapsed_time.is_some());
         let gates =

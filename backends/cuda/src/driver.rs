@@ -37,6 +37,7 @@ const REQUIRED: &[&str] = &[
     "cuStreamDestroy_v2",
     "cuStreamGetCtx",
     "cuStreamGetFlags",
+    "cuStreamIsCapturing",
     "cuStreamQuery",
     "cuStreamSynchronize",
     "cuStreamWaitEvent",
@@ -44,6 +45,7 @@ const REQUIRED: &[&str] = &[
     "cuEventDestroy_v2",
     "cuEventQuery",
     "cuEventRecord",
+    "cuThreadExchangeStreamCaptureMode",
 ];
 
 const STUB_LIBRARY: u32 = 34;
@@ -66,6 +68,7 @@ pub(crate) struct Driver {
     /// Present only together with the calls that gates get their memory from.
     pub(crate) wait_value: Option<WaitValue>,
     pub(crate) has_priorities: bool,
+    pub(crate) has_ipc: bool,
     library: Library,
 }
 
@@ -91,6 +94,7 @@ impl Driver {
                 .or_else(|| find(&library, "cuEventElapsedTime")),
             wait_value: find(&library, "cuStreamWaitValue64_v2")
                 .filter(|_| has("cuMemHostAlloc") && has("cuMemHostGetDevicePointer_v2")),
+            has_ipc: has("cuIpcGetEventHandle") && has("cuIpcOpenEventHandle"),
             has_priorities: has("cuStreamCreateWithPriority") && has("cuStreamGetPriority"),
             library,
         })

@@ -1,11 +1,14 @@
 //! The native event.
 
+use std::ffi::c_char;
 use std::{fmt, ptr};
 
-use cudarc::driver::sys::{CUevent, CUevent_flags};
-use device_sync_core::{EventFlags, Result};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUipcEventHandle};
+use device_sync_core::backend::IpcHandle;
+use device_sync_core::{Capabilities, Error, EventFlags, Result};
 
-use crate::driver::call;
+use crate::capture::relaxed;
+use crate::driver::{Driver, call};
 use crate::stream::Owner;
 
 /// The CUDA backend's native event. [`CudaEventExt`](crate::CudaEventExt) gives its handle.
@@ -33,12 +36,40 @@ impl CudaEvent {
         Ok(Self { raw, owner: None })
     }
 
+    pub(crate) fn ipc_handle(&self) -> Result<IpcHandle> {
+        require_ipc()?;
+        let mut handle = CUipcEventHandle { reserved: [0; 64] };
+        // SAFETY: a live event, and `handle` is valid to write.
+        unsafe { relaxed(|| call!(cuIpcGetEventHandle(&mut handle, self.raw))) }?;
+        Ok(handle.reserved.map(|byte| byte.to_ne_bytes()[0]))
+    }
+
+    /// Opens another process's event in the current context.
+    pub(crate) fn open(handle: &IpcHandle) -> Result<Self> {
+        require_ipc()?;
+        let handle =
+            CUipcEventHandle { reserved: handle.map(|byte| c_char::from_ne_bytes([byte])) };
+        let mut raw = ptr::null_mut();
+        // SAFETY: `raw` is valid to write, and the driver checks the bytes.
+        match unsafe { relaxed(|| call!(cuIpcOpenEventHandle(&mut raw, handle))) } {
+            Err(Error::Driver(refusal)) => {
+                let problem = format!("not a live CUDA event of another process: {refusal}");
+                Err(Error::InvalidHandle { problem: problem.into() })
+            }
+            opened => opened.map(|()| Self { raw, owner: None }),
+        }
+    }
+
     /// # Safety
     ///
     /// `raw` stays valid for as long as the result.
     pub(crate) unsafe fn borrowed(raw: CUevent, owner: Owner) -> Self {
         Self { raw, owner: Some(owner) }
     }
+}
+
+fn require_ipc() -> Result<()> {
+    if Driver::get()?.has_ipc { Ok(()) } else { Err(Error::unsupported(Capabilities::IPC)) }
 }
 
 impl Drop for CudaEvent {

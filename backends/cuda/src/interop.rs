@@ -8,8 +8,8 @@ use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUevent, CUstream, CUstream_flags};
 use device_sync_core::backend::{StreamImport, StreamKind, StreamOptions};
 use device_sync_core::{
-    Capabilities, Device, DeviceGuard, DeviceType, Error, Event, EventFlags, Priority, Result,
-    Stream, registry,
+    Capabilities, Device, DeviceGuard, DeviceType, Dispatch, Error, Event, EventFlags, Priority,
+    Result, Stream, registry,
 };
 
 use crate::device::Gpu;
@@ -32,7 +32,7 @@ pub fn device_type() -> Result<DeviceType> {
 mod sealed {
     pub trait Sealed {}
     impl Sealed for device_sync_core::Stream {}
-    impl Sealed for device_sync_core::Event {}
+    impl<B: device_sync_core::Dispatch> Sealed for device_sync_core::Event<B> {}
 }
 
 /// The ways from a [`Stream`] to CUDA. Each is [`Error::WrongBackend`] for another backend's stream.
@@ -89,7 +89,7 @@ pub trait CudaEventExt: sealed::Sealed {
     fn cuda_event(&self) -> Result<CUevent>;
 }
 
-impl CudaEventExt for Event {
+impl<B: Dispatch> CudaEventExt for Event<B> {
     fn cuda_event(&self) -> Result<CUevent> {
         Ok(self.device_type().downcast::<Cuda>()?.export_event(self)?.raw)
     }
@@ -123,10 +123,10 @@ pub unsafe fn import_stream<O: Send + Sync + 'static>(
     owner: O,
 ) -> Result<Stream> {
     let backend = device.device_type().downcast::<Cuda>()?;
+    let _current = DeviceGuard::new(device)?;
     let gpu = Gpu::get(device.index())?;
     // SAFETY: the caller's promise; the context is checked before the stream is used.
     let native = unsafe { CudaStream::borrowed(gpu, raw, Box::new(owner)) };
-    let _current = DeviceGuard::new(device)?;
     let mut import = StreamImport::default();
     import.keeps_alive = needs_drop::<O>();
     match raw.addr() {

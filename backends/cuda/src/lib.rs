@@ -20,6 +20,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 
 mod backend;
+mod capture;
 mod device;
 mod driver;
 mod event;

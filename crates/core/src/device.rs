@@ -82,10 +82,21 @@ impl Device {
     /// Blocks until the work queued on all its streams has ended, other libraries' included.
     ///
     /// This is the driver's own wait, which on CUDA spins. It reports a device fault; a panic in
-    /// host work is reported by that work's stream.
+    /// host work is reported by that work's stream. It spoils a graph capture on a stream that was
+    /// not made here.
     #[doc(alias = "synchronizeDevice", alias = "deviceSynchronize")]
     pub fn synchronize(self) -> Result<()> {
         self.0.ty.enter()?;
+        // The driver's wait would ruin a capture. We can look for one on our own streams only.
+        if self.capabilities().contains(Capabilities::CAPTURE) {
+            let streams = self.0.ty.roster().all().into_iter().filter_map(|listed| listed.stream());
+            if streams
+                .filter(|stream| stream.device() == self)
+                .any(|stream| stream.is_known_capturing())
+            {
+                return Err(Error::Capturing);
+            }
+        }
         self.while_current(|table| table.synchronize_device(self.index()))
     }
 
@@ -126,6 +137,11 @@ impl Device {
 
     pub(crate) fn events(self) -> &'static EventPool {
         &self.0.get().events
+    }
+
+    pub(crate) fn empty_pools(self) {
+        self.0.streams.empty();
+        self.0.events.empty();
     }
 
     pub(crate) fn require(self, needed: Capabilities) -> Result<()> {

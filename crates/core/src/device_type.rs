@@ -3,18 +3,24 @@
 use std::any::{Any, type_name};
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crate::device::DeviceState;
 use crate::forever::Forever;
 use crate::lane::Lane;
+use crate::native::Ledger;
 use crate::poller::Poller;
+use crate::stream::Roster;
 use crate::table::Table;
-use crate::thread_pool::ThreadPool;
-use crate::{Backend, Device, DeviceGuardImpl, Error, Result, host};
+use crate::thread_pool::{MAX_WORKERS, ThreadPool};
+use crate::{Backend, Device, DeviceGuardImpl, Error, Result, host, process};
 
-/// How many streams of one backend can have a callback blocked before another's must wait.
-const MAX_WORKERS: usize = 512;
+/// How often `release_all` has been called. A handle works only in the generation that made it.
+pub(crate) type Generation = u32;
+
+/// The generation, for good, in a child of the process that started the backend.
+const FORKED: Generation = Generation::MAX;
 
 /// A backend in the registry, such as `cuda`. Calls on its devices go through its dispatch table.
 ///
@@ -26,6 +32,11 @@ struct Entry {
     name: Box<str>,
     table: Box<dyn Table>,
     devices: OnceLock<Result<Box<[DeviceState]>>>,
+    /// Set just before the driver is first called.
+    started: AtomicBool,
+    generation: AtomicU32,
+    ledger: Ledger,
+    roster: Roster,
     poller: Arc<Poller>,
     workers: ThreadPool,
     /// Destroys what could not be destroyed where it was dropped.
@@ -42,6 +53,10 @@ impl DeviceType {
             name: name.into(),
             table,
             devices: OnceLock::new(),
+            started: AtomicBool::new(false),
+            generation: AtomicU32::new(0),
+            ledger: Ledger::default(),
+            roster: Roster::default(),
             poller: Poller::new(),
             workers: ThreadPool::new("dsync-worker", MAX_WORKERS),
             reaper: Arc::default(),
@@ -112,7 +127,41 @@ impl DeviceType {
     /// The check that every call starts with, whether or not it will reach the driver.
     #[inline]
     pub(crate) fn enter(self) -> Result<()> {
-        if host::is_in_stream_order() { Err(Error::InsideHostFunction) } else { Ok(()) }
+        if self.is_forked() {
+            Err(Error::Forked { backend: self })
+        } else {
+            host::refuse_in_stream_order()
+        }
+    }
+
+    #[inline]
+    pub(crate) fn generation(self) -> Generation {
+        // Relaxed, here and below: it changes only while no other thread uses the backend.
+        self.0.generation.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn next_generation(self) {
+        self.0.generation.store((self.generation() + 1) % FORKED, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_forked(self) -> bool {
+        self.generation() == FORKED
+    }
+
+    /// Called in a forked child, before anything else runs.
+    pub(crate) fn note_fork(self) {
+        if self.0.started.load(Ordering::Relaxed) {
+            self.0.generation.store(FORKED, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn ledger(self) -> &'static Ledger {
+        &self.0.get().ledger
+    }
+
+    pub(crate) fn roster(self) -> &'static Roster {
+        &self.0.get().roster
     }
 
     #[inline]
@@ -138,7 +187,15 @@ impl DeviceType {
 
     /// Runs `job` on a worker, where the driver may be called.
     pub(crate) fn reap(self, job: impl FnOnce() + Send + 'static) {
-        self.0.reaper.push(self.workers(), Box::new(job));
+        self.0.reaper.push(self.workers(), Box::new(move || process::helper_call(self, job)));
+    }
+
+    pub(crate) fn reaper_is_idle(self) -> bool {
+        self.0.reaper.is_idle()
+    }
+
+    pub(crate) fn started_devices(self) -> impl Iterator<Item = Device> {
+        (0..).map_while(move |index| self.started_device(index))
     }
 
     pub(crate) fn next(self) -> &'static OnceLock<DeviceType> {
@@ -153,11 +210,21 @@ impl DeviceType {
 
     fn states(self) -> Result<&'static [DeviceState]> {
         self.enter()?;
-        self.0.get().devices.get_or_init(|| self.start()).as_deref().map_err(Error::clone)
+        let devices = &self.0.get().devices;
+        if devices.get().is_none() {
+            // Before the lock in `get_or_init`, which a child could otherwise inherit held.
+            process::watch_forks();
+            self.0.started.store(true, Ordering::SeqCst);
+        }
+        devices.get_or_init(|| self.start()).as_deref().map_err(Error::clone)
     }
 
     fn start(self) -> Result<Box<[DeviceState]>> {
-        match self.table().device_count()? {
+        let count = self.table().device_count()?;
+        if self.is_gpu() {
+            process::watch_exit();
+        }
+        match count {
             0 => Err(Error::NoDevice { backend: self.name().into(), hint: self.hint() }),
             count if count > Self::MAX_DEVICES => {
                 Err(Error::TooManyDevices { backend: self, count })

@@ -2,8 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Capabilities, Device, DeviceType, EventFlags, StreamId};
+use crate::{
+    Capabilities, CompletionStatus, Device, DeviceType, EventFlags, PendingWork, StreamId,
+};
 
 /// `Result` with [`Error`] as its default error.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -61,7 +64,7 @@ pub enum Error {
     NoDevice { backend: Arc<str>, hint: Arc<str> },
 
     /// No backend gave a working device; each is listed with its reason.
-    #[error("no {wanted} works here ({})", Reasons(reasons))]
+    #[error("no {wanted} works here ({})", explained(reasons))]
     #[non_exhaustive]
     NothingWorks { wanted: &'static str, reasons: Arc<[(DeviceType, Error)]> },
 
@@ -149,8 +152,66 @@ pub enum Error {
     Panicked { stream: StreamId, origin: Arc<String>, message: Arc<str> },
 
     /// Host work in stream order called the library.
-    #[error("host work in stream order may not call device-sync, since GPU drivers forbid it")]
+    #[error(
+        "host work in stream order may not call device-sync, as GPU drivers forbid it; use defer"
+    )]
     InsideHostFunction,
+
+    /// Time ran out. The work goes on, and can be waited for again.
+    #[error("timed out after {after:?}: {}", joined(pending.iter()))]
+    #[non_exhaustive]
+    Timeout { after: Duration, pending: Arc<Vec<PendingWork>> },
+
+    /// [`Marker::wait_any`](crate::Marker::wait_any) was given nothing to wait for.
+    #[error("wait_any needs at least one marker")]
+    NoMarkers,
+
+    /// The wait could never end.
+    #[error("this would wait for ever: {problem}")]
+    #[non_exhaustive]
+    WouldDeadlock { problem: &'static str },
+
+    /// A future was polled again after it had given its output.
+    #[error("the future has already given its output")]
+    PolledAfterEnd,
+
+    /// A completion was ended by [`set_failed`](crate::Completion::set_failed).
+    #[error("{message}")]
+    #[non_exhaustive]
+    Failed { message: Arc<str> },
+
+    /// A completion was recorded or finished for a second time.
+    #[error("the completion is {status:?}, not Initialized; reset it to use it again")]
+    #[non_exhaustive]
+    CompletionUsed { status: CompletionStatus },
+
+    /// A completion cannot be reset while someone waits for it to be recorded.
+    #[error("someone waits for this unrecorded completion; record or finish it before a reset")]
+    CompletionAwaited,
+
+    /// A completion's last handle was dropped before it was recorded or finished.
+    #[error("the completion was dropped before it was recorded or finished")]
+    Abandoned,
+
+    /// The stream is being captured into a graph, or the version was recorded while it was.
+    #[error(
+        "the host cannot wait for, ask about or add to work that is captured into a graph; \
+         end the capture, and record again"
+    )]
+    Capturing,
+
+    /// This process was forked from one that had already started the backend.
+    #[error(
+        "{backend} was started before this process was forked; \
+         fork before the first use of a device, or start a new program"
+    )]
+    #[non_exhaustive]
+    Forked { backend: DeviceType },
+
+    /// The handle is from before [`DeviceType::release_all`].
+    #[error("release_all has destroyed this {backend} handle; make a new one")]
+    #[non_exhaustive]
+    Released { backend: DeviceType },
 
     /// A guard was made while its thread's local storage was being destroyed.
     #[error("the thread is exiting, and can no longer keep a current device or stream")]
@@ -211,14 +272,13 @@ impl DriverError {
     }
 }
 
-struct Reasons<'a>(&'a [(DeviceType, Error)]);
+fn joined(parts: impl Iterator<Item = impl fmt::Display>) -> String {
+    parts.map(|part| part.to_string()).collect::<Vec<_>>().join("; ")
+}
 
-impl fmt::Display for Reasons<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0.is_empty() {
-            return f.write_str("no such backend is built in or registered");
-        }
-        let lines: Vec<_> = self.0.iter().map(|(ty, why)| format!("{ty}: {why}")).collect();
-        f.write_str(&lines.join("; "))
+fn explained(reasons: &[(DeviceType, Error)]) -> String {
+    if reasons.is_empty() {
+        return "no such backend is built in or registered".into();
     }
+    joined(reasons.iter().map(|(ty, why)| format!("{ty}: {why}")))
 }

@@ -1,14 +1,19 @@
 //! The re-recordable event.
 
 use std::fmt;
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use crate::backend::IpcHandle;
 use crate::native::Native;
+use crate::notes::Origin;
 use crate::sync::Mutex;
 use crate::version::Version;
-use crate::{Device, DeviceType, Error, EventFlags, Marker, Result, Stream, event_pool};
+use crate::{
+    Backend, Capabilities, Device, DeviceGuardImpl, DeviceType, Dispatch, Dyn, Error, EventFlags,
+    Marker, Result, Stream, event_pool,
+};
 
 /// A point in a stream's work that can be moved by recording it again, as c10's `Event`.
 ///
@@ -38,9 +43,15 @@ use crate::{Device, DeviceType, Error, EventFlags, Marker, Result, Stream, event
 /// Others can re-record an event that is interprocess, was imported, or has had its native handle
 /// given out. Such an event keeps one native event, always asks the driver, even when it was never
 /// recorded here, and has no [`Marker`].
-#[doc(alias = "CUDAEvent", alias = "DeviceEvent")]
-pub struct Event {
+///
+/// # Static dispatch
+///
+/// `Event<B>`, from [`new_in`](Self::new_in), calls the backend `B` directly and not through the
+/// table, as c10's `InlineEvent` does. That saves a few nanoseconds of each driver call.
+#[doc(alias = "InlineEvent", alias = "CUDAEvent", alias = "DeviceEvent")]
+pub struct Event<B: Dispatch = Dyn> {
     ty: DeviceType,
+    table: &'static B::Table,
     flags: EventFlags,
     /// Records since creation or `reset`. At 0, whatever `own` holds is stale.
     count: u64,
@@ -60,14 +71,7 @@ impl Event {
 
     /// As [`new`](Self::new). The flags are checked at the first record.
     pub fn with_flags(ty: DeviceType, flags: EventFlags) -> Self {
-        Self {
-            ty,
-            flags,
-            count: 0,
-            own: None,
-            shared: OnceLock::new(),
-            handing_out: Mutex::new(()),
-        }
+        Self::through(ty.table(), ty, flags)
     }
 
     /// An event that belongs to `device` and has its native event at once, as CuPy's does.
@@ -85,12 +89,63 @@ impl Event {
         Ok(event)
     }
 
+    /// Opens an event that another process has given out with [`ipc_handle`](Self::ipc_handle).
+    ///
+    /// That process must keep its event for as long as this one is used. Anything but 64 bytes that
+    /// the device's driver accepts is [`Error::InvalidHandle`].
+    pub fn from_ipc_handle(device: Device, handle: &[u8]) -> Result<Self> {
+        device.device_type().enter()?;
+        let handle = handle.try_into().map_err(|_| Error::InvalidHandle {
+            problem: format!("an IPC handle has 64 bytes, and this has {}", handle.len()).into(),
+        })?;
+        device.require(Capabilities::IPC)?;
+        let native = device.while_current(|table| table.open_ipc_event(device.index(), handle))?;
+        Self::from_native(Native::new(device, native), EventFlags::INTERPROCESS)
+    }
+}
+
+impl<B: DeviceGuardImpl> Event<B> {
+    /// As [`Event::new`], with [static dispatch](Self#static-dispatch).
+    ///
+    /// ```
+    /// # use device_sync_core::*;
+    /// # use device_sync_cpu::Cpu;
+    /// # let ty = registry::register("doc", Cpu::new())?;
+    /// let mut event: Event<Cpu> = Event::new_in(ty.downcast::<Cpu>()?);
+    /// event.record(&Stream::new(ty.device(0)?)?)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn new_in(backend: Backend<B>) -> Self {
+        Self::with_flags_in(backend, EventFlags::empty())
+    }
+
+    /// As [`Event::with_flags`], with [static dispatch](Self#static-dispatch).
+    pub fn with_flags_in(backend: Backend<B>, flags: EventFlags) -> Self {
+        Self::through(backend.get(), backend.device_type(), flags)
+    }
+
+    /// The same event, with its versions, behind the dispatch table.
+    pub fn into_dyn(self) -> Event {
+        let Self { ty, flags, count, own, shared, handing_out, .. } = self;
+        Event { ty, table: ty.table(), flags, count, own, shared, handing_out }
+    }
+}
+
+impl<B: Dispatch> Event<B> {
+    fn through(table: &'static B::Table, ty: DeviceType, flags: EventFlags) -> Self {
+        let (shared, handing_out) = (OnceLock::new(), Mutex::new(()));
+        Self { ty, table, flags, count: 0, own: None, shared, handing_out }
+    }
+
     /// Makes a new version, which stands for all work now queued on `stream`.
     ///
     /// The stream must be of the event's device, once it has one. On an error the event is as it was.
     #[inline]
+    #[track_caller]
     pub fn record(&mut self, stream: &Stream) -> Result<()> {
         stream.enter()?;
+        self.enter()?;
+        let origin = Origin { number: self.count + 1, site: Location::caller() };
         let device = stream.device();
         self.ty.expect(device.device_type())?;
         if let Some(expected) = self.device().filter(|&own| own != device) {
@@ -104,17 +159,17 @@ impl Event {
             None => self.own.as_mut(),
         };
         match slot.and_then(Arc::get_mut) {
-            Some(version) => stream.record_into(version)?,
-            None => self.record_anew(stream)?,
+            Some(version) => stream.record_into(self.table, version, origin)?,
+            None => self.record_anew(stream, origin)?,
         }
         self.count += 1;
         Ok(())
     }
 
     /// The first record, or one while a marker holds the last version.
-    fn record_anew(&mut self, stream: &Stream) -> Result<()> {
+    fn record_anew(&mut self, stream: &Stream, origin: Origin) -> Result<()> {
         let mut version = Version::pooled(stream.device(), self.flags)?;
-        stream.record_into(&mut version)?;
+        stream.record_into(self.table, &mut version, origin)?;
         self.adopt(version);
         Ok(())
     }
@@ -129,8 +184,13 @@ impl Event {
 
     /// Records only if the event has not been recorded since its creation or [`reset`](Self::reset).
     #[doc(alias = "recordOnce")]
+    #[track_caller]
     pub fn record_once(&mut self, stream: &Stream) -> Result<()> {
-        if self.was_marked_for_recording() { stream.enter() } else { self.record(stream) }
+        if self.was_marked_for_recording() {
+            stream.enter().and(self.enter())
+        } else {
+            self.record(stream)
+        }
     }
 
     /// Goes back to version 0, never recorded. The event keeps its device and flags, and earlier
@@ -143,7 +203,10 @@ impl Event {
     #[inline]
     #[doc(alias = "wait_event")]
     pub fn block(&self, stream: &Stream) -> Result<()> {
-        self.current().map_or_else(|| stream.enter(), |version| stream.wait_version(version))
+        match self.current() {
+            Some(version) => stream.wait_version(self.table, version),
+            None => stream.enter().and(self.enter()),
+        }
     }
 
     /// Whether the newest version has finished. Never blocks; a failed version is an error.
@@ -151,8 +214,8 @@ impl Event {
     #[doc(alias = "done")]
     pub fn query(&self) -> Result<bool> {
         match self.current() {
-            Some(version) => version.status()?.into_result(),
-            None => self.ty.enter().map(|()| true),
+            Some(version) => version.status_through(self.table)?.into_result(),
+            None => self.enter().map(|()| true),
         }
     }
 
@@ -161,7 +224,7 @@ impl Event {
     pub fn synchronize(&self) -> Result<()> {
         match self.current() {
             Some(version) => version.wait(None)?.into_result().map(drop),
-            None => self.ty.enter(),
+            None => self.enter(),
         }
     }
 
@@ -178,7 +241,7 @@ impl Event {
     /// The time from this event to `end`. Never blocks. Fails as [`elapsed_ms`](Self::elapsed_ms)
     /// does, and with [`Error::NegativeElapsed`] if `end` came first.
     #[doc(alias = "elapsedTime")]
-    pub fn elapsed_time(&self, end: &Event) -> Result<Duration> {
+    pub fn elapsed_time(&self, end: &Self) -> Result<Duration> {
         let ms = self.elapsed_ms(end)?;
         Duration::try_from_secs_f64(ms / 1e3).map_err(|_| Error::NegativeElapsed { ms })
     }
@@ -188,7 +251,7 @@ impl Event {
     /// Both must be timed ([`Error::NotTimed`]), recorded ([`Error::NotRecorded`]), of one device
     /// ([`Error::DeviceMismatch`]) and finished ([`Error::NotFinished`]), checked in that order.
     #[doc(alias = "get_elapsed_time")]
-    pub fn elapsed_ms(&self, end: &Event) -> Result<f64> {
+    pub fn elapsed_ms(&self, end: &Self) -> Result<f64> {
         self.enter()?;
         if !(self.flags & end.flags).contains(EventFlags::TIMING) {
             return Err(Error::NotTimed);
@@ -202,6 +265,19 @@ impl Event {
             return Err(Error::NotFinished);
         }
         device.call(|table| table.elapsed_ms(start.native(), end.native()))
+    }
+
+    /// The 64 bytes by which another process [opens](Event::from_ipc_handle) this event. They are
+    /// the driver's own, so PyTorch and CuPy can open them too.
+    ///
+    /// The event must have [`EventFlags::INTERPROCESS`] and a device.
+    pub fn ipc_handle(&self) -> Result<IpcHandle> {
+        if !self.flags.contains(EventFlags::INTERPROCESS) {
+            let problem = "only an event made with INTERPROCESS has an IPC handle";
+            return Err(Error::InvalidFlags { flags: self.flags, problem });
+        }
+        let native = self.export()?;
+        native.device().while_current(|table| table.ipc_handle(native))
     }
 
     /// How often it has been recorded since its creation or [`reset`](Self::reset).
@@ -243,6 +319,8 @@ impl Event {
             _ => None,
         };
         let fresh = fresh.map(shared);
+        // The poller may hold the version for a moment after the last marker has gone.
+        own.record().into_iter().for_each(|record| record.timeline.track().watches().let_go());
         let _alone = self.handing_out.lock();
         if fresh.is_none() && self.shared.get().is_none() && Arc::strong_count(own) > 1 {
             return Err(Error::MarkerAlive);
@@ -252,6 +330,7 @@ impl Event {
         Ok(version.native())
     }
 
+    #[inline]
     fn enter(&self) -> Result<()> {
         self.slot().map_or_else(|| self.ty.enter(), |version| version.native().enter())
     }
@@ -273,10 +352,10 @@ fn shared(version: Version) -> Arc<Version> {
     Arc::new(version)
 }
 
-impl UnwindSafe for Event {}
-impl RefUnwindSafe for Event {}
+impl<B: Dispatch> UnwindSafe for Event<B> {}
+impl<B: Dispatch> RefUnwindSafe for Event<B> {}
 
-impl fmt::Debug for Event {
+impl<B: Dispatch> fmt::Debug for Event<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Event")
             .field("device_type", &self.ty)

@@ -16,6 +16,12 @@ pub(crate) struct EventPool {
 }
 
 impl EventPool {
+    pub(crate) fn empty(&self) {
+        for shelf in &self.shelves {
+            let _destroyed_unlocked = std::mem::take(&mut *shelf.lock());
+        }
+    }
+
     fn shelf(&self, flags: EventFlags) -> Option<&Mutex<Vec<Native>>> {
         self.shelves.get(flags.bits() as usize)
     }

@@ -5,7 +5,8 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use crate::backend::NativeGate;
-use crate::track::Track;
+use crate::notes::Site;
+use crate::track::{Position, Track};
 
 /// Keeps a stream from going on, from [`Stream::hold`](crate::Stream::hold). Dropping it opens it.
 ///
@@ -23,11 +24,15 @@ pub struct Gate {
     /// `None` only while being dropped.
     native: Option<Box<dyn NativeGate>>,
     track: Arc<Track>,
+    position: Position,
 }
 
 impl Gate {
-    pub(crate) fn new(native: Box<dyn NativeGate>, track: Arc<Track>) -> Self {
-        Self { native: Some(native), track }
+    /// A gate with no `site` is the library's own, and is left out of reports.
+    pub(crate) fn new(native: Box<dyn NativeGate>, track: Arc<Track>, site: Option<Site>) -> Self {
+        let position = track.tick();
+        site.into_iter().for_each(|site| track.notes().gate_shut(position, site));
+        Self { native: Some(native), track, position }
     }
 
     /// Lets the stream go on. Never blocks.
@@ -36,8 +41,13 @@ impl Gate {
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        if let Some(native) = self.native.take() {
-            native.open();
+        match self.native.take() {
+            // The gate is the parent's to open.
+            native if self.track.device().device_type().is_forked() => std::mem::forget(native),
+            native => {
+                self.track.notes().gate_opened(self.position);
+                native.into_iter().for_each(NativeGate::open);
+            }
         }
     }
 }

@@ -4,25 +4,40 @@ use std::any::Any;
 use std::cell::Cell;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
+use crate::Error;
 use crate::sync::thread_local;
+use crate::track::Track;
 
 thread_local! {
-    static IN_STREAM_ORDER: Cell<bool> = const { Cell::new(false) };
+    /// The stream whose host work this thread is running. It points into `in_stream_order`'s frame.
+    static RUNNING: Cell<Option<NonNull<Track>>> = const { Cell::new(None) };
 }
 
 /// Whether this thread is running host work in stream order, where drivers forbid calls.
 #[inline]
 pub(crate) fn is_in_stream_order() -> bool {
-    IN_STREAM_ORDER.with(Cell::get)
+    RUNNING.with(Cell::get).is_some()
 }
 
-/// Runs `work` as host work in stream order. A panic comes back as its message.
-pub(crate) fn in_stream_order(work: impl FnOnce()) -> Result<(), Arc<str>> {
-    let outer = IN_STREAM_ORDER.with(|flag| flag.replace(true));
+#[inline]
+pub(crate) fn refuse_in_stream_order() -> Result<(), Error> {
+    if is_in_stream_order() { Err(Error::InsideHostFunction) } else { Ok(()) }
+}
+
+/// Shows `look` the stream whose host work this thread is running, if any.
+pub(crate) fn with_running<T>(look: impl FnOnce(Option<&Track>) -> T) -> T {
+    // SAFETY: `in_stream_order` is further up this stack, and borrows the track throughout.
+    look(RUNNING.with(Cell::get).map(|track| unsafe { track.as_ref() }))
+}
+
+/// Runs `work` as host work of `track`. A panic comes back as its message.
+pub(crate) fn in_stream_order(track: &Track, work: impl FnOnce()) -> Result<(), Arc<str>> {
+    let outer = RUNNING.with(|running| running.replace(Some(track.into())));
     let outcome = contain(work);
-    IN_STREAM_ORDER.with(|flag| flag.set(outer));
+    RUNNING.with(|running| running.set(outer));
     outcome
 }
 

@@ -21,6 +21,10 @@ struct State {
 }
 
 impl Lane {
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.0.lock().scheduled
+    }
+
     /// If the system refuses the pool its first thread, the task waits for the next push.
     pub(crate) fn push(self: &Arc<Self>, pool: &ThreadPool, task: Task) {
         let mut state = self.0.lock();

@@ -3,16 +3,20 @@
 use std::hash::{Hash, Hasher};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
-use crate::version::Version;
-use crate::{Device, Result, Status, StreamId};
+use crate::backoff::Backoff;
+use crate::poller::{self, Action};
+use crate::version::{Record, Version};
+use crate::{Device, Error, Result, Status, StreamId, defer, host, report};
 
 /// A fixed point in a stream's work, from [`Stream::mark`](crate::Stream::mark) or
 /// [`Event::marker`](crate::Event::marker).
 ///
 /// Unlike an event it cannot be re-recorded, so it can be cloned and handed to any thread. Once it,
-/// or a later point on its stream, has been seen finished, asking costs no driver call.
+/// or a later point on its stream, has been seen finished, asking costs no driver call. It can
+/// be awaited on any executor.
 ///
 /// ```
 /// # use device_sync_core::*;
@@ -63,6 +67,67 @@ impl Marker {
         self.version().map_or(Ok(()), |version| version.wait(None)?.into_result().map(drop))
     }
 
+    /// As [`wait`](Self::wait), for at most `timeout`. Running out of time is [`Error::Timeout`],
+    /// which says what the marker is stuck behind.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        let Some(version) = self.version() else { return Ok(()) };
+        let finished = version.wait(Instant::now().checked_add(timeout))?.into_result()?;
+        if finished { Ok(()) } else { Err(timed_out(timeout, [self])) }
+    }
+
+    /// Blocks until one of `markers` has ended, and returns the index of the first that has, or
+    /// its failure. They may be of any backends. `timeout` is a `Duration`, or `None` for no limit.
+    pub fn wait_any(markers: &[Marker], timeout: impl Into<Option<Duration>>) -> Result<usize> {
+        let timeout = timeout.into().unwrap_or(Duration::MAX);
+        let (deadline, backoff) = (Instant::now().checked_add(timeout), Backoff::spinning());
+        let first_ended = || {
+            let answers = markers.iter().map(Self::query).enumerate();
+            answers
+                .filter_map(|(index, ended)| ended.map(|ended| ended.then_some(index)).transpose())
+                .next()
+        };
+        if let Some(outcome) = first_ended() {
+            return outcome;
+        }
+        // On each stream only the earliest can be the first to end.
+        let mut earliest: Vec<&Marker> = markers.iter().collect();
+        earliest
+            .sort_by_key(|marker| (marker.stream_id(), marker.record().map(|own| own.position)));
+        earliest.dedup_by_key(|marker| marker.stream_id());
+        if earliest.is_empty() {
+            return Err(Error::NoMarkers);
+        }
+        while backoff.pause(deadline) {
+            let changed = earliest.iter().any(|marker| marker.query() != Ok(false));
+            if let Some(outcome) = changed.then(first_ended).flatten() {
+                return outcome;
+            }
+        }
+        Err(timed_out(timeout, earliest))
+    }
+
+    /// Runs `callback` on a worker thread once the work has ended, and gives it what
+    /// [`wait`](Self::wait) would return. Never blocks, and does not hold the stream.
+    ///
+    /// Once this has returned `Ok` the callback runs exactly once; on an error it is dropped unrun.
+    /// It may block and may call the library. One stream's callbacks run one at a time, in stream
+    /// order, and do not delay another's. A panic goes to the panic hook and no further.
+    ///
+    /// If the callback is given [`Error::Driver`], the work may still be running. To free a buffer,
+    /// use [`Stream::keep_alive`](crate::Stream::keep_alive).
+    #[doc(alias = "AddCallback")]
+    pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        let Some((version, record)) = self.version().zip(self.record()) else {
+            return host::refuse_in_stream_order().map(|()| defer(move || callback(Ok(()))));
+        };
+        version.native().enter()?;
+        let promise = record.timeline.track().callbacks().promise();
+        let hand_over = move |ended: Result<Status>| {
+            promise.run(Box::new(move || callback(ended.and_then(Status::into_result).map(drop))));
+        };
+        poller::watch(version, Action::Call(Box::new(hand_over))).map(drop)
+    }
+
     /// The device that it was recorded on; `None` for the marker of a never-recorded event.
     pub fn device(&self) -> Option<Device> {
         Some(self.version()?.device())
@@ -70,12 +135,22 @@ impl Marker {
 
     /// The stream that it was recorded on; `None` for the marker of a never-recorded event.
     pub fn stream_id(&self) -> Option<StreamId> {
-        Some(self.version()?.record()?.timeline.track().id())
+        Some(self.record()?.timeline.track().id())
+    }
+
+    fn record(&self) -> Option<&Record> {
+        self.version()?.record()
     }
 
     fn address(&self) -> *const Version {
         self.version().map_or(ptr::null(), Arc::as_ptr)
     }
+}
+
+fn timed_out<'a>(after: Duration, markers: impl IntoIterator<Item = &'a Marker>) -> Error {
+    let records = markers.into_iter().filter_map(Marker::record);
+    let pending = records.map(|own| report::explain(&own.timeline, own.position, Some(own.origin)));
+    Error::Timeout { after, pending: Arc::new(pending.collect()) }
 }
 
 /// Markers are equal when they come from one record.

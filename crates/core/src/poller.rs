@@ -1,7 +1,8 @@
 //! Acts on versions once they end, without holding their streams.
 //!
 //! Each backend has one poller, which has a thread only while something is watched. It looks at a
-//! stream's earliest watched version alone, since no later one can end first.
+//! stream's earliest watched version alone, since no later one can end first. Users' wakers and
+//! closures are never cloned, run or dropped under a lock.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -13,14 +14,20 @@ use crate::sync::{Mutex, thread};
 use crate::thread_pool::{Job, ThreadPool};
 use crate::track::{Position, Track};
 use crate::version::Version;
-use crate::{Capabilities, Result, Status, host};
+use crate::{Capabilities, Error, Result, Status, host, process};
 
-/// Runs on the poller's thread, so it must not block. It is given how the version ended, never
-/// `Pending`, or why the driver could not be asked.
-pub(crate) type Action = Box<dyn FnOnce(Result<Status>) + Send>;
+/// How many actions of one stream run before the others get a turn.
+const BATCH: usize = 256;
+
+/// Runs on the poller's thread, so it must not block.
+pub(crate) enum Action {
+    Wake(Waker),
+    /// Is given how the version ended, never `Pending`, or why the driver could not be asked.
+    Call(Box<dyn FnOnce(Result<Status>) + Send>),
+}
 
 /// A watch's place among those of its stream: by position, then first come.
-type Key = (Position, u64);
+pub(crate) type Key = (Position, u64);
 
 /// What is being waited for on one stream.
 #[derive(Default)]
@@ -32,8 +39,10 @@ struct WatchList {
     added: u64,
     /// The poller will look at this stream again without being told.
     listed: bool,
-    /// The watch that the backend was last asked to announce.
-    announced: Option<Key>,
+    /// The position that the backend is to announce.
+    announced: Option<Position>,
+    /// The poller holds a version of this stream, whose watch may be gone, while it asks about it.
+    asking: bool,
 }
 
 struct Watch {
@@ -41,12 +50,13 @@ struct Watch {
     action: Action,
 }
 
-/// Has `action` run once `version` has ended. Actions of one stream run in stream order.
-pub(crate) fn watch(version: &Arc<Version>, action: Action) -> Result<()> {
-    let Some(record) = version.record() else {
-        action(Ok(Status::Finished));
-        return Ok(());
-    };
+/// Has `action` run once `version` has ended. Actions of one stream run in stream order. On an
+/// error it is dropped.
+pub(crate) fn watch(version: &Arc<Version>, action: Action) -> Result<Key> {
+    let record = version.record().ok_or(Error::NotRecorded)?;
+    if version.is_captured() {
+        return Err(Error::Capturing);
+    }
     let track = record.timeline.track();
     let mut list = track.watches().0.lock();
     let key = (record.position, list.added);
@@ -55,7 +65,37 @@ pub(crate) fn watch(version: &Arc<Version>, action: Action) -> Result<()> {
     }
     list.added += 1;
     list.watches.insert(key, Watch { version: Arc::clone(version), action });
-    Ok(())
+    Ok(key)
+}
+
+/// Gives a watch a new waker. Returns `false` if the watch has already run.
+pub(crate) fn set_waker(version: &Version, key: Key, waker: &Waker) -> bool {
+    let Some(record) = version.record() else { return false };
+    let mut action = Action::Wake(waker.clone());
+    let mut list = record.timeline.track().watches().0.lock();
+    list.watches.get_mut(&key).map(|watch| mem::swap(&mut watch.action, &mut action)).is_some()
+}
+
+/// Withdraws a watch, if it has not run.
+pub(crate) fn unwatch(version: &Version, key: Key) {
+    if let Some(record) = version.record().filter(|_| !version.device().device_type().is_forked()) {
+        // If the backend was to announce this one, it still will, and the next is looked at then.
+        let _dropped_unlocked = record.timeline.track().watches().0.lock().watches.remove(&key);
+    }
+}
+
+impl Watches {
+    /// Returns once the poller holds no version of this stream but through a watch.
+    pub(crate) fn let_go(&self) {
+        while self.0.lock().asking {
+            thread::yield_now();
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        let list = self.0.lock();
+        list.watches.is_empty() && !list.listed && !list.asking
+    }
 }
 
 impl WatchList {
@@ -71,8 +111,12 @@ impl WatchList {
 /// How a backend with `NOTIFY` brings a stream back to the poller.
 impl Wake for Track {
     fn wake(self: Arc<Self>) {
-        // With no thread to be had, the stream's next watch tries again.
-        let _ = self.watches().0.lock().enlist(&self);
+        let mut list = self.watches().0.lock();
+        list.announced = None;
+        if !list.watches.is_empty() {
+            // With no thread to be had, the stream's next watch tries again.
+            let _ = list.enlist(&self);
+        }
     }
 }
 
@@ -142,12 +186,9 @@ impl Job for Poller {
     }
 }
 
-/// How many actions of one stream run before the others get a turn.
-const BATCH: usize = 256;
-
 /// Runs the stream's actions that are due. Returns whether the poller must keep looking at it.
 fn visit(track: &Arc<Track>, progress: &mut bool) -> bool {
-    let watches = &track.watches().0;
+    let (watches, ty) = (&track.watches().0, track.device().device_type());
     for turn in 0..BATCH {
         let mut list = watches.lock();
         let Some((&key, first)) = list.watches.first_key_value() else {
@@ -156,53 +197,50 @@ fn visit(track: &Arc<Track>, progress: &mut bool) -> bool {
         };
         let first = Arc::clone(&first.version);
         // Once one has ended, a single question about the last may answer for all between.
-        let last = list.watches.last_key_value().filter(|_| turn == 1);
+        let last = list.watches.last_key_value().filter(|(last, _)| turn == 1 && last.0 != key.0);
         let last = last.map(|(_, watch)| Arc::clone(&watch.version));
+        let unannounced = list.announced.replace(key.0) != Some(key.0);
+        list.asking = true;
         drop(list);
 
-        if let Some(last) = last.filter(|last| !Arc::ptr_eq(last, &first)) {
-            let _ = last.status();
-        }
-        let outcome = first.status();
+        let (outcome, announcing) = process::helper_call(ty, move || {
+            drop(last.map(|last| last.status()));
+            let outcome = first.status();
+            let pending = matches!(outcome, Ok(Status::Pending));
+            (outcome, pending && (!unannounced || request_announcement(track, &first)))
+        });
+
+        let mut list = watches.lock();
+        list.asking = false;
+        // If an earlier watch has come in meanwhile, or this one has gone, start again.
+        let Some(first) = list.watches.first_entry().filter(|first| *first.key() == key) else {
+            list.announced = None;
+            continue;
+        };
         if matches!(outcome, Ok(Status::Pending)) {
-            return keep_polling(track, key, &first);
+            // An announcement that has already come has cleared `announced`.
+            list.announced = list.announced.filter(|_| announcing);
+            list.listed = list.announced.is_none();
+            return list.listed;
         }
-        // An earlier watch that came in meanwhile has ended too, and goes first.
-        let due =
-            watches.lock().watches.first_entry().filter(|e| *e.key() == key).map(|e| e.remove());
-        if let Some(Watch { action, .. }) = due {
-            *progress = true;
-            let _ = host::contain(|| action(outcome));
-        }
+        let Watch { version, action } = first.remove();
+        (list.asking, list.announced) = (true, None);
+        drop(list);
+        drop(version);
+        watches.lock().asking = false;
+        *progress = true;
+        let _ = host::contain(|| match action {
+            Action::Wake(waker) => waker.wake(),
+            Action::Call(call) => call(outcome),
+        });
     }
     true
 }
 
-/// Asks the backend to announce the first watch's end, if it can. If not, polling goes on.
-fn keep_polling(track: &Arc<Track>, key: Key, version: &Version) -> bool {
+/// Asks the backend to wake the stream when `version` ends, and says whether it will.
+fn request_announcement(track: &Arc<Track>, version: &Version) -> bool {
     let device = track.device();
-    if !device.capabilities().contains(Capabilities::NOTIFY) {
-        return true;
-    }
-    let watches = &track.watches().0;
-    let mut list = watches.lock();
-    if list.watches.first_key_value().is_none_or(|(first, _)| *first != key) {
-        return true;
-    }
-    // Unlisted first, so that an announcement that comes at once lists the stream again.
-    list.listed = false;
-    let repeated = list.announced.replace(key) == Some(key);
-    drop(list);
-    let relist = if repeated {
-        // The one announcement may have come while the stream was still listed.
-        !matches!(version.status(), Ok(Status::Pending))
-    } else {
-        let waker = Waker::from(Arc::clone(track));
-        let refused = device.call(|table| table.notify_event(version.native(), waker)).is_err();
-        if refused {
-            watches.lock().announced = None;
-        }
-        refused
-    };
-    relist && !mem::replace(&mut watches.lock().listed, true)
+    let request =
+        || device.call(|table| table.notify_event(version.native(), Arc::clone(track).into()));
+    device.capabilities().contains(Capabilities::NOTIFY) && request().is_ok()
 }

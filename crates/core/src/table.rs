@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use crate::Result;
 use crate::backend::{
-    Capabilities, DeviceGuardImpl, EventOptions, HostFn, NativeGate, Progress, RecordOutcome,
-    SavedDevice, StreamOptions,
+    Capabilities, DeviceGuardImpl, EventOptions, HostFn, IpcHandle, NativeGate, Progress,
+    RecordOutcome, SavedDevice, StreamOptions,
 };
 use crate::native::{Erased, Native};
 
@@ -91,6 +91,15 @@ table! { b;
     }
     fn notify_event(event: &Native, waker: Waker) -> Result<()> {
         DeviceGuardImpl::notify_event(b, event.get()?, waker)
+    }
+    fn is_capturing(stream: &Native) -> Result<bool> {
+        DeviceGuardImpl::is_capturing(b, stream.get()?)
+    }
+    fn ipc_handle(event: &Native) -> Result<IpcHandle> {
+        DeviceGuardImpl::ipc_handle(b, event.get()?)
+    }
+    fn open_ipc_event(device: usize, handle: &IpcHandle) -> Result<Erased> {
+        Ok(Box::new(DeviceGuardImpl::open_ipc_event(b, device, handle)?))
     }
     fn elapsed_ms(start: &Native, end: &Native) -> Result<f64> {
         DeviceGuardImpl::elapsed_ms(b, start.get()?, end.get()?)

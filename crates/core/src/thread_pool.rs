@@ -11,6 +11,9 @@ use crate::{Error, Result, host};
 /// How long a thread waits for more work before it exits.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// How many streams can have a callback blocked before another's must wait.
+pub(crate) const MAX_WORKERS: usize = 512;
+
 /// Something that a [`ThreadPool`] can run. It is shared, so that queueing it allocates nothing.
 pub trait Job: Send + Sync + 'static {
     /// Does the work. It may block; a panic is caught.

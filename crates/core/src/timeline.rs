@@ -101,9 +101,19 @@ impl Timeline {
     }
 
     #[inline]
-    pub(crate) fn has_ended(&self, position: Position) -> bool {
+    pub(crate) fn ended(&self) -> Position {
         // Acquire: as above.
-        position <= self.ended.load(Ordering::Acquire)
+        self.ended.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn has_ended(&self, position: Position) -> bool {
+        position <= self.ended()
+    }
+
+    /// Whether host work before `position`, here or on a stream that it follows, has yet to run.
+    pub(crate) fn has_risk_before(&self, position: Position) -> bool {
+        self.state.lock().risks.front().is_some_and(|&at| at < position)
     }
 
     /// Notes that the work before `position` has ended, and says how. The answer never changes.
@@ -248,11 +258,16 @@ impl Risk {
     }
 
     /// Ends the risk of host work that has just had its turn.
-    pub(crate) fn end(mut self, outcome: Result<()>) {
+    pub(crate) fn end(self, outcome: Result<()>) {
         if outcome.is_err() {
             self.timeline.state.lock().tripped = true;
         }
-        self.conclude(outcome.err());
+        self.resolve(outcome.err());
+    }
+
+    /// Ends the risk of a wait, ahead of which host work may still be queued.
+    pub(crate) fn resolve(mut self, failure: Option<Error>) {
+        self.conclude(failure);
     }
 
     fn conclude(&mut self, failure: Option<Error>) {

@@ -1,11 +1,14 @@
-//! The part of a stream that its versions keep alive: its identity and its clock.
+//! The part of a stream that its versions keep alive: its identity, its clock, and who waits on it.
 
 use std::fmt;
+use std::sync::{Arc, OnceLock};
 
-use crate::Device;
 use crate::backend::{StreamKind, StreamOptions};
+use crate::callbacks::Callbacks;
+use crate::notes::Notes;
 use crate::poller::Watches;
 use crate::sync::{AtomicU64, Ordering};
+use crate::{Device, Result};
 
 /// A stream's number. No two streams of a process ever have the same, on any backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,12 +47,22 @@ pub(crate) struct Track {
     /// The last position taken.
     clock: AtomicU64,
     watches: Watches,
+    notes: Notes,
+    callbacks: OnceLock<Arc<Callbacks>>,
 }
 
 impl Track {
     pub(crate) fn new(device: Device, options: StreamOptions) -> Self {
         let (id, clock) = (StreamId::next(), AtomicU64::new(0));
-        Self { id, device, options, clock, watches: Watches::default() }
+        Self {
+            id,
+            device,
+            options,
+            clock,
+            watches: Watches::default(),
+            notes: Notes::default(),
+            callbacks: OnceLock::new(),
+        }
     }
 
     #[inline]
@@ -71,6 +84,20 @@ impl Track {
         &self.watches
     }
 
+    #[inline]
+    pub(crate) fn notes(&self) -> &Notes {
+        &self.notes
+    }
+
+    pub(crate) fn callbacks(&self) -> &Arc<Callbacks> {
+        self.callbacks.get_or_init(|| Callbacks::new(self.device.device_type().workers()))
+    }
+
+    /// Waits for the callbacks promised so far, and says whether there were any.
+    pub(crate) fn wait_callbacks(&self) -> Result<bool> {
+        self.callbacks.get().map_or(Ok(false), |callbacks| callbacks.wait())
+    }
+
     /// Takes the next position.
     #[inline]
     pub(crate) fn tick(&self) -> Position {
@@ -83,6 +110,15 @@ impl Track {
     pub(crate) fn peek(&self) -> Position {
         // Acquire: as for `tick`.
         self.clock.load(Ordering::Acquire) + 1
+    }
+}
+
+impl Drop for Track {
+    fn drop(&mut self) {
+        let ty = self.device.device_type();
+        if !ty.is_forked() {
+            ty.roster().unlist(self.id);
+        }
     }
 }
 

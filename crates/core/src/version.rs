@@ -7,7 +7,9 @@ use std::time::Instant;
 use crate::backend::Progress;
 use crate::backoff::Backoff;
 use crate::native::Native;
+use crate::notes::Origin;
 use crate::sync::{AtomicBool, Ordering};
+use crate::table::Table;
 use crate::timeline::Timeline;
 use crate::track::Position;
 use crate::{Capabilities, Device, Error, EventFlags, Result, Status, event_pool};
@@ -27,8 +29,13 @@ pub(crate) struct Version {
 
 pub(crate) struct Record {
     pub(crate) timeline: Arc<Timeline>,
+    /// [`CAPTURED`] for a record that is part of a graph.
     pub(crate) position: Position,
+    pub(crate) origin: Origin,
 }
+
+/// A position that is never reached.
+pub(crate) const CAPTURED: Position = Position::MAX;
 
 impl Version {
     pub(crate) fn new(native: Native, flags: EventFlags) -> Self {
@@ -63,12 +70,19 @@ impl Version {
 
     /// Notes a record that the driver has accepted.
     #[inline]
-    pub(crate) fn set_record(&mut self, timeline: &Arc<Timeline>, position: Position) {
+    pub(crate) fn set_record(
+        &mut self,
+        timeline: &Arc<Timeline>,
+        position: Position,
+        origin: Origin,
+    ) {
         // Relaxed: `&mut self` is exclusive.
         self.stamped.store(false, Ordering::Relaxed);
         match &mut self.record {
-            Some(record) if Arc::ptr_eq(&record.timeline, timeline) => record.position = position,
-            record => *record = Some(Record { timeline: Arc::clone(timeline), position }),
+            Some(record) if Arc::ptr_eq(&record.timeline, timeline) => {
+                (record.position, record.origin) = (position, origin)
+            }
+            record => *record = Some(Record { timeline: Arc::clone(timeline), position, origin }),
         }
     }
 
@@ -81,6 +95,16 @@ impl Version {
     #[inline]
     pub(crate) fn own_record(&self) -> Option<&Record> {
         self.record().filter(|_| !self.shared.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn is_captured(&self) -> bool {
+        self.record().is_some_and(|record| record.position == CAPTURED)
+    }
+
+    /// Whether only another library of this process has recorded it, perhaps inside a capture.
+    pub(crate) fn may_be_captured_by_others(&self) -> bool {
+        self.record.is_none() && !self.flags.contains(EventFlags::INTERPROCESS)
     }
 
     /// Whether the work before it is already known to have finished.
@@ -98,8 +122,18 @@ impl Version {
 
     #[inline]
     pub(crate) fn status(&self) -> Result<Status> {
+        self.status_through(self.device().table())
+    }
+
+    /// `table` is that of this version's backend.
+    #[inline]
+    pub(crate) fn status_through<T: Table + ?Sized>(&self, table: &T) -> Result<Status> {
         self.native.enter()?;
-        if self.has_finished() && !self.awaits_stamp() { Ok(Status::Finished) } else { self.ask() }
+        if self.has_finished() && !self.awaits_stamp() {
+            Ok(Status::Finished)
+        } else {
+            self.ask(table)
+        }
     }
 
     /// Blocks until the work has ended, or until `deadline`, which gives `Pending`.
@@ -126,19 +160,23 @@ impl Version {
         let backoff = if sleeps { Backoff::sleeping() } else { Backoff::spinning() };
         let mut status = Status::Pending;
         while matches!(status, Status::Pending) && backoff.pause(deadline) {
-            status = self.ask()?;
+            status = self.ask(device.table())?;
         }
         Ok(status)
     }
 
-    fn ask(&self) -> Result<Status> {
+    fn ask<T: Table + ?Sized>(&self, table: &T) -> Result<Status> {
+        if self.is_captured() {
+            // The driver would answer by ruining the capture.
+            return Err(Error::Capturing);
+        }
         match self.own_record() {
             Some(Record { timeline, position, .. })
                 if timeline.has_ended(*position) && !self.awaits_stamp() =>
             {
                 Ok(timeline.settle(*position))
             }
-            _ => self.conclude(self.device().call(|table| table.query_event(&self.native))),
+            _ => self.conclude(self.device().call(|_| table.query_event(&self.native))),
         }
     }
 
@@ -165,7 +203,12 @@ impl Drop for Version {
     fn drop(&mut self) {
         // SAFETY: nothing uses the field after this.
         let native = unsafe { ManuallyDrop::take(&mut self.native) };
-        if !self.shared.load(Ordering::Relaxed) {
+        if !native.is_live() {
+            // Released or forked: there is nothing to destroy, and no lock may be touched.
+        } else if self.flags.contains(EventFlags::INTERPROCESS) {
+            // Some drivers synchronize the device to destroy one of these.
+            native.device().device_type().reap(move || drop(native));
+        } else if !self.shared.load(Ordering::Relaxed) {
             event_pool::give_back(native, self.flags);
         }
     }

@@ -16,6 +16,9 @@
 //! |---|---|
 //! | choose a device | [`select`], [`default_device`], [`explain`], [`backends`] |
 //! | queue and order work | [`Stream`], [`Event`], [`Marker`], [`Gate`] |
+//! | wait without blocking | `.await` a [`Marker`] or a [`Completion`]; [`Marker::on_complete`] |
+//! | free a buffer in stream order | [`Stream::keep_alive`] |
+//! | see what is stuck | [`Marker::wait_timeout`], [`pending`] |
 //! | set a thread's device or stream | [`DeviceGuard`], [`StreamGuard`], [`MultiStreamGuard`] |
 //! | launch kernels | the `cuda` module's raw handles and cudarc streams |
 //! | add a backend | [`backend`], [`register`] |
@@ -30,9 +33,10 @@ mod select;
 
 pub use backends::{BackendReport, backends, register};
 pub use device_sync_core::{
-    Backend, Capabilities, Device, DeviceGuard, DeviceGuardImpl, DeviceSpec, DeviceType,
-    DriverError, Error, Event, EventFlags, Gate, Marker, MultiStreamGuard, Priority, Result,
-    Status, Stream, StreamBuilder, StreamGuard, StreamId, backend,
+    Backend, Capabilities, Cause, Completion, CompletionFuture, CompletionStatus, Device,
+    DeviceGuard, DeviceGuardImpl, DeviceSpec, DeviceType, Dispatch, DriverError, Dyn, Error, Event,
+    EventFlags, Gate, Link, Marker, MarkerFuture, MultiStreamGuard, PendingWork, Priority, Result,
+    Scoped, Status, Stream, StreamBuilder, StreamGuard, StreamId, backend, defer, pending,
 };
 #[cfg(feature = "cpu")]
 pub use device_sync_cpu as cpu;

@@ -2,6 +2,7 @@
 
 use std::ffi::c_char;
 
+use crate::capture::UNSUPPORTED;
 use crate::engine::{CURRENT, Code, Context, Driver, Status, call, free_handle, wait_for};
 
 const NO_DEVICE: Code = 100;
@@ -118,6 +119,9 @@ extern "C" fn cuCtxGetDevice(out: &mut i32) -> Code {
 extern "C" fn cuCtxSynchronize() -> Code {
     call("cuCtxSynchronize", |driver| {
         let context = driver.current()?;
+        if !driver.capture.queues.is_empty() {
+            return driver.ruin(UNSUPPORTED);
+        }
         let tails = driver.tails(|_, queue| queue.context == context);
         wait_for(driver, &tails);
         driver.current().map(drop)

@@ -10,6 +10,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::capture::Capture;
+use crate::ipc::Page;
+
 pub(crate) type Code = u32;
 pub(crate) type Status<T = ()> = Result<T, Code>;
 
@@ -56,6 +59,8 @@ pub(crate) struct Event {
     pub(crate) context: usize,
     pub(crate) timed: bool,
     pub(crate) record: Option<Point>,
+    pub(crate) captured: bool,
+    pub(crate) page: Option<Page>,
 }
 
 pub(crate) struct Context {
@@ -76,6 +81,7 @@ pub(crate) struct Driver {
     /// The legacy and per-thread streams, by context.
     implicit: Vec<(usize, Option<ThreadId>, usize)>,
     pub(crate) events: BTreeMap<usize, Event>,
+    pub(crate) capture: Capture,
     pub(crate) times: BTreeMap<Point, Instant>,
     pub(crate) calls: BTreeMap<&'static str, u64>,
     pub(crate) failures: Vec<(String, Code)>,

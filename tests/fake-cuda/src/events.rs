@@ -1,14 +1,18 @@
 //! Events.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
+use crate::capture::{CAPTURED_EVENT, ISOLATION};
 use crate::devices::put;
 use crate::engine::{
-    Code, Driver, Event, INVALID_HANDLE, NOT_READY, Point, Status, Work, call, free_handle,
-    wait_for,
+    Code, Driver, Event, INVALID_HANDLE, INVALID_VALUE, NOT_READY, Point, Queue, Status, Work,
+    call, free_handle, wait_for,
 };
+use crate::ipc::Page;
 
 const DISABLE_TIMING: u32 = 2;
+const INTERPROCESS: u32 = 4;
 
 /// The event's record. After a fault, even a finished one cannot be asked for.
 fn record(driver: &Driver, event: usize) -> Status<Option<Point>> {
@@ -21,7 +25,8 @@ extern "C" fn cuEventCreate(out: &mut usize, flags: u32) -> Code {
     call("cuEventCreate", |driver| {
         let (context, handle) = (driver.current()?, free_handle(&driver.events));
         let timed = flags & DISABLE_TIMING == 0;
-        driver.events.insert(handle, Event { context, timed, ..Event::default() });
+        let page = (flags & INTERPROCESS != 0).then(Page::create).transpose()?;
+        driver.events.insert(handle, Event { context, timed, page, ..Event::default() });
         put(out, handle)
     })
 }
@@ -35,13 +40,22 @@ extern "C" fn cuEventDestroy_v2(event: usize) -> Code {
 extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
     call("cuEventRecord", |driver| {
         let queue = driver.queue(stream)?;
-        let (context, point) =
-            (driver.queues[queue].context, (queue, driver.queues[queue].queued + 1));
+        let Queue { context, queued, .. } = driver.queues[queue];
+        let (point, captured) = ((queue, queued + 1), driver.is_capturing(queue));
         let event = driver.events.get_mut(&event).filter(|event| event.context == context);
         let event = event.ok_or(INVALID_HANDLE)?;
-        event.record = Some(point);
-        let stamp = move |driver: &mut Driver| _ = driver.times.insert(point, Instant::now());
-        let work = if event.timed { Work::Run(Box::new(stamp)) } else { Work::Nothing };
+        (event.record, event.captured) = (Some(point), captured);
+        let work = match &event.page {
+            _ if captured => return Ok(()),
+            Some(Page { counters, .. }) => {
+                let (counters, count) = (*counters, counters.recorded.fetch_add(1, SeqCst) + 1);
+                Work::Run(Box::new(move |_| _ = counters.reached.fetch_max(count, SeqCst)))
+            }
+            None if event.timed => {
+                Work::Run(Box::new(move |driver| _ = driver.times.insert(point, Instant::now())))
+            }
+            None => Work::Nothing,
+        };
         driver.push(queue, None, work);
         Ok(())
     })
@@ -51,7 +65,20 @@ extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
 extern "C" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> Code {
     call("cuStreamWaitEvent", |driver| {
         let (queue, point) = (driver.queue(stream)?, record(driver, event)?);
-        driver.push(queue, point, Work::Nothing);
+        let Event { captured, ref page, .. } = driver.events[&event];
+        match page.as_ref().map(|page| page.counters) {
+            _ if captured && driver.capture.queues.is_empty() => return Err(INVALID_VALUE),
+            _ if captured => driver.capture.queues.push(queue),
+            _ if driver.is_capturing(queue) => return driver.ruin(ISOLATION),
+            Some(shared) => {
+                _ = driver.push(
+                    queue,
+                    None,
+                    Work::AtLeast(&shared.reached, shared.recorded.load(SeqCst)),
+                )
+            }
+            None => _ = driver.push(queue, point, Work::Nothing),
+        }
         Ok(())
     })
 }
@@ -59,11 +86,18 @@ extern "C" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> Cod
 #[unsafe(no_mangle)]
 extern "C" fn cuEventQuery(event: usize) -> Code {
     call("cuEventQuery", |driver| {
-        if record(driver, event)?.is_none_or(|point| driver.reached(point)) {
-            Ok(())
-        } else {
-            Err(NOT_READY)
+        let point = record(driver, event)?;
+        if driver.events[&event].captured {
+            return driver.ruin(CAPTURED_EVENT);
         }
+        driver.may_ask()?;
+        let reached = match &driver.events[&event].page {
+            Some(Page { counters, .. }) => {
+                counters.reached.load(SeqCst) >= counters.recorded.load(SeqCst)
+            }
+            None => point.is_none_or(|point| driver.reached(point)),
+        };
+        if reached { Ok(()) } else { Err(NOT_READY) }
     })
 }
 

@@ -5,11 +5,14 @@
 //! all host functions share one thread and may not call it, a fault is for good, and a destroyed
 //! stream's address is used again. It is evidence about our code, never about a real driver.
 
+#![cfg(target_os = "linux")]
 #![allow(non_snake_case, reason = "the driver's names")]
 
+mod capture;
 mod control;
 mod devices;
 mod engine;
 mod events;
+mod ipc;
 mod kernels;
 mod streams;

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::sync::atomic::AtomicU64;
 
+use crate::capture::UNSUPPORTED;
 use crate::devices::put;
 use crate::engine::{
     Callback, Code, Driver, INVALID_HANDLE, NOT_READY, Point, Queue, Status, Work, call,
@@ -21,7 +22,9 @@ fn create(driver: &mut Driver, out: &mut usize, flags: u32, priority: i32) -> St
 pub(crate) fn submit(name: &'static str, stream: usize, work: Work) -> Code {
     call(name, |driver| {
         let queue = driver.queue(stream)?;
-        driver.push(queue, None, work);
+        if !driver.is_capturing(queue) {
+            driver.push(queue, None, work);
+        }
         Ok(())
     })
 }
@@ -29,6 +32,10 @@ pub(crate) fn submit(name: &'static str, stream: usize, work: Work) -> Code {
 /// What keeps the stream from being idle. For the legacy stream, that takes in blocking streams.
 fn backlog(driver: &mut Driver, stream: usize) -> Status<Vec<Point>> {
     let own = driver.queue(stream)?;
+    if driver.is_capturing(own) {
+        driver.ruin(UNSUPPORTED)?;
+    }
+    driver.may_ask()?;
     let Queue { legacy, context, .. } = driver.queues[own];
     Ok(driver.tails(|index, other| {
         index == own || (legacy && other.blocking && other.context == context)

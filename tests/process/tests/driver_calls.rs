@@ -35,8 +35,7 @@ const ROUNDS: u64 = 100;
 /// Asserts that in steady state `operation` makes exactly these calls and this many allocations.
 #[track_caller]
 fn assert_cost(fake: &Fake, calls: &[&str], allocations: u64, mut operation: impl FnMut()) {
-    operation();
-    operation();
+    (0..10).for_each(|_| operation());
     let counts = || calls.iter().chain(&["cu"]).map(|call| fake.calls(call)).collect::<Vec<_>>();
     let (before, allocated) = (counts(), ALLOCATIONS.get());
     (0..ROUNDS).for_each(|_| operation());
@@ -54,9 +53,10 @@ fn with_streams(body: impl FnOnce(&Fake, Stream, Stream)) {
     });
 }
 
-const RECORD: &[&str] = &["cuEventRecord"];
-const WAIT: &[&str] = &["cuStreamWaitEvent"];
-const QUERY: &[&str] = &["cuEventQuery"];
+// Beside each real call stand the thread-local ones that keep a graph capture safe.
+const RECORD: &[&str] = &["cuStreamIsCapturing", "cuEventRecord"];
+const WAIT: &[&str] = &["cuStreamIsCapturing", "cuStreamWaitEvent"];
+const QUERY: &[&str] = &["cuThreadExchange", "cuEventQuery", "cuThreadExchange"];
 
 fn event_on(stream: &Stream) -> Event {
     let mut event = Event::new(stream.device().device_type());
@@ -101,7 +101,7 @@ fn one_finished_version_answers_for_all_before_it() {
     with_streams(|fake, a, _| {
         let markers: Vec<Marker> = (0..ROUNDS).map(|_| a.mark().unwrap()).collect();
         let ask = || assert!(markers.iter().rev().all(|marker| marker.query().unwrap()));
-        assert_eq!(fake.calls_in("cu", ask), 1);
+        assert_eq!(fake.calls_in("cuEventQuery", ask), 1);
         let marker = a.mark().unwrap();
         a.synchronize().unwrap();
         assert_eq!(fake.calls_in("cu", || marker.wait().unwrap()), 0);

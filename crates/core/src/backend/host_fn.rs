@@ -25,10 +25,8 @@ impl HostFn {
         let track = risk.timeline().track();
         let status = track.device().note(status).and_then(|()| risk.admit());
         let given = status.clone();
-        let outcome = host::in_stream_order(|| work(given)).map_err(|message| Error::Panicked {
-            stream: track.id(),
-            origin: track.to_string().into(),
-            message,
+        let outcome = host::in_stream_order(track, || work(given)).map_err(|message| {
+            Error::Panicked { stream: track.id(), origin: track.to_string().into(), message }
         });
         risk.end(status.and(outcome));
     }

@@ -14,8 +14,8 @@ pub use crate::thread_pool::{Job, ThreadPool};
 pub use host_fn::HostFn;
 pub use typed::Backend;
 pub use values::{
-    Capabilities, EventFlags, EventOptions, NativeGate, Priority, Progress, RecordOutcome,
-    SavedDevice, StreamImport, StreamKind, StreamOptions,
+    Capabilities, EventFlags, EventOptions, IpcHandle, NativeGate, Priority, Progress,
+    RecordOutcome, SavedDevice, StreamImport, StreamKind, StreamOptions,
 };
 
 use crate::{Error, Result};
@@ -26,8 +26,8 @@ use crate::{Error, Result};
 ///
 /// - Every `device` argument is below [`device_count`](Self::device_count), which is called first
 ///   and once.
-/// - The right device is current while a stream or an event is created or dropped, for `hold` and
-///   `synchronize_device`, and for every call on a default or per-thread stream. For other calls
+/// - The right device is current while a stream or an event is created or dropped, for `hold`,
+///   `synchronize_device` and the IPC calls, and for every call on a default or per-thread stream. For other calls
 ///   any device may be current, or none.
 /// - No method is called, and no handle dropped, from inside a [`HostFn`].
 /// - A stream made by `create_stream` is dropped only when idle. An event may be dropped or
@@ -140,6 +140,23 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// [`Capabilities::GATES`]: makes later work on the stream wait until the gate is opened.
     fn hold(&self, _stream: &Self::Stream) -> Result<Box<dyn NativeGate>> {
         Err(Error::unsupported(Capabilities::GATES))
+    }
+
+    /// [`Capabilities::IPC`]: the bytes by which another process opens this interprocess event.
+    fn ipc_handle(&self, _event: &Self::Event) -> Result<IpcHandle> {
+        Err(Error::unsupported(Capabilities::IPC))
+    }
+
+    /// [`Capabilities::IPC`]: opens another process's event. Bytes that are not a handle of this
+    /// backend are [`Error::InvalidHandle`].
+    fn open_ipc_event(&self, _device: usize, _handle: &IpcHandle) -> Result<Self::Event> {
+        Err(Error::unsupported(Capabilities::IPC))
+    }
+
+    /// [`Capabilities::CAPTURE`]: whether the stream is being captured into a graph. Such a backend
+    /// also says so in its [`RecordOutcome`], and its other calls must not spoil anyone's capture.
+    fn is_capturing(&self, _stream: &Self::Stream) -> Result<bool> {
+        Err(Error::unsupported(Capabilities::CAPTURE))
     }
 
     /// [`Capabilities::SLEEPING_WAIT`]: waits for the event or the deadline without burning a core

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::{DeviceGuardImpl, StreamImport, StreamKind};
 use crate::native::Native;
-use crate::{Device, DeviceType, Event, EventFlags, Result, Stream};
+use crate::{Device, DeviceType, Dispatch, Event, EventFlags, Result, Stream};
 
 /// A registered backend whose type is known, from [`DeviceType::downcast`].
 ///
@@ -19,6 +19,10 @@ pub struct Backend<B: 'static> {
 impl<B: DeviceGuardImpl> Backend<B> {
     pub(crate) fn new(ty: DeviceType, backend: &'static B) -> Self {
         Self { ty, backend }
+    }
+
+    pub(crate) fn get(self) -> &'static B {
+        self.backend
     }
 
     /// The backend's entry in the registry.
@@ -35,7 +39,7 @@ impl<B: DeviceGuardImpl> Backend<B> {
 
     /// The backend's value behind `event`. Whoever has it can re-record it, so from now on the
     /// event is [shared](Event#shared-events).
-    pub fn export_event(self, event: &Event) -> Result<&B::Event> {
+    pub fn export_event(self, event: &Event<impl Dispatch>) -> Result<&B::Event> {
         self.ty.expect(event.device_type())?;
         event.export()?.get()
     }

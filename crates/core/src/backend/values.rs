@@ -19,6 +19,8 @@ bitflags::bitflags! {
         const SLEEPING_WAIT = 1 << 4;
         /// The backend tells core when an event is reached, so no helper thread need poll.
         const NOTIFY = 1 << 5;
+        /// Streams can be captured into graphs, and the backend says when they are.
+        const CAPTURE = 1 << 6;
     }
 }
 
@@ -118,7 +120,13 @@ pub struct EventOptions {
 /// What a record did. Start from `default()`.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct RecordOutcome {}
+pub struct RecordOutcome {
+    /// The stream is being captured, so the record is part of a graph and will never be reached.
+    pub captured: bool,
+}
+
+/// The bytes by which another process opens an event: the driver's own, with nothing added.
+pub type IpcHandle = [u8; 64];
 
 /// A backend's answer to a query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

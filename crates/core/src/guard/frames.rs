@@ -93,7 +93,7 @@ impl Drop for DeviceFrame {
             }
             None
         };
-        if let Some(saved) = with(leave).unwrap_or(Some(self.found)) {
+        if let Some(saved) = with(leave).unwrap_or(Some(self.found)).filter(|_| !ty.is_forked()) {
             // SAFETY: `saved` came from this backend, and frames cannot leave their thread.
             let _ = unsafe { ty.table().restore_device(saved) };
         }

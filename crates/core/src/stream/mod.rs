@@ -1,26 +1,32 @@
 //! An ordered queue of work on one device.
 
 mod builder;
+mod host_work;
 mod pool;
 mod retire;
+mod roster;
+mod scope;
 mod wait;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 pub use builder::StreamBuilder;
 pub(crate) use pool::StreamPool;
+pub(crate) use roster::{Listed, Roster};
+pub use scope::Scoped;
 
-use crate::backend::{HostFn, Progress, StreamKind, StreamOptions};
+use crate::backend::{Progress, StreamKind, StreamOptions};
 use crate::native::Native;
+use crate::notes::{Origin, Site};
 use crate::sync::{AtomicBool, Mutex, Ordering, thread};
 use crate::table::Table;
 use crate::timeline::Timeline;
 use crate::track::{Position, Track};
-use crate::version::Version;
+use crate::version::{CAPTURED, Version};
 use crate::{Capabilities, Device, Error, EventFlags, Gate, Marker, Priority, Result, StreamId};
 
 /// A queue of work that runs in order on one device, while the host goes on.
@@ -79,7 +85,8 @@ impl Stream {
             device.require(Capabilities::PRIORITIES)?;
         }
         let native = device.while_current(|table| table.create_stream(device.index(), &options))?;
-        Ok(Self::from_native(Native::new(device, native), options, true))
+        let native = Native::with_lifetime(device, native, options.kind == StreamKind::Default);
+        Ok(Self::from_native(native, options, true))
     }
 
     /// `keeps_alive` is as in [`StreamImport`](crate::backend::StreamImport).
@@ -97,7 +104,9 @@ impl Stream {
             life: Mutex::new(life),
             scratch: Mutex::new(None),
         };
-        Self(Arc::new(retire::Retiring::new(inner, keeps_alive)))
+        let stream = Self(Arc::new(retire::Retiring::new(inner, keeps_alive)));
+        stream.device().device_type().roster().list(&stream, &stream.0.first_life);
+        stream
     }
 
     /// Its number, which is never used again.
@@ -147,11 +156,13 @@ impl Stream {
     ///
     /// Spins briefly, then sleeps. A [blocking](StreamBuilder::blocking) stream uses the driver's
     /// own wait, which on CUDA spins throughout.
+    #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
         self.enter()?;
         let sleeps = self.device().capabilities().contains(Capabilities::SLEEPING_WAIT);
         // A mark on a blocking stream would also wait for the default stream's later work.
         if sleeps || (self.is_blocking() && !self.is_default()) {
+            self.0.refuse_capture()?;
             let (life, position) = (self.0.life(), self.0.track.tick());
             self.0.call(|table, stream| table.synchronize_stream(stream))?;
             return self.0.drained(&life, position);
@@ -176,6 +187,7 @@ impl Stream {
         let mut current = self.0.life.lock();
         if Arc::ptr_eq(&current, &life) {
             *current = Timeline::new(Arc::clone(&self.0.track));
+            self.device().device_type().roster().list(self, &current);
             // Release: pairs with `life`, though the lock is what hands the timeline over.
             self.0.revived.store(true, Ordering::Release);
         }
@@ -183,47 +195,27 @@ impl Stream {
     }
 
     /// A marker for all work queued so far.
+    #[track_caller]
     pub fn mark(&self) -> Result<Marker> {
         self.enter()?;
-        Ok(Marker::new(Some(self.0.mark()?)))
-    }
-
-    /// Queues host work. It runs on another thread, after earlier work and before later work.
-    ///
-    /// A panic fails the stream from that point: later versions and `synchronize` give
-    /// [`Error::Panicked`], later host work is dropped unrun, and streams that wait for those
-    /// versions fail too. Native kernels still run.
-    ///
-    /// The work may open gates and drop our handles. Any other call gives
-    /// [`Error::InsideHostFunction`], and it must not call the driver, nor own anything whose drop
-    /// does. It must not wait for what is not ordered before it: on a GPU, all streams' host work
-    /// shares one thread.
-    ///
-    /// Blocks only if the stream's queue is full.
-    #[doc(alias = "launch_host_func", alias = "cuLaunchHostFunc")]
-    pub fn enqueue(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        self.launch(Box::new(move |status| {
-            if status.is_ok() {
-                work();
-            }
-        }))
-    }
-
-    fn launch(&self, work: Box<dyn FnOnce(Result<()>) + Send>) -> Result<()> {
-        self.enter()?;
-        let work = HostFn::new(self.0.life().risk(), work);
-        self.0.call(|table, stream| table.launch_host_fn(stream, work))
+        Ok(Marker::new(Some(self.0.mark(Origin::first())?)))
     }
 
     /// Holds all later work until the returned gate is opened or dropped. Returns at once.
     ///
     /// Needs [`Capabilities::GATES`]. See [`Gate`] for the driver calls that stall behind one.
+    #[track_caller]
     pub fn hold(&self) -> Result<Gate> {
         self.enter()?;
+        self.0.refuse_capture()?;
+        self.shut_gate(Some(Location::caller()))
+    }
+
+    fn shut_gate(&self, site: Option<Site>) -> Result<Gate> {
         let device = self.device();
         device.require(Capabilities::GATES)?;
         let native = device.while_current(|table| table.hold(&self.0.native))?;
-        Ok(Gate::new(native, Arc::clone(&self.0.track)))
+        Ok(Gate::new(native, Arc::clone(&self.0.track), site))
     }
 
     /// The check that every use of the stream starts with.
@@ -242,9 +234,19 @@ impl Stream {
         &self.0.native
     }
 
+    pub(crate) fn is_known_capturing(&self) -> bool {
+        self.enter().and_then(|()| self.0.is_capturing()) == Ok(true)
+    }
+
+    /// `table` is that of this stream's backend.
     #[inline]
-    pub(crate) fn record_into(&self, version: &mut Version) -> Result<()> {
-        self.0.record_into(version)
+    pub(crate) fn record_into<T: Table + ?Sized>(
+        &self,
+        table: &T,
+        version: &mut Version,
+        origin: Origin,
+    ) -> Result<()> {
+        self.0.record_into(table, version, origin)
     }
 }
 
@@ -272,7 +274,20 @@ impl Inner {
         }
     }
 
+    #[inline]
+    fn is_capturing(&self) -> Result<bool> {
+        let possible = self.native.device().capabilities().contains(Capabilities::CAPTURE);
+        Ok(possible && self.call(|table, stream| table.is_capturing(stream))?)
+    }
+
+    /// For calls that have no meaning in a graph, and that the driver would answer by ruining it.
+    #[inline]
+    fn refuse_capture(&self) -> Result<()> {
+        if self.is_capturing()? { Err(Error::Capturing) } else { Ok(()) }
+    }
+
     fn query(&self) -> Result<Progress> {
+        self.refuse_capture()?;
         self.call(|table, stream| table.query_stream(stream))
     }
 
@@ -287,16 +302,26 @@ impl Inner {
     }
 
     #[inline]
-    fn record_into(&self, version: &mut Version) -> Result<()> {
+    fn record_into<T: Table + ?Sized>(
+        &self,
+        table: &T,
+        version: &mut Version,
+        origin: Origin,
+    ) -> Result<()> {
         let (life, position) = (self.life(), self.track.tick());
-        self.call(|table, stream| table.record_event(version.native(), stream))?;
-        version.set_record(&life, position);
+        if self.call(|_, stream| table.record_event(version.native(), stream))?.captured {
+            version.set_record(&life, CAPTURED, origin);
+        } else {
+            version.set_record(&life, position, origin);
+            self.track.notes().recorded(position, origin);
+        }
         Ok(())
     }
 
-    fn mark(&self) -> Result<Arc<Version>> {
-        let mut version = Version::pooled(self.native.device(), EventFlags::empty())?;
-        self.record_into(&mut version)?;
+    fn mark(&self, origin: Origin) -> Result<Arc<Version>> {
+        let device = self.native.device();
+        let mut version = Version::pooled(device, EventFlags::empty())?;
+        self.record_into(device.table(), &mut version, origin)?;
         Ok(Arc::new(version))
     }
 }

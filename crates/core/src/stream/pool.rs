@@ -19,6 +19,12 @@ struct Ring {
 }
 
 impl StreamPool {
+    pub(crate) fn empty(&self) {
+        for ring in &self.0 {
+            let _destroyed_unlocked = std::mem::take(&mut *ring.lock());
+        }
+    }
+
     pub(crate) fn next(&self, device: Device, priority: Priority) -> Result<Stream> {
         let (ring, priority) = match priority.level().cmp(&0) {
             Ordering::Less => (&self.0[0], Priority::High),

@@ -8,7 +8,9 @@ use std::ops::Deref;
 
 use super::Inner;
 use crate::backend::{Progress, StreamKind};
-use crate::{Error, host, poller};
+use crate::notes::Origin;
+use crate::poller::{self, Action};
+use crate::{Error, host};
 
 pub(super) struct Retiring {
     /// Taken only by `drop`.
@@ -20,6 +22,10 @@ pub(super) struct Retiring {
 impl Retiring {
     pub(super) fn new(inner: Inner, kept_alive: bool) -> Self {
         Self { inner: ManuallyDrop::new(inner), kept_alive }
+    }
+
+    pub(super) fn is_kept_alive(&self) -> bool {
+        self.kept_alive
     }
 }
 
@@ -36,9 +42,13 @@ impl Drop for Retiring {
     fn drop(&mut self) {
         // SAFETY: nothing uses the field after this.
         let inner = unsafe { ManuallyDrop::take(&mut self.inner) };
+        if inner.native.device().device_type().is_forked() {
+            return mem::forget(inner);
+        }
         // Nobody destroys the other kinds, and a per-thread handle means nothing on a worker.
         let destructible = matches!(inner.kind, StreamKind::NonBlocking | StreamKind::Blocking);
-        if self.kept_alive && destructible && (host::is_in_stream_order() || !is_idle(&inner)) {
+        let ours = self.kept_alive && destructible && inner.native.is_live();
+        if ours && (host::is_in_stream_order() || !is_idle(&inner)) {
             // Not from here: even a record can block, when the driver's queue is full.
             inner.native.device().device_type().reap(move || retire(inner));
         }
@@ -59,7 +69,8 @@ fn retire(stream: Inner) {
     if is_idle(&stream) {
         return;
     }
-    let last = stream.mark();
+    let last =
+        stream.mark(stream.track.notes().last_record().map_or(Origin::first(), |(_, last)| last));
     if matches!(last, Err(Error::DeviceFault(_))) {
         return;
     }
@@ -68,10 +79,10 @@ fn retire(stream: Inner) {
     let ty = last.device().device_type();
     let _ = poller::watch(
         &last,
-        Box::new(move |ended| {
+        Action::Call(Box::new(move |ended| {
             if ended.is_ok() {
                 ty.reap(move || drop(ManuallyDrop::into_inner(stream)));
             }
-        }),
+        })),
     );
 }

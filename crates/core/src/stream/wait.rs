@@ -3,22 +3,65 @@
 use std::sync::Arc;
 
 use super::Stream;
+use crate::native::Native;
+use crate::notes::{Origin, WaitNote};
+use crate::poller::{self, Action};
+use crate::table::Table;
+use crate::timeline::Timeline;
+use crate::track::Position;
 use crate::version::Version;
-use crate::{EventFlags, Marker, Result, Status};
+use crate::{Error, EventFlags, Marker, Result, Status};
 
 impl Stream {
     /// Makes later work on this stream wait for `marker`, which may be of any device.
     ///
-    /// Returns at once, unless the marker is pending on *another backend*: then it blocks the
-    /// caller until the marker has ended. If the marker fails, this stream fails from here on; that
-    /// is reported by the stream, not by this call.
+    /// Returns at once, with two exceptions in which it blocks the caller until the marker has
+    /// ended: the marker is of *another backend*, or this stream is being captured into a graph and
+    /// the marker is from outside it. If the marker fails, this stream fails from here on; that is
+    /// reported by the stream, not by this call.
     #[inline]
+    #[doc(alias = "wait_event", alias = "WaitEvent")]
     pub fn wait(&self, marker: &Marker) -> Result<()> {
-        marker.version().map_or_else(|| self.enter(), |version| self.wait_version(version))
+        match marker.version() {
+            Some(version) => self.wait_version(self.device().table(), version),
+            None => self.enter(),
+        }
+    }
+
+    /// As [`wait`](Self::wait), but never blocks the caller: for another backend's marker it holds
+    /// this stream with a gate, which a helper thread opens.
+    ///
+    /// That needs [`Capabilities::GATES`](crate::Capabilities::GATES), and until the marker ends,
+    /// **some CUDA calls stall on every thread**: the first launch of each kernel, `cuMemFree`,
+    /// `cuMemFreeHost`, creating many streams, and about the 1,020th operation behind the gate. If
+    /// the marker's work needs one of them, that is a deadlock.
+    ///
+    /// If the marker's driver cannot be asked, this stream fails with that error and is let go.
+    #[track_caller]
+    pub fn wait_gated(&self, marker: &Marker) -> Result<()> {
+        self.enter()?;
+        self.0.refuse_capture()?;
+        let foreign =
+            |version: &&Arc<Version>| version.device().device_type() != self.device().device_type();
+        let Some(version) = marker.version().filter(foreign) else { return self.wait(marker) };
+        if version.status()? != Status::Pending {
+            return self.wait(marker);
+        }
+        let (life, gate) = (self.0.life(), self.shut_gate(None)?);
+        if let Some(record) = version.record() {
+            note_wait(&life, &record.timeline, record.position, record.origin);
+        }
+        let risk = life.risk();
+        let open = move |ended: Result<Status>| {
+            risk.resolve(ended.and_then(Status::into_result).err());
+            gate.open();
+        };
+        poller::watch(version, Action::Call(Box::new(open))).map(drop)
     }
 
     /// Makes later work on this stream wait for all work now queued on `other`. It behaves as
     /// `self.wait(&other.mark()?)`, and within one backend creates and allocates nothing.
+    #[track_caller]
     #[doc(alias = "join")]
     pub fn wait_stream(&self, other: &Stream) -> Result<()> {
         self.enter()?;
@@ -27,36 +70,53 @@ impl Stream {
             return Ok(());
         }
         let source = other.device();
-        if source.device_type() != self.device().device_type() {
-            return self.wait(&other.mark()?);
+        if source.device_type() != self.device().device_type() || source.fault().is_some() {
+            return match other.mark() {
+                Ok(marker) => self.wait(&marker),
+                Err(fault @ Error::DeviceFault(_)) if source != self.device() => {
+                    self.0.life().fail(fault);
+                    Ok(())
+                }
+                Err(error) => Err(error),
+            };
         }
-        let (life, awaited) = (other.0.life(), other.0.track.peek());
+        let (theirs, awaited) = (other.0.life(), other.0.track.peek());
         let mut own = other.0.scratch.try_lock();
         let mut spare = None;
         let scratch = match own.as_deref_mut().unwrap_or(&mut spare) {
-            Some(scratch) => scratch,
-            empty => empty.insert(Version::pooled(source, EventFlags::empty())?),
+            Some(scratch) if scratch.native().is_live() => scratch.native(),
+            stale => stale.insert(Version::pooled(source, EventFlags::empty())?).native(),
         };
-        other.0.call(|table, stream| table.record_event(scratch.native(), stream))?;
-        self.0.call(|table, stream| table.block_event(scratch.native(), stream))?;
-        if life.is_troubled() {
-            self.0.life().follow(&life, awaited);
+        if other.0.call(|table, stream| table.record_event(scratch, stream))?.captured {
+            return self.join_capture(self.device().table(), scratch);
         }
+        if self.0.is_capturing()? {
+            return self.wait(&other.mark()?);
+        }
+        self.0.call(|table, stream| table.block_event(scratch, stream))?;
+        let life = self.0.life();
+        note_wait(&life, &theirs, awaited, Origin::first());
+        life.follow(&theirs, awaited);
         Ok(())
     }
 
+    /// `table` is that of the version's backend.
     #[inline]
-    pub(crate) fn wait_version(&self, version: &Version) -> Result<()> {
+    pub(crate) fn wait_version<T: Table + ?Sized>(
+        &self,
+        table: &T,
+        version: &Version,
+    ) -> Result<()> {
         self.enter()?;
         version.native().enter()?;
         // On a default stream a wait is also a barrier between the blocking streams.
         if version.has_finished() && !self.is_default() {
             return Ok(());
         }
-        self.wait_unfinished(version)
+        self.wait_unfinished(table, version)
     }
 
-    fn wait_unfinished(&self, version: &Version) -> Result<()> {
+    fn wait_unfinished<T: Table + ?Sized>(&self, table: &T, version: &Version) -> Result<()> {
         let (here, source) = (self.device(), version.device());
         // A faulted device's events cannot be handed to the driver, but their status is known.
         if source.device_type() != here.device_type()
@@ -64,16 +124,32 @@ impl Stream {
         {
             return self.wait_on_host(version);
         }
+        if version.is_captured() {
+            return self.join_capture(table, version.native());
+        }
         let life = self.0.life();
         let own = version.own_record().is_some_and(|record| Arc::ptr_eq(&record.timeline, &life));
         if own && !self.is_default() {
             return Ok(());
         }
-        self.0.call(|table, stream| table.block_event(version.native(), stream))?;
+        // A graph cannot wait for work outside it, and to try would ruin the capture.
+        if !version.may_be_captured_by_others() && self.0.is_capturing()? {
+            return self.wait_on_host(version);
+        }
+        self.0.call(|_, stream| table.block_event(version.native(), stream))?;
         if let Some(record) = version.record() {
+            note_wait(&life, &record.timeline, record.position, record.origin);
             life.follow(&record.timeline, record.position);
         }
         Ok(())
+    }
+
+    /// Waits for an event that was recorded inside a capture, which draws this stream into it.
+    fn join_capture<T: Table + ?Sized>(&self, table: &T, event: &Native) -> Result<()> {
+        if self.is_default() {
+            return Err(Error::Capturing);
+        }
+        self.0.call(|_, stream| table.block_event(event, stream))
     }
 
     fn wait_on_host(&self, version: &Version) -> Result<()> {
@@ -82,8 +158,15 @@ impl Stream {
         }
         if self.is_default() {
             // Stands in for the barrier that a native wait would have been.
-            self.0.mark()?;
+            self.0.mark(Origin::first())?;
         }
         Ok(())
     }
+}
+
+#[inline]
+fn note_wait(waiter: &Timeline, source: &Timeline, awaited: Position, origin: Origin) {
+    let (backend, source) = (source.track().device().device_type(), source.track().id());
+    let note = WaitNote { position: waiter.track().tick(), backend, source, awaited, origin };
+    waiter.track().notes().waited(note, waiter.ended());
 }

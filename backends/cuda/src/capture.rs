@@ -1,0 +1,43 @@
+//! Living beside graph capture, whoever began it.
+
+use cudarc::driver::sys::{self, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus};
+use device_sync_core::{Error, Result};
+
+use crate::driver::check;
+
+/// `CUDA_ERROR_STREAM_CAPTURE_IMPLICIT`: the legacy stream, while a blocking stream is captured.
+const IMPLICIT: u32 = 906;
+
+/// # Safety
+///
+/// `stream` is live.
+#[inline]
+pub(crate) unsafe fn is_capturing(stream: CUstream) -> Result<bool> {
+    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    // SAFETY: the caller's promise, and `status` is valid to write.
+    match unsafe { sys::cuStreamIsCapturing(stream, &mut status) } as u32 {
+        // Any use of the stream would ruin that capture.
+        IMPLICIT => Err(Error::Capturing),
+        code => check("cuStreamIsCapturing", code)
+            .map(|()| status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
+    }
+}
+
+/// Makes calls that would otherwise ruin an unrelated capture, such as a query: in its default mode
+/// the driver forbids them to every thread while any thread captures.
+///
+/// # Safety
+///
+/// The driver is loaded.
+#[inline]
+pub(crate) unsafe fn relaxed<T>(calls: impl FnOnce() -> T) -> T {
+    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: `mode` is valid to read and write. A failure leaves it, and the thread, as they were.
+    let mut swap = || unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) } as u32 == 0;
+    let swapped = swap();
+    let output = calls();
+    if swapped {
+        swap();
+    }
+    output
+}

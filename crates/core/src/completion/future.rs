@@ -1,0 +1,75 @@
+//! Awaiting a completion.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use super::Completion;
+use super::generation::{Generation, Resolution};
+use crate::{MarkerFuture, Result};
+
+/// The future of a [`Completion`], which gives what [`Completion::finish`] would.
+///
+/// It keeps to the outcome that was to come when it was made, whatever resets follow.
+///
+/// # Cancel safety
+///
+/// Dropping it never blocks and changes nothing. A forgotten one still counts as waiting, until the
+/// completion is recorded or finished.
+#[must_use = "a future does nothing unless it is polled"]
+pub struct CompletionFuture {
+    generation: Arc<Generation>,
+    /// Its waker's place in the generation.
+    key: Option<u64>,
+    recorded: Option<MarkerFuture>,
+}
+
+impl Future for CompletionFuture {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let this = &mut *self;
+        let recorded = match &mut this.recorded {
+            Some(recorded) => recorded,
+            none => match this.generation.poll(&mut this.key, context.waker()) {
+                None => return Poll::Pending,
+                Some(Resolution::Set(outcome)) => return Poll::Ready(outcome),
+                Some(Resolution::Recorded(marker)) => none.insert(marker.into_future()),
+            },
+        };
+        Pin::new(recorded).poll(context)
+    }
+}
+
+impl Drop for CompletionFuture {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.generation.forget_waker(key);
+        }
+    }
+}
+
+impl fmt::Debug for CompletionFuture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompletionFuture").finish_non_exhaustive()
+    }
+}
+
+impl IntoFuture for &Completion {
+    type Output = Result<()>;
+    type IntoFuture = CompletionFuture;
+
+    fn into_future(self) -> CompletionFuture {
+        CompletionFuture { generation: self.generation(), key: None, recorded: None }
+    }
+}
+
+impl IntoFuture for Completion {
+    type Output = Result<()>;
+    type IntoFuture = CompletionFuture;
+
+    fn into_future(self) -> CompletionFuture {
+        (&self).into_future()
+    }
+}

@@ -1,0 +1,158 @@
+//! The one-shot event that can be waited for before it is recorded.
+
+mod future;
+mod generation;
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+pub use future::CompletionFuture;
+use generation::{Generation, Resolution};
+
+use crate::sync::Mutex;
+use crate::{Error, Result, Status, Stream, host};
+
+/// Where a [`Completion`] stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "EventStatus")]
+pub enum CompletionStatus {
+    /// Neither recorded nor finished.
+    Initialized,
+    /// Recorded on a stream, and not seen to have ended.
+    Scheduled,
+    /// Finished well.
+    Success,
+    /// Finished with an error.
+    Failed,
+}
+
+/// A one-shot event that any thread can finish, fail, record or wait for, as Caffe2's `Event`.
+///
+/// Unlike an [`Event`](crate::Event) it belongs to no backend, and waiting for one that has not
+/// been recorded waits until it is. It carries ordinary errors: [`set_failed`](Self::set_failed)
+/// fails no stream. Clones share one state. If the last is dropped while it is `Initialized`, its
+/// callbacks and futures get [`Error::Abandoned`].
+///
+/// ```
+/// # use device_sync_core::*;
+/// # let device = registry::register("doc", device_sync_cpu::Cpu::new())?.device(0)?;
+/// let (stream, done) = (Stream::new(device)?, Completion::new());
+/// let reporter = done.clone();
+/// stream.enqueue(move || reporter.set_failed("the input is empty").unwrap())?;
+/// assert!(done.finish().is_err());
+/// assert_eq!(done.error_message().as_deref(), Some("the input is empty"));
+/// stream.synchronize()?;
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Completion(Arc<Current>);
+
+#[derive(Default)]
+struct Current(Mutex<Arc<Generation>>);
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        let last = Arc::clone(&self.0.lock());
+        let _ = last.resolve(Resolution::Set(Err(Error::Abandoned)));
+    }
+}
+
+impl Completion {
+    /// A completion that is `Initialized`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn generation(&self) -> Arc<Generation> {
+        Arc::clone(&self.0.0.lock())
+    }
+
+    /// Has it end with the work now queued on `stream`. Valid from `Initialized` only.
+    #[track_caller]
+    #[doc(alias = "Record")]
+    pub fn record(&self, stream: &Stream) -> Result<()> {
+        let marker = stream.mark()?;
+        if marker.version().is_some_and(|version| version.is_captured()) {
+            return Err(Error::Capturing);
+        }
+        self.generation().resolve(Resolution::Recorded(marker))
+    }
+
+    /// Ends it well. Valid from `Initialized` only, and allowed in host work.
+    #[doc(alias = "SetFinished")]
+    pub fn set_finished(&self) -> Result<()> {
+        self.generation().resolve(Resolution::Set(Ok(())))
+    }
+
+    /// Ends it with [`Error::Failed`]. Valid from `Initialized` only, and allowed in host work.
+    #[doc(alias = "SetFinishedWithException")]
+    pub fn set_failed(&self, message: impl fmt::Display) -> Result<()> {
+        let failure = Error::Failed { message: message.to_string().into() };
+        self.generation().resolve(Resolution::Set(Err(failure)))
+    }
+
+    /// Makes it `Initialized` again. Earlier waits, futures and callbacks keep the outcome that
+    /// they were waiting for. While anyone waits for an unrecorded one, this is
+    /// [`Error::CompletionAwaited`].
+    #[doc(alias = "Reset")]
+    pub fn reset(&self) -> Result<()> {
+        let mut current = self.0.0.lock();
+        let _dropped_unlocked = current.may_be_replaced()?.then(|| std::mem::take(&mut *current));
+        drop(current);
+        Ok(())
+    }
+
+    /// Where it stands. Never blocks. It stays `Scheduled` while the driver cannot be asked.
+    #[doc(alias = "Query", alias = "IsFinished", alias = "IsScheduled")]
+    pub fn status(&self) -> CompletionStatus {
+        self.generation().look().0
+    }
+
+    /// Why it failed, if it has.
+    #[doc(alias = "ErrorMessage")]
+    pub fn error_message(&self) -> Option<String> {
+        self.generation().look().1.map(|error| error.to_string())
+    }
+
+    /// Blocks until it has left `Initialized` and then until it has ended. Returns its failure.
+    #[doc(alias = "Finish")]
+    pub fn finish(&self) -> Result<()> {
+        host::refuse_in_stream_order()?;
+        match self.generation().wait() {
+            Resolution::Recorded(marker) => marker.wait(),
+            Resolution::Set(outcome) => outcome,
+        }
+    }
+
+    /// Blocks until it has left `Initialized`, and then makes `stream` [wait](Stream::wait) for
+    /// its record, if it has one. Returns its failure, if that is known by then.
+    #[doc(alias = "Wait")]
+    pub fn block(&self, stream: &Stream) -> Result<()> {
+        stream.enter()?;
+        match self.generation().wait() {
+            Resolution::Recorded(marker) => {
+                stream.wait(&marker)?;
+                if let Ok(Status::Failed(error)) = marker.status() { Err(error) } else { Ok(()) }
+            }
+            Resolution::Set(outcome) => outcome,
+        }
+    }
+
+    /// Runs `callback` on a worker thread once it has ended, as
+    /// [`Marker::on_complete`](crate::Marker::on_complete) does. It may have any number of them.
+    #[doc(alias = "SetCallback")]
+    pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        host::refuse_in_stream_order()?;
+        self.generation().on_complete(Box::new(callback))
+    }
+}
+
+impl UnwindSafe for Completion {}
+impl RefUnwindSafe for Completion {}
+
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completion").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,116 @@
+//! Host code that a stream sets off: in its order, or once it has got to a point.
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use super::Stream;
+use crate::backend::HostFn;
+use crate::notes::Origin;
+use crate::poller::{self, Action};
+use crate::sync::Mutex;
+use crate::{Error, Result};
+
+impl Stream {
+    /// Queues host work. It runs on another thread, after earlier work and before later work.
+    ///
+    /// A panic fails the stream from that point: later versions and `synchronize` give
+    /// [`Error::Panicked`], later host work is dropped unrun, and streams that wait for those
+    /// versions fail too. Native kernels still run.
+    ///
+    /// The work may open gates, finish a [`Completion`](crate::Completion), drop our handles and
+    /// [`defer`](crate::defer) the rest. Any other call gives
+    /// [`Error::InsideHostFunction`], and it must not call the driver, nor own anything whose drop
+    /// does. It must not wait for what is not ordered before it: on a GPU, all streams' host work
+    /// shares one thread.
+    ///
+    /// Blocks only if the stream's queue is full.
+    #[doc(alias = "launch_host_func", alias = "cuLaunchHostFunc")]
+    pub fn enqueue(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.launch(Box::new(move |status| {
+            if status.is_ok() {
+                work();
+            }
+        }))
+    }
+
+    /// Queues `callback` as host work that is told the stream's status, as CuPy's `add_callback`.
+    ///
+    /// Once this has returned `Ok` the callback runs exactly once, also after a panic or a device
+    /// fault. On an error it is dropped unrun. The limits of [`enqueue`](Self::enqueue) hold, and
+    /// on a GPU it stalls the stream for tens of microseconds;
+    /// [`Marker::on_complete`](crate::Marker::on_complete) has neither drawback.
+    #[doc(alias = "cuStreamAddCallback")]
+    pub fn add_callback(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        self.enter()?;
+        let ours = Arc::new(Mutex::new(Some((callback, self.0.track.callbacks().promise()))));
+        let theirs = Arc::clone(&ours);
+        let launched = self.launch(Box::new(move |status| {
+            let taken = theirs.lock().take();
+            if let Some((callback, _promise)) = taken {
+                callback(status);
+            }
+        }));
+        let Err(fault @ Error::DeviceFault(_)) = launched else { return launched };
+        // A faulted device takes no more work, so a worker tells the callback.
+        if let Some((callback, promise)) = ours.lock().take() {
+            promise.run(Box::new(move || callback(Err(fault))));
+        }
+        Ok(())
+    }
+
+    /// Drops `value` on a worker thread once the work queued so far has ended, well or not. Never
+    /// blocks, and does not hold the stream.
+    ///
+    /// Where the end of that work cannot be shown, which includes any error from this call, the
+    /// value is leaked rather than freed under a kernel.
+    ///
+    /// ```
+    /// # use device_sync_core::*;
+    /// # let device = registry::register("doc", device_sync_cpu::Cpu::new())?.device(0)?;
+    /// let (stream, buffer) = (Stream::new(device)?, std::sync::Arc::new([0_u8; 64]));
+    /// let gate = stream.hold()?;
+    /// stream.keep_alive(buffer.clone())?;
+    /// assert_eq!(std::sync::Arc::strong_count(&buffer), 2);
+    /// gate.open();
+    /// stream.wait_callbacks()?;
+    /// assert_eq!(std::sync::Arc::strong_count(&buffer), 1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    #[doc(alias = "record_stream", alias = "recordStream")]
+    pub fn keep_alive(&self, value: impl Send + 'static) -> Result<()> {
+        let value = ManuallyDrop::new(value);
+        self.enter()?;
+        let promise = self.0.track.callbacks().promise();
+        let release = move || promise.run(Box::new(move || drop(ManuallyDrop::into_inner(value))));
+        match self.0.mark(Origin::first()) {
+            Ok(version) => {
+                let action = move |ended: Result<_>| ended.map_or((), |_| release());
+                poller::watch(&version, Action::Call(Box::new(action))).map(drop)
+            }
+            Err(Error::DeviceFault(_)) => {
+                release();
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Blocks until the callbacks and releases given to this stream so far have run: those of
+    /// `add_callback`, `keep_alive`, `on_complete` on its markers, and `defer` from its host work.
+    ///
+    /// It does not wait for the stream's later work, nor report the stream's error. From one of
+    /// those callbacks it is [`Error::WouldDeadlock`].
+    #[doc(alias = "WaitCallback")]
+    pub fn wait_callbacks(&self) -> Result<()> {
+        self.enter()?;
+        self.0.track.wait_callbacks().map(drop)
+    }
+
+    fn launch(&self, work: Box<dyn FnOnce(Result<()>) + Send>) -> Result<()> {
+        self.enter()?;
+        self.0.refuse_capture()?;
+        let work = HostFn::new(self.0.life().risk(), work);
+        self.0.call(|table, stream| table.launch_host_fn(stream, work))
+    }
+}

@@ -1,0 +1,72 @@
+//! Graph capture, and the calls that ruin one. There is one capture at a time, in global mode, and
+//! its graph is empty.
+
+use std::cell::Cell;
+
+use crate::devices::put;
+use crate::engine::{Code, Driver, INVALID_VALUE, Status, call};
+
+pub(crate) const UNSUPPORTED: Code = 900;
+const INVALIDATED: Code = 901;
+pub(crate) const ISOLATION: Code = 905;
+pub(crate) const CAPTURED_EVENT: Code = 907;
+const RELAXED: u32 = 2;
+
+thread_local!(static MODE: Cell<u32> = const { Cell::new(0) });
+
+#[derive(Default)]
+pub(crate) struct Capture {
+    pub(crate) queues: Vec<usize>,
+    ruined: bool,
+}
+
+impl Driver {
+    pub(crate) fn is_capturing(&self, queue: usize) -> bool {
+        self.capture.queues.contains(&queue)
+    }
+
+    pub(crate) fn ruin(&mut self, code: Code) -> Status {
+        if self.capture.queues.is_empty() {
+            return Err(INVALID_VALUE);
+        }
+        self.capture.ruined = true;
+        Err(code)
+    }
+
+    /// A question is forbidden during any capture, unless the thread is in relaxed mode.
+    pub(crate) fn may_ask(&mut self) -> Status {
+        if self.capture.queues.is_empty() || MODE.get() == RELAXED {
+            Ok(())
+        } else {
+            self.ruin(UNSUPPORTED)
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuThreadExchangeStreamCaptureMode(mode: &mut u32) -> Code {
+    call("cuThreadExchangeStreamCaptureMode", |_| put(mode, MODE.replace(*mode)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamIsCapturing(stream: usize, out: &mut u32) -> Code {
+    call("cuStreamIsCapturing", |driver| {
+        let queue = driver.queue(stream)?;
+        put(out, driver.is_capturing(queue).into())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamBeginCapture_v2(stream: usize, _mode: u32) -> Code {
+    call("cuStreamBeginCapture", |driver| {
+        driver.capture = Capture { queues: vec![driver.queue(stream)?], ruined: false };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamEndCapture(_stream: usize, graph: &mut usize) -> Code {
+    call("cuStreamEndCapture", |driver| {
+        if std::mem::take(&mut driver.capture).ruined { Err(INVALIDATED) } else { put(graph, 1) }
+    })
+}
