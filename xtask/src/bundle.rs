@@ -14,10 +14,14 @@ const PROGRAMS: &[(&str, &str, &str)] = &[
     ("kit-cpu", "conformance", "-p device-sync-cpu --test conformance"),
     ("devices", "devices", "-p device-sync --example devices"),
     ("pipeline", "pipeline", "-p device-sync --example pipeline"),
+    ("libclient.so", "device_sync_python_client", "-p device-sync-python-client"),
     ("bench", "device-sync-bench", "-p device-sync-bench"),
 ];
 
-const SCRIPTS: &[(&str, &str)] = &[("run.sh", include_str!("run.sh"))];
+const SCRIPTS: &[(&str, &str)] = &[
+    ("run.sh", include_str!("run.sh")),
+    ("test_clients.py", include_str!("../../tests/python-client/test_clients.py")),
+];
 
 pub(crate) fn write(dir: &Path) -> Result {
     fs::create_dir_all(dir).map_err(|error| format!("cannot create {dir:?}: {error}"))?;

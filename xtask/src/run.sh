@@ -1,12 +1,20 @@
 #!/usr/bin/env bash
 # Runs the GPU tests, examples and benchmark. Every step runs, and any failure fails the whole.
-# Usage: run.sh [STEP...], with steps from: devices kit pipeline bench
+# Usage: run.sh [STEP...], with steps from: devices kit clients pipeline bench
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 export DEVICE_SYNC_REQUIRE=cuda
 
 devices() { timeout 60 ./devices; }
 bench() { timeout 120 ./bench; }
+
+clients() {
+    if timeout 60 python3 -c 'import importlib.util as u; assert u.find_spec("torch") and u.find_spec("cupy")' 2>/dev/null; then
+        timeout 180 python3 test_clients.py
+    else
+        echo "SKIPPED: needs python3 with PyTorch and CuPy"
+    fi
+}
 
 kit() {
     timeout 60 ./kit-cpu --quiet
@@ -24,7 +32,7 @@ pipeline() (
         [ "$gpu" = "$cpu" ] && echo "the GPU and the CPU give the same 256 counts"
 )
 
-[ $# -gt 0 ] || set -- devices kit pipeline bench
+[ $# -gt 0 ] || set -- devices kit clients pipeline bench
 failed=()
 for step in "$@"; do
     echo "== $step"
@@ -34,4 +42,4 @@ if [ ${#failed[@]} -gt 0 ]; then
     echo "FAILED: ${failed[*]}"
     exit 1
 fi
-echo "all steps passed"
+echo "no step failed"

@@ -9,7 +9,7 @@ use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::Subject;
 use crate::cases::{self, Body, Case};
-use crate::rig::{Rig, Stop};
+use crate::rig::{Outcome, Rig, Stop, ignore};
 
 /// Names the one case that a child process is to run.
 const CHILD: &str = "DEVICE_SYNC_KIT_CASE";
@@ -90,6 +90,14 @@ pub(crate) fn run_here(subject: &Subject, case: &Case) -> Verdict {
             Verdict::Failed(text.or(panic.downcast_ref().copied()).unwrap_or("panicked").into())
         }
     }
+}
+
+/// From an isolated case: a command that runs that same case in one more process.
+pub(crate) fn this_case_again() -> Outcome<Command> {
+    if env::var_os(CHILD).is_none() {
+        return ignore("needs a second process, which only `Subject::main` can start");
+    }
+    Ok(Command::new(env::current_exe()?))
 }
 
 /// Runs the case in a new process, which must also exit cleanly and in silence.

@@ -24,13 +24,12 @@
 //!
 //! The cases assume that a handful of streams make progress independently of each other.
 
-#![forbid(unsafe_code)]
-
 mod cases;
 mod harness;
 mod rig;
 mod stamps;
 mod subject;
+mod system;
 
 pub use harness::Verdict;
 pub use stamps::Stamps;

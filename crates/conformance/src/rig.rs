@@ -1,7 +1,10 @@
 //! What a case is given to work with.
 
 use std::panic::{Location, resume_unwind};
-use std::sync::OnceLock;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::task::{Context, Poll, Wake};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
@@ -21,9 +24,9 @@ pub(crate) struct Stop(pub(crate) Verdict);
 
 pub(crate) type Outcome<T = ()> = Result<T, Stop>;
 
-impl From<Error> for Stop {
+impl<E: std::error::Error> From<E> for Stop {
     #[track_caller]
-    fn from(error: Error) -> Self {
+    fn from(error: E) -> Self {
         Self(Verdict::Failed(format!("{}: {error}", Location::caller())))
     }
 }
@@ -144,6 +147,39 @@ pub(crate) fn eventually(mut holds: impl FnMut() -> Result<bool, Error>) -> Outc
 /// Panics with `message`, without the panic hook's output.
 pub(crate) fn boom(message: &'static str) -> impl FnOnce() + Send + 'static {
     move || resume_unwind(Box::new(message))
+}
+
+/// A callback that sends what it is given.
+pub(crate) fn report<T: Send + 'static>(to: &mpsc::Sender<T>) -> impl FnOnce(T) + Send + use<T> {
+    let to = to.clone();
+    move |value| to.send(value).unwrap_or_default()
+}
+
+/// A waker that counts, for polling futures by hand.
+pub(crate) struct Wakes(AtomicUsize);
+
+impl Wakes {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self(AtomicUsize::new(0)))
+    }
+
+    pub(crate) fn poll<F: Future + Unpin>(self: &Arc<Self>, future: &mut F) -> Poll<F::Output> {
+        Pin::new(future).poll(&mut Context::from_waker(&Arc::clone(self).into()))
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn wait(&self) -> Outcome {
+        eventually(|| Ok(self.count() > 0))
+    }
+}
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Ordering::SeqCst);
+    }
 }
 
 /// Runs `body` on a new thread, which has no current device.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use device_sync_core::{Device, DeviceGuardImpl, DeviceType, Event, Result, Stream, registry};
 
 use crate::cases::{Body, Case};
+use crate::rig::{Outcome, Rig};
 use crate::{Stamps, Verdict, cases, harness};
 
 /// A backend under test.
@@ -19,6 +20,8 @@ pub struct Subject {
     pub(crate) deadline: Duration,
     /// Takes an event's native handle, as another library would, and records it if given a stream.
     pub(crate) export: fn(&Event, Option<&Stream>) -> Result<()>,
+    /// Runs the static-dispatch case, which needs the backend's type.
+    pub(crate) static_dispatch: fn(&Rig) -> Outcome,
     pub(crate) native_work: Option<MakeStamps>,
     pub(crate) fault: Option<fn(&Stream) -> Result<()>>,
     pub(crate) own: Vec<Case>,
@@ -34,6 +37,7 @@ impl Subject {
             ty: registry::register(name, backend),
             deadline: Duration::from_secs(60),
             export: export::<B>,
+            static_dispatch: cases::static_dispatch::<B>,
             native_work: None,
             fault: None,
             own: Vec::new(),

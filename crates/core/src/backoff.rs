@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 /// Covers a short kernel. A sleep cannot be much shorter than this, so it would only add delay.
 const SPIN: Duration = Duration::from_micros(100);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
-const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+const LONGEST_SLEEP: Duration = Duration::from_millis(4);
 /// Between those bounds, a wait ends late by about this fraction of its length.
 const LATENESS: u32 = 128;
 

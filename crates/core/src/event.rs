@@ -268,7 +268,7 @@ impl<B: Dispatch> Event<B> {
     }
 
     /// The 64 bytes by which another process [opens](Event::from_ipc_handle) this event. They are
-    /// the driver's own, so PyTorch and CuPy can open them too.
+    /// the driver's own, with nothing added.
     ///
     /// The event must have [`EventFlags::INTERPROCESS`] and a device.
     pub fn ipc_handle(&self) -> Result<IpcHandle> {

@@ -25,6 +25,7 @@ cases![
     the_per_thread_stream_works_on_its_thread_only,
     an_imported_event_follows_its_owners_records,
     an_exported_event_keeps_its_handle,
+    waiting_leaves_the_shared_contexts_flags_alone,
 ];
 
 fn context() -> Outcome<sys::CUcontext> {
@@ -220,5 +221,20 @@ fn an_exported_event_keeps_its_handle(device: Device) -> Outcome {
     assert_eq!(event.cuda_event()?, raw);
     // SAFETY: `event` keeps the handle valid.
     assert_eq!(unsafe { sys::cuEventQuery(raw) }, sys::CUresult::CUDA_ERROR_NOT_READY);
+    Ok(())
+}
+
+fn waiting_leaves_the_shared_contexts_flags_alone(device: Device) -> Outcome {
+    let flags = || -> Outcome<u32> {
+        let (_current, mut flags) = (DeviceGuard::new(device)?, 0);
+        // SAFETY: `flags` is valid to write.
+        unsafe { sys::cuCtxGetFlags(&mut flags) }.result()?;
+        Ok(flags)
+    };
+    let mut event = Event::on(device, EventFlags::BLOCKING)?;
+    event.record(&Stream::new(device)?)?;
+    event.synchronize()?;
+    // The low three bits choose how the driver waits; zero leaves it to the driver.
+    assert_eq!(flags()? & 7, 0);
     Ok(())
 }

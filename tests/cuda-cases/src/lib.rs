@@ -9,6 +9,7 @@ macro_rules! cases {
     };
 }
 
+mod capture;
 mod interop;
 mod kernels;
 
@@ -21,7 +22,7 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 pub fn subject() -> Subject {
     let subject =
         Subject::new("cuda", Cuda::new()).native_work(kernels::stamps).fault(kernels::trap);
-    let groups = [("interop", interop::CASES)];
+    let groups = [("interop", interop::CASES), ("isolated::capture", capture::CASES)];
     let cases =
         groups.iter().flat_map(|(group, cases)| cases.iter().map(move |case| (group, case)));
     cases.fold(subject, |subject, (group, (name, body))| {

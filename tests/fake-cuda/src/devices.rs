@@ -127,3 +127,8 @@ extern "C" fn cuCtxSynchronize() -> Code {
         driver.current().map(drop)
     })
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxGetFlags(out: &mut u32) -> Code {
+    call("cuCtxGetFlags", |driver| put(out, driver.current().map(|_| 0)?))
+}

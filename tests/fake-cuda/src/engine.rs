@@ -90,6 +90,7 @@ pub(crate) struct Driver {
 }
 
 static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(Mutex::default);
+const QUESTIONS: [&str; 3] = ["Query", "IsCapturing", "CaptureMode"];
 static WORK: Condvar = Condvar::new();
 
 thread_local! {
@@ -122,7 +123,12 @@ pub(crate) fn call(
     if !driver.busy.is_empty() {
         static START: Once = Once::new();
         START.call_once(|| drop(thread::spawn(run_callbacks)));
-        WORK.notify_one();
+        // Every call advances the queues itself, so questions need not disturb that thread.
+        if !QUESTIONS.iter().any(|question| name.contains(question))
+            || driver.due_callback().is_some()
+        {
+            WORK.notify_one();
+        }
     }
     code
 }
@@ -201,6 +207,13 @@ impl Driver {
         (free || self.fault(queue).is_some()).then_some(work)
     }
 
+    fn due_callback(&self) -> Option<(usize, Callback, usize)> {
+        self.busy.iter().find_map(|&queue| match self.ready(queue)? {
+            Work::Callback(callback, data) => Some((queue, *callback, *data)),
+            _ => None,
+        })
+    }
+
     fn finish(&mut self, index: usize) -> Option<Work> {
         let queue = &mut self.queues[index];
         let operation = queue.operations.pop_front()?;
@@ -226,22 +239,24 @@ impl Driver {
 
 /// The one thread that runs every stream's callbacks, and notices opened gates.
 fn run_callbacks() {
+    const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
+    let mut pause = SHORTEST_PAUSE;
     IN_CALLBACK.set(true);
     let mut driver = lock();
     loop {
         driver.advance();
-        let due = driver.busy.iter().find_map(|&queue| match driver.ready(queue)? {
-            Work::Callback(callback, data) => Some((queue, *callback, *data)),
-            _ => None,
-        });
-        match due {
+        match driver.due_callback() {
             Some((queue, callback, data)) => {
                 let status = driver.fault(queue).unwrap_or(0);
                 MutexGuard::unlocked(&mut driver, || callback(0, status, data as *mut c_void));
                 driver.finish(queue);
             }
             None if driver.busy.is_empty() => WORK.wait(&mut driver),
-            None => drop(WORK.wait_for(&mut driver, Duration::from_micros(100))),
+            None => {
+                let timed_out = WORK.wait_for(&mut driver, pause).timed_out();
+                pause =
+                    if timed_out { (2 * pause).min(200 * SHORTEST_PAUSE) } else { SHORTEST_PAUSE };
+            }
         }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
-use device_sync_core::{Capabilities, Error, Event, EventFlags, Status, Stream};
+use device_sync_core::{
+    Capabilities, DeviceGuardImpl, Error, Event, EventFlags, Priority, Status, Stream,
+};
 
-use crate::rig::{Outcome, Rig, assert_err, eventually, stays};
+use crate::rig::{Outcome, Rig, assert_err, eventually, open_soon, stays, stays_busy};
 
 cases![
     each_record_makes_a_version,
@@ -22,6 +24,7 @@ cases![
     waits_cross_devices,
     bad_flags_are_refused_when_the_event_gets_its_device,
     an_ability_works_or_is_refused_by_name,
+    static_dispatch_behaves_as_the_table_does
 ];
 
 fn each_record_makes_a_version(rig: &Rig) -> Outcome {
@@ -186,7 +189,7 @@ fn waits_cross_devices(rig: &Rig) -> Outcome {
     let [near] = rig.streams()?;
     let gate = rig.hold(&near)?;
     rig.recorded(&near)?.block(&far)?;
-    crate::rig::stays_busy(&far)?;
+    stays_busy(&far)?;
     gate.open();
     far.synchronize()?;
     Ok(())
@@ -205,7 +208,7 @@ fn bad_flags_are_refused_when_the_event_gets_its_device(rig: &Rig) -> Outcome {
 
 fn an_ability_works_or_is_refused_by_name(rig: &Rig) -> Outcome {
     let [stream] = rig.streams()?;
-    let urgent = Stream::builder(rig.device).priority(device_sync_core::Priority::High);
+    let urgent = Stream::builder(rig.device).priority(Priority::High);
     let attempts = [
         (Capabilities::TIMING, Event::on(rig.device, EventFlags::TIMING).map(drop)),
         (Capabilities::IPC, Event::on(rig.device, EventFlags::INTERPROCESS).map(drop)),
@@ -216,5 +219,25 @@ fn an_ability_works_or_is_refused_by_name(rig: &Rig) -> Outcome {
         let offered = rig.device.capabilities().contains(ability);
         assert_eq!(outcome, if offered { Ok(()) } else { Err(Error::unsupported(ability)) });
     }
+    Ok(())
+}
+
+fn static_dispatch_behaves_as_the_table_does(rig: &Rig) -> Outcome {
+    (rig.subject.static_dispatch)(rig)
+}
+
+pub(crate) fn static_dispatch<B: DeviceGuardImpl>(rig: &Rig) -> Outcome {
+    let ([producer, consumer], foreign) = (rig.streams()?, Stream::new(rig.foreign_device()?)?);
+    let mut event = Event::new_in(rig.ty.downcast::<B>()?);
+    assert_err!(event.record(&foreign), Error::WrongBackend { .. });
+    let gate = rig.hold(&producer)?;
+    event.record(&producer)?;
+    event.block(&consumer)?;
+    stays_busy(&consumer)?;
+    assert!(!event.query()?);
+    open_soon(gate);
+    event.block(&foreign)?;
+    let event = event.into_dyn();
+    assert_eq!((event.version(), event.query()?), (1, true));
     Ok(())
 }

@@ -1,12 +1,14 @@
 //! Device faults. A fault is for good, so each case has a process of its own.
 
 use std::panic::catch_unwind;
+use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
+use std::task::Poll;
 use std::thread;
 
-use device_sync_core::{Error, Gate, Status, Stream, StreamGuard};
+use device_sync_core::{Completion, CompletionStatus, Error, Gate, Status, Stream, StreamGuard};
 
-use crate::rig::{Outcome, Rig, assert_err, boom, ignore};
+use crate::rig::{Outcome, Rig, Wakes, assert_err, boom, ignore, report};
 
 /// Queues a fault on `stream`, to happen when the gate opens.
 fn doom(rig: &Rig, stream: &Stream) -> Outcome<Gate> {
@@ -26,6 +28,7 @@ cases![
     host_work_behind_a_fault_is_dropped_unrun,
     a_fault_reaches_another_backends_stream,
     unwinding_after_a_fault_does_not_abort,
+    every_kind_of_waiter_hears_of_a_fault_once
 ];
 
 fn a_fault_fails_every_version_not_seen_finished(rig: &Rig) -> Outcome {
@@ -97,5 +100,37 @@ fn unwinding_after_a_fault_does_not_abort(rig: &Rig) -> Outcome {
         boom("after the fault")();
     });
     assert!(unwound.is_err());
+    Ok(())
+}
+
+fn every_kind_of_waiter_hears_of_a_fault_once(rig: &Rig) -> Outcome {
+    let ([stream], buffer, (sender, heard)) = (rig.streams()?, Arc::new(()), mpsc::channel());
+    let gate = doom(rig, &stream)?;
+    let (marker, done, wakes) = (stream.mark()?, Completion::new(), Wakes::new());
+    let mut future = (&marker).into_future();
+    assert!(wakes.poll(&mut future).is_pending());
+    stream.add_callback(report(&sender))?;
+    marker.on_complete(report(&sender))?;
+    done.on_complete(report(&sender))?;
+    done.record(&stream)?;
+    stream.keep_alive(Arc::clone(&buffer))?;
+    let tell = report(&sender);
+    thread::spawn(move || tell(marker.wait()));
+    gate.open();
+
+    wakes.wait()?;
+    assert!(matches!(wakes.poll(&mut future), Poll::Ready(Err(Error::DeviceFault(_)))));
+    // These two come when the fault is already known.
+    stream.add_callback(report(&sender))?;
+    stream.keep_alive(Arc::clone(&buffer))?;
+    drop(sender);
+    let outcomes: Vec<_> = heard.iter().collect();
+    assert_eq!(outcomes.len(), 5);
+    assert!(
+        outcomes.iter().all(|outcome| matches!(outcome, Err(Error::DeviceFault(_)))),
+        "{outcomes:?}"
+    );
+    stream.wait_callbacks()?;
+    assert_eq!((Arc::strong_count(&buffer), done.status()), (1, CompletionStatus::Failed));
     Ok(())
 }

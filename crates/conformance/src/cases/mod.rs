@@ -15,17 +15,25 @@ macro_rules! cases {
 }
 
 mod backends;
+mod callbacks;
+mod completion;
 mod events;
 mod failure;
 mod faults;
+mod futures;
 mod guards;
 mod host_work;
+mod ipc;
 mod legacy;
 mod ordering;
+mod process;
 mod random;
 mod shared;
 mod streams;
+mod timeouts;
 mod timing;
+
+pub(crate) use events::static_dispatch;
 
 type KitBody = fn(&Rig) -> Outcome;
 pub(crate) type OwnBody = fn(Device) -> Result<(), Box<dyn Error>>;
@@ -68,7 +76,13 @@ pub(crate) fn all(subject: &Subject) -> impl Iterator<Item = Case> {
         ("guards", guards::CASES),
         ("failure", failure::CASES),
         ("host_work", host_work::CASES),
+        ("callbacks", callbacks::CASES),
+        ("futures", futures::CASES),
+        ("completion", completion::CASES),
+        ("timeouts", timeouts::CASES),
         ("backends", backends::CASES),
+        ("isolated::ipc", ipc::CASES),
+        ("isolated::process", process::CASES),
         ("isolated::faults", faults::CASES),
     ];
     let kit = groups.into_iter().flat_map(|(group, cases)| {

@@ -1,0 +1,118 @@
+//! Graph capture survives us.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{ptr, thread};
+
+use cudarc::driver::sys;
+use device_sync_core::{Completion, Device, Error, Event, EventFlags, Stream, pending};
+use device_sync_cuda::CudaStreamExt;
+
+use crate::{Outcome, kernels};
+
+cases![
+    a_bare_query_does_ruin_a_capture,
+    polling_older_work_leaves_a_capture_valid,
+    records_and_waits_work_inside_a_capture,
+    host_work_and_questions_are_refused_inside_a_capture,
+];
+
+/// Runs `body` while `stream` is captured in the strictest mode, and fails if that is ruined.
+fn capture(stream: &Stream, body: impl FnOnce() -> Outcome) -> Outcome {
+    let (raw, mode) =
+        (stream.cuda_stream()?, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL);
+    // SAFETY: a live stream.
+    unsafe { sys::cuStreamBeginCapture_v2(raw, mode) }.result()?;
+    let outcome = body();
+    // SAFETY: as above. The graph is left to the end of the process.
+    let ended = unsafe { sys::cuStreamEndCapture(raw, &mut ptr::null_mut()) }.result();
+    outcome.and(ended.map_err(|error| format!("the capture was ruined: {:?}", error.0).into()))
+}
+
+/// The control: without this, the other cases would show nothing.
+fn a_bare_query_does_ruin_a_capture(device: Device) -> Outcome {
+    let (captured, other) = (Stream::new(device)?, Stream::new(device)?);
+    let older = other.to_cudarc()?.record_event(None)?;
+    let ruined = capture(&captured, || {
+        thread::scope(|scope| drop(scope.spawn(|| older.is_complete())));
+        Ok(())
+    });
+    assert!(ruined.is_err());
+    Ok(())
+}
+
+fn polling_older_work_leaves_a_capture_valid(device: Device) -> Outcome {
+    let (captured, other) = (Stream::new(device)?, Stream::new(device)?);
+    let blocking = Stream::builder(device).blocking(true).build()?;
+    let mut timed = Event::on(device, EventFlags::TIMING)?;
+    timed.record(&other)?;
+    let (gate, older, (sender, heard)) = (other.hold()?, other.mark()?, mpsc::channel());
+    older.on_complete(move |status| sender.send(status).unwrap_or_default())?;
+    capture(&captured, || {
+        let ask =
+            || older.wait_timeout(Duration::from_millis(10)).is_err() && other.query() == Ok(false);
+        assert!(ask() && thread::scope(|scope| scope.spawn(ask).join().is_ok_and(|held| held)));
+        assert!(!pending()?.is_empty());
+        gate.open();
+        heard.recv()??;
+        timed.elapsed_ms(&timed)?;
+        other.hold()?.open();
+        other.enqueue(|| ())?;
+        other.synchronize()?;
+        blocking.synchronize()?;
+        drop((Stream::new(device)?, Event::on(device, EventFlags::BLOCKING)?));
+        Ok(())
+    })
+}
+
+fn records_and_waits_work_inside_a_capture(device: Device) -> Outcome {
+    let stamps = kernels::stamps(device)?;
+    let (origin, side, outside) =
+        (Stream::new(device)?, Stream::new(device)?, Stream::new(device)?);
+    let (mut event, unseen) = (Event::new(device.device_type()), outside.mark()?);
+    capture(&origin, || {
+        origin.wait(&unseen)?;
+        origin.wait_stream(&outside)?;
+        stamps.stamp(&origin, 0)?;
+        event.record(&origin)?;
+        event.block(&side)?;
+        stamps.stamp(&side, 1)?;
+        Ok(origin.wait_stream(&side)?)
+    })?;
+    origin.synchronize()?;
+    assert_eq!((stamps.read(0), stamps.read(1)), (0, 0), "captured work does not run");
+    assert_eq!(event.query(), Err(Error::Capturing));
+    event.record(&origin)?;
+    Ok(event.synchronize()?)
+}
+
+fn host_work_and_questions_are_refused_inside_a_capture(device: Device) -> Outcome {
+    let (stream, buffer, done) = (Stream::new(device)?, Arc::new(()), Completion::new());
+    let default = device.default_stream()?;
+    capture(&stream, || {
+        let marker = stream.mark()?;
+        let refused = [
+            stream.enqueue(|| ()),
+            stream.add_callback(|_| ()),
+            stream.keep_alive(Arc::clone(&buffer)),
+            stream.hold().map(drop),
+            stream.query().map(drop),
+            stream.synchronize(),
+            stream.clear_error(),
+            stream.wait_gated(&marker),
+            marker.status().map(drop),
+            marker.wait(),
+            marker.on_complete(|_| ()),
+            default.wait(&marker),
+            default.wait_stream(&stream),
+            done.record(&stream),
+            device.synchronize(),
+        ];
+        assert!(refused.iter().all(|outcome| *outcome == Err(Error::Capturing)), "{refused:?}");
+        Ok(())
+    })?;
+    assert_eq!(Arc::strong_count(&buffer), 2, "a graph may still use the value");
+    stream.wait_callbacks()?;
+    done.record(&stream)?;
+    Ok(done.finish()?)
+}
