@@ -34,9 +34,9 @@ impl CpuStream {
     }
 
     /// Queues `command` after the waits that the default stream implies. With no command it queues
-    /// those waits alone, and never blocks.
+    /// those waits alone.
     pub(crate) fn submit(&self, command: Option<Command>) {
-        if command.is_some() {
+        if command.is_some() || self.kind != StreamKind::NonBlocking {
             self.queue.wait_for_room();
         }
         if self.kind == StreamKind::NonBlocking {

@@ -1,6 +1,7 @@
 //! The backend trait, as driver calls.
 
-use std::{env, ptr};
+use std::sync::OnceLock;
+use std::{env, process, ptr};
 
 use cudarc::driver::sys;
 use device_sync_core::backend::{
@@ -9,7 +10,7 @@ use device_sync_core::backend::{
 };
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
 
-use crate::capture::{is_capturing, relaxed};
+use crate::capture::{is_capturing, relax_for_good, relaxed};
 use crate::device::{Gpu, current_context, index_of_current};
 use crate::driver::{Driver, call, check, progress};
 use crate::{CudaEvent, CudaStream};
@@ -49,7 +50,19 @@ unsafe impl DeviceGuardImpl for Cuda {
     }
 
     fn device_count(&self) -> Result<usize> {
+        // Core tracks forks for each registered backend, but all `Cuda` values share one driver.
+        static STARTED_BY: OnceLock<u32> = OnceLock::new();
+        if *STARTED_BY.get_or_init(process::id) != process::id() {
+            return Err(Error::driver("cuInit", 3, "a driver that was started before a fork"));
+        }
         Ok(Gpu::all()?.len())
+    }
+
+    fn prepare_worker(&self) {
+        if Driver::get().is_ok() {
+            // SAFETY: the driver is loaded.
+            unsafe { relax_for_good() };
+        }
     }
 
     fn device_name(&self, device: usize) -> Result<String> {
@@ -106,8 +119,8 @@ unsafe impl DeviceGuardImpl for Cuda {
 
     fn synchronize_device(&self, device: usize) -> Result<()> {
         Gpu::get(device)?;
-        // SAFETY: the call takes no argument.
-        unsafe { call!(cuCtxSynchronize()) }
+        // SAFETY: the driver is loaded, and the call takes no argument.
+        unsafe { relaxed(|| call!(cuCtxSynchronize())) }
     }
 
     fn launch_host_fn(&self, stream: &CudaStream, work: HostFn) -> Result<()> {
@@ -127,9 +140,14 @@ unsafe impl DeviceGuardImpl for Cuda {
     #[inline]
     fn record_event(&self, event: &CudaEvent, stream: &CudaStream) -> Result<RecordOutcome> {
         let mut outcome = RecordOutcome::default();
-        outcome.captured = self.is_capturing(stream)?;
+        if stream.raw.is_null() {
+            // Never captured itself, but a record on it would ruin a blocking stream's capture.
+            self.is_capturing(stream)?;
+        }
         // SAFETY: live handles.
         unsafe { call!(cuEventRecord(event.raw, stream.raw)) }?;
+        // Asked afterwards, so that a capture that has just begun is never missed.
+        outcome.captured = !stream.raw.is_null() && self.is_capturing(stream).unwrap_or(false);
         Ok(outcome)
     }
 

@@ -41,3 +41,15 @@ pub(crate) unsafe fn relaxed<T>(calls: impl FnOnce() -> T) -> T {
     }
     output
 }
+
+/// As [`relaxed`], for the rest of this thread's life: a buffer that comes due during someone's
+/// capture is freed by a worker.
+///
+/// # Safety
+///
+/// The driver is loaded.
+pub(crate) unsafe fn relax_for_good() {
+    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: `mode` is valid to read and write.
+    unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) };
+}

@@ -1,6 +1,7 @@
 //! The native stream.
 
 use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, ptr};
 
@@ -9,7 +10,7 @@ use device_sync_core::backend::{HostFn, StreamKind, StreamOptions};
 use device_sync_core::{Capabilities, Result};
 use parking_lot::Mutex;
 
-use crate::device::Gpu;
+use crate::device::{Gpu, current_context};
 use crate::driver::{call, check};
 
 /// Whatever keeps an imported handle alive.
@@ -98,17 +99,23 @@ fn is_lent(view: &mut Arc<cudarc::driver::CudaStream>) -> bool {
 
 fn release_lent() {
     let returned: Vec<_> = LENT.lock().extract_if(.., |(view, _)| !is_lent(view)).collect();
-    drop(returned);
+    for stream in returned {
+        // An owner's drop may switch context, as cudarc's does, or panic.
+        let found = current_context();
+        drop(catch_unwind(AssertUnwindSafe(|| drop(stream))));
+        // SAFETY: null, or the context that this thread had a moment ago.
+        let _ = found.and_then(|context| unsafe { call!(cuCtxSetCurrent(context)) });
+    }
 }
 
 impl Drop for CudaStream {
     fn drop(&mut self) {
-        release_lent();
         if let Some((mut view, handle)) = self.cudarc.take().zip(self.handle.take())
             && is_lent(&mut view)
         {
             LENT.lock().push((view, handle));
         }
+        release_lent();
     }
 }
 

@@ -2,17 +2,22 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::ptr;
 use std::sync::Arc;
 
-use crate::lane::{Lane, Task};
+use crate::backoff::Backoff;
+use crate::helpers::Chore;
+use crate::lane::{self, Lane, Task};
 use crate::sync::{Condvar, Mutex, thread_local};
-use crate::thread_pool::ThreadPool;
-use crate::{Error, Result, host, process};
+use crate::{DeviceType, Error, Result, StreamId, host, process};
 
 thread_local! {
-    /// Whose callback this thread is running. Only ever compared.
-    static RUNNING: Cell<*const Callbacks> = const { Cell::new(ptr::null()) };
+    /// The stream whose callback this thread is running.
+    static RUNNING: Cell<Option<(DeviceType, StreamId)>> = const { Cell::new(None) };
+}
+
+/// The backend whose callback this thread is running, if any.
+pub(crate) fn running_backend() -> Option<DeviceType> {
+    RUNNING.with(Cell::get).map(|(ty, _)| ty)
 }
 
 /// Runs `work` soon on a worker thread, where the library may be called. Never blocks.
@@ -33,13 +38,16 @@ thread_local! {
 pub fn defer(work: impl FnOnce() + Send + 'static) {
     host::with_running(|track| match track {
         Some(track) => track.callbacks().promise().run(Box::new(work)),
-        None => Arc::<Lane>::default().push(process::workers(), Box::new(work)),
+        None => lane::run_alone(process::workers(), Box::new(work)),
     });
 }
 
 /// One stream's callbacks. They run in order, and a blocked one delays no other stream's.
 pub(crate) struct Callbacks {
-    pool: &'static ThreadPool,
+    ty: DeviceType,
+    stream: StreamId,
+    /// Has a clone for each callback that the driver is yet to run.
+    in_driver: Arc<()>,
     lane: Arc<Lane>,
     owed: Mutex<Owed>,
     paid: Condvar,
@@ -52,8 +60,15 @@ struct Owed {
 }
 
 impl Callbacks {
-    pub(crate) fn new(pool: &'static ThreadPool) -> Arc<Self> {
-        Arc::new(Self { pool, lane: Arc::default(), owed: Mutex::default(), paid: Condvar::new() })
+    pub(crate) fn new(ty: DeviceType, stream: StreamId) -> Arc<Self> {
+        Arc::new(Self {
+            ty,
+            stream,
+            in_driver: Arc::new(()),
+            lane: Arc::default(),
+            owed: Mutex::default(),
+            paid: Condvar::new(),
+        })
     }
 
     pub(crate) fn promise(self: &Arc<Self>) -> Promise {
@@ -61,20 +76,32 @@ impl Callbacks {
         owed.issued += 1;
         let number = owed.issued;
         owed.numbers.insert(number);
-        Promise { callbacks: Arc::clone(self), number }
+        Promise { callbacks: Arc::clone(self), number, _chore: self.ty.helpers().chore() }
     }
 
-    /// Waits for the callbacks promised so far, and says whether there were any.
-    pub(crate) fn wait(&self) -> Result<bool> {
-        if ptr::eq(RUNNING.with(Cell::get), self) {
+    /// To be held by a callback for as long as the driver has it.
+    pub(crate) fn driver_token(&self) -> Arc<()> {
+        Arc::clone(&self.in_driver)
+    }
+
+    /// Waits until the driver has no callback left, which after a fault is soon.
+    pub(crate) fn wait_for_driver(&self) {
+        let backoff = Backoff::sleeping();
+        while Arc::strong_count(&self.in_driver) > 1 && backoff.pause(None) {}
+    }
+
+    /// Waits for the callbacks promised so far.
+    pub(crate) fn wait(&self) -> Result<()> {
+        if RUNNING.with(Cell::get) == Some((self.ty, self.stream)) {
             return Err(Error::WouldDeadlock { problem: "a callback cannot wait for itself" });
         }
+        self.ty.helpers().workers.attend()?;
         let mut owed = self.owed.lock();
-        let (last, any) = (owed.issued, !owed.numbers.is_empty());
+        let last = owed.issued;
         while owed.numbers.first().is_some_and(|&first| first <= last) {
             self.paid.wait(&mut owed);
         }
-        Ok(any)
+        Ok(())
     }
 }
 
@@ -82,19 +109,22 @@ impl Callbacks {
 pub(crate) struct Promise {
     callbacks: Arc<Callbacks>,
     number: u64,
+    _chore: Chore,
 }
 
 impl Promise {
     /// Runs the callback on a worker, after those that the stream has already handed over.
     pub(crate) fn run(self, callback: Task) {
-        let Callbacks { pool, lane, .. } = &*Arc::clone(&self.callbacks);
+        let callbacks = Arc::clone(&self.callbacks);
+        let Callbacks { ty, stream, .. } = *callbacks;
         let task = move || {
-            RUNNING.with(|running| running.set(Arc::as_ptr(&self.callbacks)));
+            process::helper_call(ty, || ty.table().prepare_worker());
+            RUNNING.with(|running| running.set(Some((ty, stream))));
             let _ = host::contain(callback);
-            RUNNING.with(|running| running.set(ptr::null()));
+            RUNNING.with(|running| running.set(None));
             drop(self);
         };
-        lane.push(pool, Box::new(task));
+        callbacks.lane.push(&ty.helpers().workers, Box::new(task));
     }
 }
 

@@ -4,11 +4,13 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::backend::{SavedDevice, StreamKind, StreamOptions};
+use crate::backoff::Backoff;
 use crate::event_pool::EventPool;
 use crate::forever::Forever;
-use crate::stream::StreamPool;
+use crate::stream::{Listed, StreamPool};
 use crate::table::Table;
 use crate::{Capabilities, DeviceType, Error, Priority, Result, Stream, guard};
 
@@ -31,6 +33,10 @@ pub(crate) struct DeviceState {
     capabilities: Capabilities,
     /// The first fault that any call reported.
     fault: OnceLock<Error>,
+    /// Since the fault, no host work has been left running.
+    still: AtomicBool,
+    /// Some stream here has waited for another device, whose work a fault here does not end.
+    waits_abroad: AtomicBool,
     default_stream: OnceLock<Stream>,
     streams: StreamPool,
     events: EventPool,
@@ -43,6 +49,8 @@ impl DeviceState {
             index,
             capabilities: ty.table().capabilities(index),
             fault: OnceLock::new(),
+            still: AtomicBool::new(false),
+            waits_abroad: AtomicBool::new(false),
             default_stream: OnceLock::new(),
             streams: StreamPool::default(),
             events: EventPool::default(),
@@ -92,12 +100,12 @@ impl Device {
             let streams = self.0.ty.roster().all().into_iter().filter_map(|listed| listed.stream());
             if streams
                 .filter(|stream| stream.device() == self)
-                .any(|stream| stream.is_known_capturing())
+                .any(|stream| stream.is_capturing() == Ok(true))
             {
                 return Err(Error::Capturing);
             }
         }
-        self.while_current(|table| table.synchronize_device(self.index()))
+        self.after_wait(self.while_current(|table| table.synchronize_device(self.index())))
     }
 
     /// Its default stream: CUDA's legacy, or null, stream. It and the device's
@@ -152,6 +160,40 @@ impl Device {
     #[inline]
     pub(crate) fn fault(self) -> Option<&'static Error> {
         self.0.get().fault.get()
+    }
+
+    /// After a fault: whether the host work that it caught running has returned. Until then the
+    /// device's work has not ended, whatever the driver says.
+    pub(crate) fn is_still(self) -> bool {
+        let running = |listed: &Listed| {
+            listed.life.track().device() == self && listed.life.is_running_host_work()
+        };
+        // Acquire and Release: that work's effects reach whoever is told that it has ended.
+        if !self.0.still.load(Ordering::Acquire) && self.0.ty.roster().all().iter().any(running) {
+            return false;
+        }
+        self.0.still.store(true, Ordering::Release);
+        true
+    }
+
+    /// Passes a host wait's outcome on; a fault, only once the device is still.
+    pub(crate) fn after_wait(self, outcome: Result<()>) -> Result<()> {
+        if matches!(outcome, Err(Error::DeviceFault(_))) && self.fault().is_some() {
+            let backoff = Backoff::sleeping();
+            while !self.is_still() && backoff.pause(None) {}
+        }
+        outcome
+    }
+
+    pub(crate) fn note_wait_abroad(self) {
+        // Relaxed, here and below: a wait matters only to releases that come after it.
+        if !self.has_waited_abroad() {
+            self.0.waits_abroad.store(true, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn has_waited_abroad(self) -> bool {
+        self.0.waits_abroad.load(Ordering::Relaxed)
     }
 
     /// Passes a backend's answer on. The first fault is kept, and stands in for all later ones.

@@ -8,12 +8,11 @@ use std::sync::{Arc, OnceLock};
 
 use crate::device::DeviceState;
 use crate::forever::Forever;
-use crate::lane::Lane;
+use crate::helpers::Helpers;
+use crate::lane;
 use crate::native::Ledger;
-use crate::poller::Poller;
 use crate::stream::Roster;
 use crate::table::Table;
-use crate::thread_pool::{MAX_WORKERS, ThreadPool};
 use crate::{Backend, Device, DeviceGuardImpl, Error, Result, host, process};
 
 /// How often `release_all` has been called. A handle works only in the generation that made it.
@@ -37,10 +36,7 @@ struct Entry {
     generation: AtomicU32,
     ledger: Ledger,
     roster: Roster,
-    poller: Arc<Poller>,
-    workers: ThreadPool,
-    /// Destroys what could not be destroyed where it was dropped.
-    reaper: Arc<Lane>,
+    helpers: Helpers,
     next: OnceLock<DeviceType>,
 }
 
@@ -57,9 +53,7 @@ impl DeviceType {
             generation: AtomicU32::new(0),
             ledger: Ledger::default(),
             roster: Roster::default(),
-            poller: Poller::new(),
-            workers: ThreadPool::new("dsync-worker", MAX_WORKERS),
-            reaper: Arc::default(),
+            helpers: Helpers::new(),
             next: OnceLock::new(),
         }))))
     }
@@ -177,21 +171,21 @@ impl DeviceType {
         &*self.0.get().table
     }
 
-    pub(crate) fn poller(self) -> &'static Arc<Poller> {
-        &self.0.get().poller
+    pub(crate) fn helpers(self) -> &'static Helpers {
+        &self.0.get().helpers
     }
 
-    pub(crate) fn workers(self) -> &'static ThreadPool {
-        &self.0.get().workers
-    }
-
-    /// Runs `job` on a worker, where the driver may be called.
+    /// Runs `job` on a worker, where the driver may be called. If it blocks, it delays no other.
     pub(crate) fn reap(self, job: impl FnOnce() + Send + 'static) {
-        self.0.reaper.push(self.workers(), Box::new(move || process::helper_call(self, job)));
-    }
-
-    pub(crate) fn reaper_is_idle(self) -> bool {
-        self.0.reaper.is_idle()
+        let chore = self.helpers().chore();
+        let task = move || {
+            process::helper_call(self, || {
+                self.table().prepare_worker();
+                job();
+            });
+            drop(chore);
+        };
+        lane::run_alone(&self.helpers().workers, Box::new(task));
     }
 
     pub(crate) fn started_devices(self) -> impl Iterator<Item = Device> {

@@ -325,9 +325,9 @@ impl<B: Dispatch> Event<B> {
         if fresh.is_none() && self.shared.get().is_none() && Arc::strong_count(own) > 1 {
             return Err(Error::MarkerAlive);
         }
-        let version = self.shared.get_or_init(|| Arc::clone(fresh.as_ref().unwrap_or(own)));
+        let version = fresh.as_ref().unwrap_or(own);
         version.share();
-        Ok(version.native())
+        Ok(self.shared.get_or_init(|| Arc::clone(version)).native())
     }
 
     #[inline]

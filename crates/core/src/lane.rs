@@ -20,17 +20,18 @@ struct State {
     scheduled: bool,
 }
 
-impl Lane {
-    pub(crate) fn is_idle(&self) -> bool {
-        !self.0.lock().scheduled
-    }
+/// Runs `task` in no order with any other.
+pub(crate) fn run_alone(pool: &ThreadPool, task: Task) {
+    Arc::<Lane>::default().push(pool, task);
+}
 
-    /// If the system refuses the pool its first thread, the task waits for the next push.
+impl Lane {
     pub(crate) fn push(self: &Arc<Self>, pool: &ThreadPool, task: Task) {
         let mut state = self.0.lock();
         state.tasks.push_back(task);
-        if !state.scheduled {
-            state.scheduled = pool.run(Arc::clone(self) as _).is_ok();
+        if !std::mem::replace(&mut state.scheduled, true) {
+            drop(state);
+            pool.keep(Arc::clone(self) as _);
         }
     }
 }

@@ -32,6 +32,7 @@ mod forever;
 mod future;
 mod gate;
 mod guard;
+mod helpers;
 mod host;
 mod lane;
 mod marker;

@@ -5,6 +5,7 @@ use std::panic::Location;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
+use crate::backend::Progress;
 use crate::sync::Mutex;
 use crate::track::Position;
 use crate::{DeviceType, StreamId};
@@ -49,6 +50,8 @@ pub(crate) struct Notes {
     last_position: AtomicU64,
     last_number: AtomicU64,
     last_site: AtomicPtr<Location<'static>>,
+    /// A report found the stream idle after this position was taken.
+    idle_at: AtomicU64,
 }
 
 #[derive(Default)]
@@ -71,6 +74,16 @@ impl Notes {
         let site = unsafe { self.last_site.load(Ordering::Relaxed).as_ref() }?;
         let origin = Origin { number: self.last_number.load(Ordering::Relaxed), site };
         Some((self.last_position.load(Ordering::Relaxed), origin))
+    }
+
+    pub(crate) fn found(&self, progress: Progress, position: Position) {
+        if progress == Progress::Done {
+            self.idle_at.fetch_max(position, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn was_idle_at(&self, position: Position) -> bool {
+        position <= self.idle_at.load(Ordering::Relaxed)
     }
 
     /// `ended` is how far this stream is known to have got.

@@ -101,7 +101,7 @@ impl Watches {
 impl WatchList {
     fn enlist(&mut self, track: &Arc<Track>) -> Result<()> {
         if !self.listed {
-            track.device().device_type().poller().add(Arc::clone(track))?;
+            track.device().device_type().helpers().poller.add(Arc::clone(track))?;
             self.listed = true;
         }
         Ok(())
@@ -137,6 +137,10 @@ struct Inbox {
 impl Poller {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self { pool: ThreadPool::new("dsync-poller", 1), inbox: Mutex::default() })
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.inbox.lock().running
     }
 
     fn add(self: &Arc<Self>, track: Arc<Track>) -> Result<()> {
@@ -226,7 +230,7 @@ fn visit(track: &Arc<Track>, progress: &mut bool) -> bool {
         let Watch { version, action } = first.remove();
         (list.asking, list.announced) = (true, None);
         drop(list);
-        drop(version);
+        process::helper_call(ty, || drop(version));
         watches.lock().asking = false;
         *progress = true;
         let _ = host::contain(|| match action {

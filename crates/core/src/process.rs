@@ -11,8 +11,21 @@ use crate::{DeviceType, registry};
 const EXIT_PATIENCE: Duration = Duration::from_millis(200);
 
 static WORKERS: AtomicPtr<ThreadPool> = AtomicPtr::new(ptr::null_mut());
+static FORKS: AtomicUsize = AtomicUsize::new(0);
 static EXITING: AtomicBool = AtomicBool::new(false);
 static HELPERS_IN_DRIVER: AtomicUsize = AtomicUsize::new(0);
+
+/// Tells a process from the one that it was forked from. The default is this one.
+#[derive(PartialEq)]
+pub(crate) struct Process(usize);
+
+impl Default for Process {
+    fn default() -> Self {
+        watch_forks();
+        // Relaxed: it changes only while the process has one thread.
+        Self(FORKS.load(Ordering::Relaxed))
+    }
+}
 
 /// The pool for callbacks that have no stream. A forked child gets a new one.
 pub(crate) fn workers() -> &'static ThreadPool {
@@ -39,6 +52,7 @@ pub(crate) fn watch_forks() {
         registry::all().for_each(DeviceType::note_fork);
         // Relaxed: the child has one thread.
         WORKERS.store(ptr::null_mut(), Ordering::Relaxed);
+        FORKS.fetch_add(1, Ordering::Relaxed);
         HELPERS_IN_DRIVER.store(0, Ordering::Relaxed);
     }
     static ONCE: std::sync::Once = std::sync::Once::new();

@@ -1,8 +1,7 @@
 //! Destroying all of a backend's streams and events at once.
 
 use crate::backoff::Backoff;
-use crate::stream::Listed;
-use crate::{DeviceType, Error, Result};
+use crate::{DeviceType, Error, Result, callbacks};
 
 impl DeviceType {
     /// Waits for this backend's work and callbacks, and then destroys every native stream and event
@@ -14,53 +13,53 @@ impl DeviceType {
     ///
     /// # Safety
     ///
-    /// No other thread may use this backend or drop one of its handles during the call, callbacks
-    /// aside. Native handles that were taken from its streams and events may not be used again.
+    /// No other thread may use this backend or drop one of its handles during the call, but for
+    /// its own streams' callbacks. Native handles that were taken from its streams and events may
+    /// not be used again.
     #[doc(alias = "ReleaseAll")]
     pub unsafe fn release_all(self) -> Result<()> {
         self.enter()?;
-        // A callback can queue more work, so this goes on until a pass finds nothing.
-        while self.drain()? {}
+        if callbacks::running_backend() == Some(self) {
+            return Err(Error::WouldDeadlock { problem: "a callback cannot wait for itself" });
+        }
+        self.drain()?;
         self.started_devices().for_each(|device| device.empty_pools());
-        self.flush_reaper();
+        self.drain()?;
         self.next_generation();
         // SAFETY: the helpers are idle, and the caller answers for other threads.
         unsafe { self.ledger().destroy_all() };
         Ok(())
     }
 
-    /// Waits for what is outstanding, and says whether anything was.
-    fn drain(self) -> Result<bool> {
-        self.flush_reaper();
-        let (streams, mut any) = (self.roster().all(), false);
-        let held =
-            |Listed { life, .. }: &Listed| life.track().notes().gate_before(u64::MAX).is_some();
-        if streams.iter().any(held) {
-            return Err(Error::WouldDeadlock { problem: "a gate of this backend is still shut" });
-        }
-        for listed in &streams {
-            let track = listed.life.track();
-            any |= track.wait_callbacks()?;
-            if let Some(stream) = listed.stream().filter(|_| listed.is_busy()) {
-                // The stream's own failure is no reason to stop. Not being able to wait is.
-                stream
-                    .synchronize()
-                    .or_else(|error| if listed.is_busy() { Err(error) } else { Ok(()) })?;
-                any = true;
-            }
-            let backoff = Backoff::sleeping();
-            while !track.watches().is_idle() {
-                any = true;
-                backoff.pause(None);
-            }
-        }
-        Ok(any)
-    }
-
-    fn flush_reaper(self) {
+    /// A callback can queue more work, so this goes on until nothing stirs during a whole pass.
+    fn drain(self) -> Result<()> {
         let backoff = Backoff::sleeping();
-        while !self.reaper_is_idle() {
+        loop {
+            let before = self.helpers().settled();
+            if self.streams_are_idle()? && before.is_some() && before == self.helpers().settled() {
+                return Ok(());
+            }
             backoff.pause(None);
         }
+    }
+
+    fn streams_are_idle(self) -> Result<bool> {
+        let mut idle = true;
+        for listed in self.roster().all() {
+            let track = listed.life.track();
+            if track.notes().gate_before(u64::MAX).is_some() {
+                return Err(Error::WouldDeadlock {
+                    problem: "a gate of this backend is still shut",
+                });
+            }
+            idle &= track.watches().is_idle() && !listed.life.has_risk_before(u64::MAX);
+            idle &= match listed.stream().map(|stream| stream.query()) {
+                Some(Ok(done)) => done,
+                Some(Err(error @ (Error::Capturing | Error::Driver(_)))) => return Err(error),
+                // It has failed, is stale, or is not ours to destroy.
+                _ => true,
+            };
+        }
+        Ok(idle)
     }
 }

@@ -45,6 +45,7 @@ macro_rules! table {
 
 table! { b;
     fn is_gpu() -> bool { DeviceGuardImpl::is_gpu(b) }
+    fn prepare_worker() -> () { DeviceGuardImpl::prepare_worker(b) }
     fn driver_version() -> Option<String> { DeviceGuardImpl::driver_version(b) }
     fn visibility() -> Option<String> { DeviceGuardImpl::visibility(b) }
     fn device_count() -> Result<usize> { DeviceGuardImpl::device_count(b) }

@@ -61,6 +61,21 @@ impl ThreadPool {
         self.submit(job, VecDeque::push_front)
     }
 
+    /// As [`run`](Self::run), but with no thread to be had, the job stays queued for a later call.
+    pub(crate) fn keep(&self, job: Arc<dyn Job>) {
+        self.0.state.lock().jobs.push_back(job);
+        let _ = self.attend();
+    }
+
+    /// Sees to it that any queued job will get a thread.
+    pub(crate) fn attend(&self) -> Result<()> {
+        let mut state = self.0.state.lock();
+        let sleeper = if state.jobs.is_empty() { None } else { self.0.summon(&mut state)? };
+        drop(state);
+        sleeper.iter().for_each(thread::Thread::unpark);
+        Ok(())
+    }
+
     /// Whether jobs are waiting because every thread is taken. A long job should then queue itself
     /// again and return.
     pub fn is_saturated(&self) -> bool {

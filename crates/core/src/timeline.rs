@@ -60,6 +60,8 @@ struct State {
     failure: Option<(Position, Error)>,
     /// Host work here has failed, so all that runs later is skipped, whatever its position.
     tripped: bool,
+    /// Host work is running here, and began before any fault was known.
+    running: bool,
     /// Ascending.
     risks: VecDeque<Position>,
     /// Ascending by `awaited`.
@@ -109,6 +111,10 @@ impl Timeline {
     #[inline]
     pub(crate) fn has_ended(&self, position: Position) -> bool {
         position <= self.ended()
+    }
+
+    pub(crate) fn is_running_host_work(&self) -> bool {
+        self.state.lock().running
     }
 
     /// Whether host work before `position`, here or on a stream that it follows, has yet to run.
@@ -250,18 +256,24 @@ impl Risk {
 
     /// The stream's error, if host work at this position is to be skipped.
     pub(crate) fn admit(&self) -> Result<()> {
-        let state = self.timeline.state.lock();
-        match &state.failure {
-            Some((at, error)) if state.tripped || Some(*at) < self.position => Err(error.clone()),
-            _ => Ok(()),
+        let mut state = self.timeline.state.lock();
+        let failure =
+            state.failure.as_ref().filter(|(at, _)| state.tripped || Some(*at) < self.position);
+        // Read under the lock, so that whoever finds nothing running after a fault is right for good.
+        if let Some(error) =
+            failure.map(|(_, error)| error).or(self.timeline.track.device().fault())
+        {
+            return Err(error.clone());
         }
+        state.running = true;
+        Ok(())
     }
 
     /// Ends the risk of host work that has just had its turn.
     pub(crate) fn end(self, outcome: Result<()>) {
-        if outcome.is_err() {
-            self.timeline.state.lock().tripped = true;
-        }
+        let mut state = self.timeline.state.lock();
+        (state.running, state.tripped) = (false, state.tripped || outcome.is_err());
+        drop(state);
         self.resolve(outcome.err());
     }
 

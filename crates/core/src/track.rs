@@ -90,12 +90,12 @@ impl Track {
     }
 
     pub(crate) fn callbacks(&self) -> &Arc<Callbacks> {
-        self.callbacks.get_or_init(|| Callbacks::new(self.device.device_type().workers()))
+        self.callbacks.get_or_init(|| Callbacks::new(self.device.device_type(), self.id))
     }
 
-    /// Waits for the callbacks promised so far, and says whether there were any.
-    pub(crate) fn wait_callbacks(&self) -> Result<bool> {
-        self.callbacks.get().map_or(Ok(false), |callbacks| callbacks.wait())
+    /// Waits for the callbacks promised so far.
+    pub(crate) fn wait_callbacks(&self) -> Result<()> {
+        self.callbacks.get().map_or(Ok(()), |callbacks| callbacks.wait())
     }
 
     /// Takes the next position.

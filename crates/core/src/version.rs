@@ -94,7 +94,7 @@ impl Version {
     /// The record, where it is certain to be the native event's newest.
     #[inline]
     pub(crate) fn own_record(&self) -> Option<&Record> {
-        self.record().filter(|_| !self.shared.load(Ordering::Relaxed))
+        self.record().filter(|_| !self.is_shared())
     }
 
     #[inline]
@@ -102,9 +102,20 @@ impl Version {
         self.record().is_some_and(|record| record.position == CAPTURED)
     }
 
-    /// Whether only another library of this process has recorded it, perhaps inside a capture.
-    pub(crate) fn may_be_captured_by_others(&self) -> bool {
-        self.record.is_none() && !self.flags.contains(EventFlags::INTERPROCESS)
+    #[inline]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.shared.load(Ordering::Relaxed)
+    }
+
+    /// Whether a question could ruin a capture. Once ours has ended, others may have re-recorded.
+    fn is_in_capture(&self) -> bool {
+        let has_ended = |record: &Record| {
+            let listed = self.device().device_type().roster().get(record.timeline.track().id());
+            listed
+                .and_then(|listed| listed.stream())
+                .is_some_and(|stream| stream.is_capturing() == Ok(false))
+        };
+        self.is_captured() && !(self.is_shared() && self.record().is_some_and(has_ended))
     }
 
     /// Whether the work before it is already known to have finished.
@@ -148,7 +159,7 @@ impl Version {
     fn wait_pending(&self, deadline: Option<Instant>) -> Result<Status> {
         let device = self.device();
         if device.capabilities().contains(Capabilities::SLEEPING_WAIT) {
-            loop {
+            while device.fault().is_none() {
                 let answer = device.call(|table| table.wait_event(&self.native, deadline));
                 match self.conclude(answer)? {
                     Status::Pending if deadline.is_none_or(|at| Instant::now() < at) => {}
@@ -166,7 +177,7 @@ impl Version {
     }
 
     fn ask<T: Table + ?Sized>(&self, table: &T) -> Result<Status> {
-        if self.is_captured() {
+        if self.is_in_capture() {
             // The driver would answer by ruining the capture.
             return Err(Error::Capturing);
         }
@@ -185,6 +196,7 @@ impl Version {
         let fault = match answer {
             Ok(Progress::Pending) => return Ok(Status::Pending),
             Ok(Progress::Done) => None,
+            Err(Error::DeviceFault(_)) if !self.device().is_still() => return Ok(Status::Pending),
             Err(fault @ Error::DeviceFault(_)) => Some(fault),
             Err(error) => return Err(error),
         };
@@ -208,7 +220,7 @@ impl Drop for Version {
         } else if self.flags.contains(EventFlags::INTERPROCESS) {
             // Some drivers synchronize the device to destroy one of these.
             native.device().device_type().reap(move || drop(native));
-        } else if !self.shared.load(Ordering::Relaxed) {
+        } else if !self.is_shared() {
             event_pool::give_back(native, self.flags);
         }
     }

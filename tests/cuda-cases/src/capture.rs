@@ -4,9 +4,11 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{ptr, thread};
 
-use cudarc::driver::sys;
-use device_sync_core::{Completion, Device, Error, Event, EventFlags, Stream, pending};
-use device_sync_cuda::CudaStreamExt;
+use cudarc::driver::{result, sys};
+use device_sync_core::{
+    Completion, Device, DeviceGuard, Error, Event, EventFlags, Stream, pending,
+};
+use device_sync_cuda::{CudaEventExt, CudaStreamExt, import_stream};
 
 use crate::{Outcome, kernels};
 
@@ -14,6 +16,9 @@ cases![
     a_bare_query_does_ruin_a_capture,
     polling_older_work_leaves_a_capture_valid,
     records_and_waits_work_inside_a_capture,
+    a_shared_event_can_be_waited_for_from_either_side,
+    a_buffer_may_be_freed_during_a_capture,
+    a_stream_dropped_inside_a_capture_is_let_go_later,
     host_work_and_questions_are_refused_inside_a_capture,
 ];
 
@@ -115,4 +120,74 @@ fn host_work_and_questions_are_refused_inside_a_capture(device: Device) -> Outco
     stream.wait_callbacks()?;
     done.record(&stream)?;
     Ok(done.finish()?)
+}
+
+fn a_shared_event_can_be_waited_for_from_either_side(device: Device) -> Outcome {
+    let stamps = kernels::stamps(device)?;
+    let (origin, side, outside) =
+        (Stream::new(device)?, Stream::new(device)?, Stream::new(device)?);
+    let mut event = Event::on(device, EventFlags::empty())?;
+    let raw = event.cuda_event()?;
+    let others_record = |on: &Stream| -> Outcome {
+        // SAFETY: live handles.
+        Ok(unsafe { result::event::record(raw, on.cuda_stream()?) }?)
+    };
+    others_record(&outside)?;
+    capture(&origin, || {
+        event.block(&origin)?;
+        side.wait_stream(&origin)?;
+        stamps.stamp(&side, 0)?;
+        // This wait is all that joins the side stream back, and the capture cannot end without it.
+        others_record(&side)?;
+        event.block(&origin)?;
+        event.record(&origin)?;
+        assert_eq!(event.query(), Err(Error::Capturing));
+        Ok(())
+    })?;
+    others_record(&outside)?;
+    Ok(event.synchronize()?)
+}
+
+fn a_buffer_may_be_freed_during_a_capture(device: Device) -> Outcome {
+    struct Buffer(Device, sys::CUdeviceptr, mpsc::Sender<bool>);
+    impl Drop for Buffer {
+        fn drop(&mut self) {
+            let _current = DeviceGuard::new(self.0);
+            // SAFETY: it was allocated below, and no kernel uses it.
+            self.2.send(unsafe { result::free_sync(self.1) }.is_ok()).unwrap_or_default();
+        }
+    }
+    let (captured, other, (sender, freed)) =
+        (Stream::new(device)?, Stream::new(device)?, mpsc::channel());
+    let _current = DeviceGuard::new(device)?;
+    // SAFETY: the memory is never read.
+    let buffer = Buffer(device, unsafe { result::malloc_sync(1024) }?, sender);
+    let gate = other.hold()?;
+    other.keep_alive(buffer)?;
+    capture(&captured, || {
+        gate.open();
+        assert!(freed.recv()?);
+        Ok(())
+    })
+}
+
+fn a_stream_dropped_inside_a_capture_is_let_go_later(device: Device) -> Outcome {
+    let (origin, base, (alive, dropped)) =
+        (Stream::new(device)?, Stream::new(device)?, mpsc::channel::<()>());
+    // SAFETY: the owner keeps the handle valid.
+    let side = unsafe { import_stream(device, base.cuda_stream()?, (base, alive)) }?;
+    capture(&origin, || {
+        side.wait_stream(&origin)?;
+        origin.wait_stream(&side)?;
+        drop(side);
+        assert_eq!(
+            dropped.recv_timeout(Duration::from_millis(20)),
+            Err(mpsc::RecvTimeoutError::Timeout)
+        );
+        Ok(())
+    })?;
+    while dropped.recv_timeout(Duration::from_millis(1)) == Err(mpsc::RecvTimeoutError::Timeout) {
+        drop(Stream::new(device)?);
+    }
+    Ok(())
 }

@@ -114,7 +114,7 @@ impl Stamps for CudaStamps {
 }
 
 /// Queues a kernel that traps, which faults the device for the rest of the process.
-pub(crate) fn trap(stream: &Stream) -> Result<()> {
+pub fn trap(stream: &Stream) -> Result<()> {
     // SAFETY: the kernel takes nothing.
     unsafe { launch(Kernels::on(stream.device())?.fault, stream, &mut []) }
 }

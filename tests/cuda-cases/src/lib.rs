@@ -16,6 +16,8 @@ mod kernels;
 use device_sync_conformance::Subject;
 use device_sync_cuda::Cuda;
 
+pub use kernels::trap;
+
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 /// Everything that is checked of the CUDA backend.

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 
 use crate::devices::put;
-use crate::engine::{Code, Driver, INVALID_VALUE, Status, call};
+use crate::engine::{Code, Driver, Status, call};
 
 pub(crate) const UNSUPPORTED: Code = 900;
 const INVALIDATED: Code = 901;
@@ -18,6 +18,7 @@ thread_local!(static MODE: Cell<u32> = const { Cell::new(0) });
 pub(crate) struct Capture {
     pub(crate) queues: Vec<usize>,
     ruined: bool,
+    number: u64,
 }
 
 impl Driver {
@@ -25,10 +26,12 @@ impl Driver {
         self.capture.queues.contains(&queue)
     }
 
+    /// The number of the capture that is under way.
+    pub(crate) fn live_capture(&self) -> Option<u64> {
+        (!self.capture.queues.is_empty()).then_some(self.capture.number)
+    }
+
     pub(crate) fn ruin(&mut self, code: Code) -> Status {
-        if self.capture.queues.is_empty() {
-            return Err(INVALID_VALUE);
-        }
         self.capture.ruined = true;
         Err(code)
     }
@@ -59,7 +62,11 @@ extern "C" fn cuStreamIsCapturing(stream: usize, out: &mut u32) -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamBeginCapture_v2(stream: usize, _mode: u32) -> Code {
     call("cuStreamBeginCapture", |driver| {
-        driver.capture = Capture { queues: vec![driver.queue(stream)?], ruined: false };
+        driver.capture = Capture {
+            queues: vec![driver.queue(stream)?],
+            ruined: false,
+            number: driver.calls["cuStreamBeginCapture"],
+        };
         Ok(())
     })
 }

@@ -119,9 +119,10 @@ extern "C" fn cuCtxGetDevice(out: &mut i32) -> Code {
 extern "C" fn cuCtxSynchronize() -> Code {
     call("cuCtxSynchronize", |driver| {
         let context = driver.current()?;
-        if !driver.capture.queues.is_empty() {
+        if driver.capture.queues.iter().any(|&queue| driver.queues[queue].context == context) {
             return driver.ruin(UNSUPPORTED);
         }
+        driver.may_ask()?;
         let tails = driver.tails(|_, queue| queue.context == context);
         wait_for(driver, &tails);
         driver.current().map(drop)

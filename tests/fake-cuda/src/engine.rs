@@ -59,7 +59,8 @@ pub(crate) struct Event {
     pub(crate) context: usize,
     pub(crate) timed: bool,
     pub(crate) record: Option<Point>,
-    pub(crate) captured: bool,
+    /// The number of the capture that it was recorded in.
+    pub(crate) captured: Option<u64>,
     pub(crate) page: Option<Page>,
 }
 

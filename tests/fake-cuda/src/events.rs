@@ -41,12 +41,13 @@ extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
     call("cuEventRecord", |driver| {
         let queue = driver.queue(stream)?;
         let Queue { context, queued, .. } = driver.queues[queue];
-        let (point, captured) = ((queue, queued + 1), driver.is_capturing(queue));
+        let (point, captured) =
+            ((queue, queued + 1), driver.live_capture().filter(|_| driver.is_capturing(queue)));
         let event = driver.events.get_mut(&event).filter(|event| event.context == context);
         let event = event.ok_or(INVALID_HANDLE)?;
         (event.record, event.captured) = (Some(point), captured);
         let work = match &event.page {
-            _ if captured => return Ok(()),
+            _ if captured.is_some() => return Ok(()),
             Some(Page { counters, .. }) => {
                 let (counters, count) = (*counters, counters.recorded.fetch_add(1, SeqCst) + 1);
                 Work::Run(Box::new(move |_| _ = counters.reached.fetch_max(count, SeqCst)))
@@ -67,8 +68,10 @@ extern "C" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> Cod
         let (queue, point) = (driver.queue(stream)?, record(driver, event)?);
         let Event { captured, ref page, .. } = driver.events[&event];
         match page.as_ref().map(|page| page.counters) {
-            _ if captured && driver.capture.queues.is_empty() => return Err(INVALID_VALUE),
-            _ if captured => driver.capture.queues.push(queue),
+            _ if captured.is_some() && captured != driver.live_capture() => {
+                return Err(INVALID_VALUE);
+            }
+            _ if captured.is_some() => driver.capture.queues.push(queue),
             _ if driver.is_capturing(queue) => return driver.ruin(ISOLATION),
             Some(shared) => {
                 _ = driver.push(
@@ -87,8 +90,10 @@ extern "C" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> Cod
 extern "C" fn cuEventQuery(event: usize) -> Code {
     call("cuEventQuery", |driver| {
         let point = record(driver, event)?;
-        if driver.events[&event].captured {
-            return driver.ruin(CAPTURED_EVENT);
+        match driver.events[&event].captured {
+            None => {}
+            captured if captured == driver.live_capture() => return driver.ruin(CAPTURED_EVENT),
+            Some(_) => return Err(INVALID_VALUE),
         }
         driver.may_ask()?;
         let reached = match &driver.events[&event].page {

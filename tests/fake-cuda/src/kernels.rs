@@ -33,7 +33,7 @@ extern "C" fn cuMemHostAlloc(out: &mut usize, bytes: usize, _flags: u32) -> Code
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(_address: usize) -> Code {
-    call("cuMemFree", |_| Ok(()))
+    call("cuMemFree", |driver| driver.may_ask())
 }
 
 #[unsafe(no_mangle)]

@@ -79,3 +79,20 @@ fn a_full_queue_makes_the_producer_wait_and_loses_nothing() {
         assert_eq!(RAN.load(SeqCst), Cpu::QUEUE_DEPTH + 10);
     });
 }
+
+#[test]
+fn the_waits_that_the_default_stream_implies_count_towards_the_queue() {
+    in_own_process(|| {
+        static MARKED: AtomicUsize = AtomicUsize::new(0);
+        let device = select("cpu").unwrap();
+        let blocking = Stream::builder(device).blocking(true).build().unwrap();
+        let gate = device.default_stream().unwrap().hold().unwrap();
+        let mark = move |_| blocking.mark().map(|_| _ = MARKED.fetch_add(1, SeqCst)).unwrap();
+        let producer = thread::spawn(move || (0..Cpu::QUEUE_DEPTH + 10).for_each(mark));
+        until(|| MARKED.load(SeqCst) == Cpu::QUEUE_DEPTH);
+        thread::sleep(Duration::from_millis(20));
+        assert_eq!(MARKED.load(SeqCst), Cpu::QUEUE_DEPTH);
+        gate.open();
+        producer.join().unwrap();
+    });
+}

@@ -2,11 +2,14 @@
 
 #![cfg(target_os = "linux")]
 
-use std::sync::mpsc;
+use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
-use device_sync::cuda::{CudaEventExt, CudaStreamExt};
-use device_sync::{Device, DeviceGuard, Error, Event, EventFlags, Status, Stream, select};
+use device_sync::cuda::cudarc::driver::CudaContext;
+use device_sync::cuda::{CudaEventExt, CudaStreamExt, from_cudarc, import_stream};
+use device_sync::{
+    Device, DeviceGuard, Error, Event, EventFlags, Priority, Status, Stream, pending, select,
+};
 use device_sync_process_tests::{Fake, in_own_process, thread_names, until};
 
 fn on_fake(body: impl FnOnce(&Fake, Device)) {
@@ -78,7 +81,7 @@ fn handles_dropped_by_host_work_are_destroyed_elsewhere() {
         event.record(&stream).unwrap();
         event.cuda_event().unwrap();
         stream.enqueue(move || drop((doomed, event))).unwrap();
-        until(|| (fake.live_streams(), fake.live_events()) == (1, 0));
+        until(|| (fake.live_streams(), fake.calls("cuEventDestroy")) == (1, 1));
     });
 }
 
@@ -165,18 +168,75 @@ fn refused_host_work_is_dropped_and_fails_nothing() {
 }
 
 #[test]
-fn a_fault_stays_on_its_device_and_reaches_streams_that_wait_for_it() {
+fn a_callback_hears_when_the_driver_cannot_be_asked_and_a_value_is_leaked() {
     on_fake(|fake, device| {
-        let marker = Stream::new(device).map(|stream| (stream.mark().unwrap(), stream)).unwrap();
-        let other = select("cuda:0").unwrap();
-        let (waiter, bystander) = (Stream::new(other).unwrap(), Stream::new(other).unwrap());
-        fake.fail_next("cuEventQuery", 700);
-        assert!(matches!(marker.0.status(), Ok(Status::Failed(Error::DeviceFault(_)))));
-        waiter.wait(&marker.0).unwrap();
-        assert!(matches!(waiter.synchronize(), Err(Error::DeviceFault(_))));
-        bystander.synchronize().unwrap();
-        waiter.clear_error().unwrap();
-        waiter.synchronize().unwrap();
+        let (stream, buffer, (sender, heard)) =
+            (Stream::new(device).unwrap(), Arc::new(()), mpsc::channel());
+        let _gate = stream.hold().unwrap();
+        fake.fail_next("cuEventQuery", 999);
+        stream.keep_alive(buffer.clone()).unwrap();
+        stream.wait_callbacks().unwrap();
+        assert_eq!(Arc::strong_count(&buffer), 2);
+        fake.fail_next("cuEventQuery", 999);
+        stream.mark().unwrap().on_complete(move |status| sender.send(status).unwrap()).unwrap();
+        assert!(matches!(heard.iter().collect::<Vec<_>>()[..], [Err(Error::Driver(_))]));
+    });
+}
+
+#[test]
+fn a_blocked_owner_delays_no_other_streams_destruction() {
+    struct Blocks(mpsc::Sender<()>, Arc<Barrier>);
+    impl Drop for Blocks {
+        fn drop(&mut self) {
+            self.0.send(()).unwrap();
+            self.1.wait();
+        }
+    }
+    on_fake(|fake, device| {
+        let (base, (sender, blocked), barrier) =
+            (Stream::new(device).unwrap(), mpsc::channel(), Arc::new(Barrier::new(2)));
+        let drop_while_busy = |stream: Stream| {
+            let _gate = stream.hold().unwrap();
+            drop(stream);
+        };
+        // SAFETY: `base` outlives the owner's drop.
+        drop_while_busy(
+            unsafe {
+                import_stream(device, base.cuda_stream().unwrap(), Blocks(sender, barrier.clone()))
+            }
+            .unwrap(),
+        );
+        blocked.recv().unwrap();
+        drop_while_busy(Stream::new(device).unwrap());
+        until(|| fake.live_streams() == 1);
+        barrier.wait();
+    });
+}
+
+#[test]
+fn release_all_destroys_what_is_ours_and_nothing_twice() {
+    on_fake(|fake, device| {
+        let theirs = CudaContext::new(1).unwrap().new_stream().unwrap();
+        let (ours, imported) = (Stream::new(device).unwrap(), from_cudarc(&theirs).unwrap());
+        let handles = (ours.mark().unwrap(), device.pool_stream(Priority::High).unwrap());
+        drop(imported.mark().unwrap());
+        // SAFETY: this process has no other user of the backend.
+        unsafe { device.device_type().release_all() }.unwrap();
+        assert_eq!(
+            (fake.live_streams(), fake.live_events(), Arc::strong_count(&theirs)),
+            (1, 0, 1)
+        );
+        assert_eq!(fake.calls_in("cu", || drop((ours, imported, handles))), 0);
+    });
+}
+
+#[test]
+fn a_watchdog_leaves_a_stream_alone_once_it_has_seen_it_idle() {
+    on_fake(|fake, device| {
+        let (_unused, used) = (Stream::new(device).unwrap(), Stream::new(device).unwrap());
+        used.mark().unwrap();
+        let look = || (0..10).for_each(|_| assert_eq!(pending(), Ok(vec![])));
+        assert_eq!(fake.calls_in("cuStreamQuery", look), 1);
     });
 }
 

@@ -8,7 +8,7 @@ use std::thread;
 
 use device_sync_core::{Completion, CompletionStatus, Error, Gate, Status, Stream, StreamGuard};
 
-use crate::rig::{Outcome, Rig, Wakes, assert_err, boom, ignore, report};
+use crate::rig::{Outcome, Rig, Wakes, assert_err, boom, eventually, ignore, report, stays};
 
 /// Queues a fault on `stream`, to happen when the gate opens.
 fn doom(rig: &Rig, stream: &Stream) -> Outcome<Gate> {
@@ -28,7 +28,8 @@ cases![
     host_work_behind_a_fault_is_dropped_unrun,
     a_fault_reaches_another_backends_stream,
     unwinding_after_a_fault_does_not_abort,
-    every_kind_of_waiter_hears_of_a_fault_once
+    every_kind_of_waiter_hears_of_a_fault_once,
+    host_work_that_a_fault_finds_running_has_not_ended
 ];
 
 fn a_fault_fails_every_version_not_seen_finished(rig: &Rig) -> Outcome {
@@ -132,5 +133,29 @@ fn every_kind_of_waiter_hears_of_a_fault_once(rig: &Rig) -> Outcome {
     );
     stream.wait_callbacks()?;
     assert_eq!((Arc::strong_count(&buffer), done.status()), (1, CompletionStatus::Failed));
+    Ok(())
+}
+
+fn host_work_that_a_fault_finds_running_has_not_ended(rig: &Rig) -> Outcome {
+    let ([stream, bad], buffer, (sender, order)) = (rig.streams()?, Arc::new(()), mpsc::channel());
+    let (gate, (release, released)) = (doom(rig, &bad)?, mpsc::channel::<()>());
+    let [started, first, second] = [(); 3].map(|()| report(&sender));
+    stream.enqueue(move || {
+        started(0);
+        released.recv().unwrap_or_default();
+    })?;
+    stream.add_callback(move |_| first(1))?;
+    stream.keep_alive(Arc::clone(&buffer))?;
+    let marker = stream.mark()?;
+    assert_eq!(order.recv(), Ok(0));
+    gate.open();
+    eventually(|| Ok(bad.query().is_err() || Stream::new(rig.device).is_err()))?;
+    stream.add_callback(move |_| second(2))?;
+    stays("the work goes on", || Ok(!marker.query()? && Arc::strong_count(&buffer) == 2))?;
+    drop((release, sender));
+    assert_err!(marker.wait(), Error::DeviceFault(_));
+    assert_eq!(order.iter().collect::<Vec<_>>(), [1, 2]);
+    stream.wait_callbacks()?;
+    assert_eq!(Arc::strong_count(&buffer), 1);
     Ok(())
 }

@@ -16,6 +16,7 @@ cases![
     a_long_wait_takes_under_five_percent_of_a_core,
     release_all_drains_and_then_leaves_handles_stale,
     release_all_does_not_wait_behind_a_gate,
+    release_all_waits_for_a_dropped_streams_callback
 ];
 
 fn a_forked_child_is_refused_and_its_drops_do_nothing(rig: &Rig) -> Outcome {
@@ -131,4 +132,21 @@ fn release_all_does_not_wait_behind_a_gate(rig: &Rig) -> Outcome {
     assert_err!(unsafe { rig.ty.release_all() }, Error::WouldDeadlock { .. });
     gate.open();
     Ok(stream.synchronize()?)
+}
+
+fn release_all_waits_for_a_dropped_streams_callback(rig: &Rig) -> Outcome {
+    let ([dropped, other], (sender, heard), ty) = (rig.streams()?, mpsc::channel(), rig.ty);
+    let (started, ended) = (report(&sender), report(&sender));
+    dropped.mark()?.on_complete(move |_| {
+        // SAFETY: it is refused before it does anything.
+        started(unsafe { ty.release_all() });
+        thread::sleep(Duration::from_millis(50));
+        ended(other.synchronize());
+    })?;
+    drop(dropped);
+    assert_err!(heard.recv()?, Error::WouldDeadlock { .. });
+    // SAFETY: only a callback uses the backend meanwhile.
+    unsafe { rig.ty.release_all() }?;
+    assert_eq!(heard.try_recv(), Ok(Ok(())));
+    Ok(())
 }

@@ -47,7 +47,7 @@ use crate::{Error, Result};
 /// - A stream runs its work in the order given. Blocking streams and their device's default stream
 ///   also wait for each other's earlier work.
 /// - [`Progress::Done`], and `Ok` from a synchronize, mean that the work has ended and that its
-///   effects are visible to the caller. So does [`Error::DeviceFault`].
+///   effects are visible to the caller. [`Error::DeviceFault`] means that no native work will run again.
 /// - `block_event` and `notify_event` bind the record that is current at the call, whatever happens
 ///   to the event later.
 /// - A call that fails has queued nothing and leaves its event as it was.
@@ -110,6 +110,10 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     fn is_gpu(&self) -> bool {
         false
     }
+
+    /// Called on one of core's worker threads before it runs a callback or destroys a handle, for
+    /// any thread-local setting that those need.
+    fn prepare_worker(&self) {}
 
     /// The driver's version, if it can be had. May be called when `device_count` has failed.
     fn driver_version(&self) -> Option<String> {

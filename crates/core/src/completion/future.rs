@@ -44,7 +44,7 @@ impl Future for CompletionFuture {
 
 impl Drop for CompletionFuture {
     fn drop(&mut self) {
-        if let Some(key) = self.key {
+        if let Some(key) = self.key.filter(|_| !self.generation.is_inherited()) {
             self.generation.forget_waker(key);
         }
     }

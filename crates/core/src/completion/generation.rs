@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::CompletionStatus;
-use crate::lane::Lane;
+use crate::lane::{self, Lane};
+use crate::process::Process;
 use crate::sync::{Condvar, Mutex};
 use crate::{Error, Marker, Result, Status, host, process};
 
@@ -22,6 +23,7 @@ pub(super) enum Resolution {
 #[derive(Default)]
 pub(super) struct Generation {
     state: Mutex<State>,
+    born_in: Process,
     resolved: Condvar,
     /// Runs the callbacks, in order, when there is no stream to do so.
     lane: Arc<Lane>,
@@ -39,6 +41,11 @@ struct State {
 }
 
 impl Generation {
+    /// Whether it, and so its waiters, came through a fork.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.born_in != Process::default()
+    }
+
     pub(super) fn resolve(&self, resolution: Resolution) -> Result<()> {
         let mut state = self.state.lock();
         if state.resolution.is_some() {
@@ -68,7 +75,7 @@ impl Generation {
             move || wakers.into_values().for_each(|waker| drop(host::contain(|| waker.wake())));
         // A waker may poll its task on the spot, which host work must not.
         if any && host::is_in_stream_order() {
-            Arc::<Lane>::default().push(process::workers(), Box::new(wake));
+            lane::run_alone(process::workers(), Box::new(wake));
         } else {
             wake();
         }

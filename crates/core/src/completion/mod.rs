@@ -54,6 +54,10 @@ struct Current(Mutex<Arc<Generation>>);
 impl Drop for Current {
     fn drop(&mut self) {
         let last = Arc::clone(&self.0.lock());
+        if last.is_inherited() {
+            // Its callbacks are the parent's to run.
+            return std::mem::forget(last);
+        }
         let _ = last.resolve(Resolution::Set(Err(Error::Abandoned)));
     }
 }

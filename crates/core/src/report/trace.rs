@@ -11,10 +11,12 @@ use crate::timeline::Timeline;
 use crate::track::Position;
 use crate::{DeviceType, Result, registry};
 
-/// Every busy stream of every started backend, with what it is waiting for. For a watchdog.
+/// Every stream with a pending version, wait, gate or piece of host work, and what holds it. For a
+/// watchdog. It never waits for device work.
 ///
-/// It never waits for device work, and asks the driver about each stream. An imported stream with
-/// no owner is not asked, and is listed while it has a gate, host work or a version not seen to end.
+/// The driver is asked about a stream only if something has been queued through this library since
+/// the stream was last seen idle. An imported stream with no owner is never asked about, and is
+/// listed while it has a gate, host work or a version that nobody has seen end.
 ///
 /// ```
 /// # use device_sync_core::*;
@@ -69,7 +71,7 @@ fn reachable(start: Node, with_implied: bool) -> Vec<Node> {
         }
         for (source, position, origin) in sources {
             let seen = furthest.entry(source.life.track().id()).or_default();
-            if *seen < position && !source.life.has_ended(position) && source.is_busy() {
+            if *seen < position && source.is_pending(position) {
                 *seen = position;
                 nodes.push(Node { life: source.life, position, origin, waiter: Some(next) });
             }

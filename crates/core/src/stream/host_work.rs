@@ -8,7 +8,7 @@ use crate::backend::HostFn;
 use crate::notes::Origin;
 use crate::poller::{self, Action};
 use crate::sync::Mutex;
-use crate::{Error, Result};
+use crate::{Error, Result, Status};
 
 impl Stream {
     /// Queues host work. It runs on another thread, after earlier work and before later work.
@@ -42,18 +42,23 @@ impl Stream {
     #[doc(alias = "cuStreamAddCallback")]
     pub fn add_callback(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         self.enter()?;
-        let ours = Arc::new(Mutex::new(Some((callback, self.0.track.callbacks().promise()))));
-        let theirs = Arc::clone(&ours);
+        let callbacks = Arc::clone(self.0.track.callbacks());
+        let ours = Arc::new(Mutex::new(Some((callback, callbacks.promise()))));
+        let (theirs, token) = (Arc::clone(&ours), callbacks.driver_token());
         let launched = self.launch(Box::new(move |status| {
             let taken = theirs.lock().take();
             if let Some((callback, _promise)) = taken {
                 callback(status);
             }
+            drop(token);
         }));
         let Err(fault @ Error::DeviceFault(_)) = launched else { return launched };
         // A faulted device takes no more work, so a worker tells the callback.
         if let Some((callback, promise)) = ours.lock().take() {
-            promise.run(Box::new(move || callback(Err(fault))));
+            promise.run(Box::new(move || {
+                callbacks.wait_for_driver();
+                callback(Err(fault));
+            }));
         }
         Ok(())
     }
@@ -61,8 +66,9 @@ impl Stream {
     /// Drops `value` on a worker thread once the work queued so far has ended, well or not. Never
     /// blocks, and does not hold the stream.
     ///
-    /// Where the end of that work cannot be shown, which includes any error from this call, the
-    /// value is leaked rather than freed under a kernel.
+    /// Where the end of that work cannot be shown, the value is leaked rather than freed under a
+    /// kernel: on any error from this call, when the driver cannot be asked, and after a fault on a
+    /// device whose streams have waited for other devices.
     ///
     /// ```
     /// # use device_sync_core::*;
@@ -81,15 +87,25 @@ impl Stream {
     pub fn keep_alive(&self, value: impl Send + 'static) -> Result<()> {
         let value = ManuallyDrop::new(value);
         self.enter()?;
-        let promise = self.0.track.callbacks().promise();
-        let release = move || promise.run(Box::new(move || drop(ManuallyDrop::into_inner(value))));
+        let (promise, device) = (self.0.track.callbacks().promise(), self.device());
+        let release = move || {
+            promise.run(Box::new(move || {
+                if let Some(fault) = device.fault() {
+                    let _ = device.after_wait(Err(fault.clone()));
+                }
+                drop(ManuallyDrop::into_inner(value));
+            }));
+        };
+        let on_end = move |ended: Result<Status>| match ended {
+            // A fault ends this device's work, but not another's that a stream here waited for.
+            Ok(Status::Failed(_)) if device.fault().is_some() && device.has_waited_abroad() => {}
+            Ok(_) => release(),
+            Err(_) => {}
+        };
         match self.0.mark(Origin::first()) {
-            Ok(version) => {
-                let action = move |ended: Result<_>| ended.map_or((), |_| release());
-                poller::watch(&version, Action::Call(Box::new(action))).map(drop)
-            }
-            Err(Error::DeviceFault(_)) => {
-                release();
+            Ok(version) => poller::watch(&version, Action::Call(Box::new(on_end))).map(drop),
+            Err(fault @ Error::DeviceFault(_)) => {
+                on_end(Ok(Status::Failed(fault)));
                 Ok(())
             }
             Err(error) => Err(error),
@@ -104,7 +120,7 @@ impl Stream {
     #[doc(alias = "WaitCallback")]
     pub fn wait_callbacks(&self) -> Result<()> {
         self.enter()?;
-        self.0.track.wait_callbacks().map(drop)
+        self.0.track.wait_callbacks()
     }
 
     fn launch(&self, work: Box<dyn FnOnce(Result<()>) + Send>) -> Result<()> {

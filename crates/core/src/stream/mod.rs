@@ -146,9 +146,10 @@ impl Stream {
     pub fn query(&self) -> Result<bool> {
         self.enter()?;
         let (life, position) = (self.0.life(), self.0.track.tick());
-        match self.0.query()? {
-            Progress::Pending => Ok(false),
-            Progress::Done => self.0.drained(&life, position).map(|()| true),
+        match self.0.query() {
+            Ok(Progress::Done) => self.0.drained(&life, position).map(|()| true),
+            Err(Error::DeviceFault(_)) if !self.device().is_still() => Ok(false),
+            other => other.map(|_| false),
         }
     }
 
@@ -159,6 +160,11 @@ impl Stream {
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
         self.enter()?;
+        self.device().after_wait(self.drain())
+    }
+
+    #[track_caller]
+    fn drain(&self) -> Result<()> {
         let sleeps = self.device().capabilities().contains(Capabilities::SLEEPING_WAIT);
         // A mark on a blocking stream would also wait for the default stream's later work.
         if sleeps || (self.is_blocking() && !self.is_default()) {
@@ -234,8 +240,8 @@ impl Stream {
         &self.0.native
     }
 
-    pub(crate) fn is_known_capturing(&self) -> bool {
-        self.enter().and_then(|()| self.0.is_capturing()) == Ok(true)
+    pub(crate) fn is_capturing(&self) -> Result<bool> {
+        self.enter().and_then(|()| self.0.is_capturing())
     }
 
     /// `table` is that of this stream's backend.

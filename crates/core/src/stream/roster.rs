@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use super::Stream;
-use super::retire::Retiring;
+use super::retire::{Parked, Retiring};
 use crate::backend::Progress;
 use crate::sync::Mutex;
 use crate::timeline::Timeline;
+use crate::track::Position;
 use crate::{Error, StreamId};
 
 /// A stream is listed for as long as a handle, a version or queued work names it.
 #[derive(Default)]
-pub(crate) struct Roster(Mutex<BTreeMap<StreamId, Entry>>);
+pub(crate) struct Roster {
+    entries: Mutex<BTreeMap<StreamId, Entry>>,
+    pub(super) parked: Parked,
+}
 
 #[derive(Clone)]
 struct Entry {
@@ -30,21 +34,21 @@ pub(crate) struct Listed {
 impl Roster {
     pub(super) fn list(&self, stream: &Stream, life: &Arc<Timeline>) {
         let handle = if stream.0.is_kept_alive() { Arc::downgrade(&stream.0) } else { Weak::new() };
-        self.0.lock().insert(stream.id(), Entry { life: Arc::downgrade(life), handle });
+        self.entries.lock().insert(stream.id(), Entry { life: Arc::downgrade(life), handle });
     }
 
     pub(crate) fn unlist(&self, id: StreamId) {
-        self.0.lock().remove(&id);
+        self.entries.lock().remove(&id);
     }
 
     // Entries are upgraded outside the lock, since dropping the result may unlist the stream.
     pub(crate) fn get(&self, id: StreamId) -> Option<Listed> {
-        let entry = self.0.lock().get(&id).cloned();
+        let entry = self.entries.lock().get(&id).cloned();
         entry?.upgrade()
     }
 
     pub(crate) fn all(&self) -> Vec<Listed> {
-        let entries: Vec<Entry> = self.0.lock().values().cloned().collect();
+        let entries: Vec<Entry> = self.entries.lock().values().cloned().collect();
         entries.into_iter().filter_map(Entry::upgrade).collect()
     }
 }
@@ -61,17 +65,32 @@ impl Listed {
         self.handle.upgrade().map(Stream)
     }
 
-    /// The driver's answer where it can be had, and otherwise what core knows.
-    pub(crate) fn is_busy(&self) -> bool {
-        match self.stream().map(|stream| stream.enter().and_then(|()| stream.0.query())) {
+    /// Whether the work before `position` may still be pending.
+    ///
+    /// A question can ruin a capture that begins at that very moment. So the driver is asked only
+    /// when core cannot tell, and once it has said idle, not again until there is more to ask about.
+    pub(crate) fn is_pending(&self, position: Position) -> bool {
+        let (life, notes) = (&self.life, self.life.track().notes());
+        if life.has_ended(position) || notes.was_idle_at(position) {
+            return false;
+        }
+        if notes.gate_before(position + 1).is_some() || life.has_risk_before(position + 1) {
+            return true;
+        }
+        let ask = |stream: Stream| {
+            let now = life.track().tick();
+            let progress = stream.enter().and_then(|()| stream.0.query());
+            progress.inspect(|progress| notes.found(*progress, now))
+        };
+        match self.stream().map(ask) {
             Some(Ok(progress)) => progress == Progress::Pending,
             Some(Err(Error::DeviceFault(_) | Error::Released { .. })) => false,
-            _ => {
-                let (notes, now) = (self.life.track().notes(), self.life.track().peek());
-                notes.gate_before(now).is_some()
-                    || self.life.has_risk_before(now)
-                    || notes.last_record().is_some_and(|(at, _)| !self.life.has_ended(at))
-            }
+            _ => notes.last_record().is_some_and(|(at, _)| !life.has_ended(at)),
         }
+    }
+
+    /// Whether anything that core knows of may still be pending.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.is_pending(self.life.track().peek() - 1)
     }
 }

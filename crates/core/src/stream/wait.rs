@@ -18,7 +18,8 @@ impl Stream {
     /// Returns at once, with two exceptions in which it blocks the caller until the marker has
     /// ended: the marker is of *another backend*, or this stream is being captured into a graph and
     /// the marker is from outside it. If the marker fails, this stream fails from here on; that is
-    /// reported by the stream, not by this call.
+    /// reported by the stream, not by this call. The exception is a fault of another device that
+    /// comes after this call, which reaches this stream only if the driver passes it on.
     #[inline]
     #[doc(alias = "wait_event", alias = "WaitEvent")]
     pub fn wait(&self, marker: &Marker) -> Result<()> {
@@ -51,6 +52,7 @@ impl Stream {
         if let Some(record) = version.record() {
             note_wait(&life, &record.timeline, record.position, record.origin);
         }
+        self.device().note_wait_abroad();
         let risk = life.risk();
         let open = move |ended: Result<Status>| {
             risk.resolve(ended.and_then(Status::into_result).err());
@@ -70,15 +72,24 @@ impl Stream {
             return Ok(());
         }
         let source = other.device();
-        if source.device_type() != self.device().device_type() || source.fault().is_some() {
-            return match other.mark() {
-                Ok(marker) => self.wait(&marker),
-                Err(fault @ Error::DeviceFault(_)) if source != self.device() => {
-                    self.0.life().fail(fault);
-                    Ok(())
-                }
-                Err(error) => Err(error),
-            };
+        match self.wait_for_other(other) {
+            // The other's fault fails this stream, as a marker of it would.
+            Err(fault @ Error::DeviceFault(_))
+                if source.fault().is_some() && self.device().fault().is_none() =>
+            {
+                self.0.life().fail(fault);
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    #[inline]
+    #[track_caller]
+    fn wait_for_other(&self, other: &Stream) -> Result<()> {
+        let (source, table) = (other.device(), self.device().table());
+        if source.device_type() != self.device().device_type() {
+            return self.wait(&other.mark()?);
         }
         let (theirs, awaited) = (other.0.life(), other.0.track.peek());
         let mut own = other.0.scratch.try_lock();
@@ -88,12 +99,12 @@ impl Stream {
             stale => stale.insert(Version::pooled(source, EventFlags::empty())?).native(),
         };
         if other.0.call(|table, stream| table.record_event(scratch, stream))?.captured {
-            return self.join_capture(self.device().table(), scratch);
+            return self.join_capture(table, scratch);
         }
         if self.0.is_capturing()? {
             return self.wait(&other.mark()?);
         }
-        self.0.call(|table, stream| table.block_event(scratch, stream))?;
+        self.block_on(table, scratch)?;
         let life = self.0.life();
         note_wait(&life, &theirs, awaited, Origin::first());
         life.follow(&theirs, awaited);
@@ -124,6 +135,9 @@ impl Stream {
         {
             return self.wait_on_host(version);
         }
+        if version.is_shared() && self.0.is_capturing()? {
+            return self.wait_shared_in_capture(version);
+        }
         if version.is_captured() {
             return self.join_capture(table, version.native());
         }
@@ -133,10 +147,10 @@ impl Stream {
             return Ok(());
         }
         // A graph cannot wait for work outside it, and to try would ruin the capture.
-        if !version.may_be_captured_by_others() && self.0.is_capturing()? {
+        if !version.is_shared() && self.0.is_capturing()? {
             return self.wait_on_host(version);
         }
-        self.0.call(|_, stream| table.block_event(version.native(), stream))?;
+        self.block_on(table, version.native())?;
         if let Some(record) = version.record() {
             note_wait(&life, &record.timeline, record.position, record.origin);
             life.follow(&record.timeline, record.position);
@@ -149,7 +163,38 @@ impl Stream {
         if self.is_default() {
             return Err(Error::Capturing);
         }
-        self.0.call(|_, stream| table.block_event(event, stream))
+        self.block_on(table, event)
+    }
+
+    /// Nobody tells whether another library's record is inside the capture, and either wrong guess
+    /// ruins it. But a fresh stream may wait for both kinds, and only one draws it in.
+    fn wait_shared_in_capture(&self, version: &Version) -> Result<()> {
+        let probe = Stream::new(self.device())?;
+        probe.block_on(self.device().table(), version.native())?;
+        if probe.0.is_capturing()? { self.wait_stream(&probe) } else { self.wait_on_host(version) }
+    }
+
+    /// The driver's wait.
+    #[inline]
+    fn block_on<T: Table + ?Sized>(&self, table: &T, event: &Native) -> Result<()> {
+        if event.device() == self.device() {
+            return self.0.call(|_, stream| table.block_event(event, stream));
+        }
+        self.device().note_wait_abroad();
+        // Two devices take part, so a fault is not charged to this one until it is shown to be its own.
+        match self.0.call(|_, stream| Ok(table.block_event(event, stream)))? {
+            fault @ Err(Error::DeviceFault(_)) => {
+                self.0.query()?;
+                event
+                    .device()
+                    .note(fault)
+                    .err()
+                    .into_iter()
+                    .for_each(|fault| self.0.life().fail(fault));
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     fn wait_on_host(&self, version: &Version) -> Result<()> {

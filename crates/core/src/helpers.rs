@@ -1,0 +1,47 @@
+//! One backend's helper threads, and a count of what they have been given.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::poller::Poller;
+use crate::thread_pool::{MAX_WORKERS, ThreadPool};
+
+pub(crate) struct Helpers {
+    pub(crate) poller: Arc<Poller>,
+    /// Run callbacks, and destroy what could not be destroyed where it was dropped.
+    pub(crate) workers: ThreadPool,
+    begun: AtomicU64,
+    ended: AtomicU64,
+}
+
+// SeqCst throughout: `settled` reads two counters as one.
+impl Helpers {
+    pub(crate) fn new() -> Self {
+        Self {
+            poller: Poller::new(),
+            workers: ThreadPool::new("dsync-worker", MAX_WORKERS),
+            begun: AtomicU64::new(0),
+            ended: AtomicU64::new(0),
+        }
+    }
+
+    /// Counts something that a helper is yet to do, until the result is dropped.
+    pub(crate) fn chore(&'static self) -> Chore {
+        self.begun.fetch_add(1, Ordering::SeqCst);
+        Chore(self)
+    }
+
+    /// How many chores there have been, if none is left and the poller rests.
+    pub(crate) fn settled(&self) -> Option<u64> {
+        let ended = self.ended.load(Ordering::SeqCst);
+        (self.poller.is_idle() && self.begun.load(Ordering::SeqCst) == ended).then_some(ended)
+    }
+}
+
+pub(crate) struct Chore(&'static Helpers);
+
+impl Drop for Chore {
+    fn drop(&mut self) {
+        self.0.ended.fetch_add(1, Ordering::SeqCst);
+    }
+}
