@@ -14,6 +14,8 @@ const PROGRAMS: &[(&str, &str, &str)] = &[
     ("kit-cpu", "conformance", "-p device-sync-cpu --test conformance"),
     ("devices", "devices", "-p device-sync --example devices"),
     ("pipeline", "pipeline", "-p device-sync --example pipeline"),
+    ("server", "server", "-p device-sync --example server"),
+    ("buffer_pool", "buffer_pool", "-p device-sync --example buffer_pool"),
     ("libclient.so", "device_sync_python_client", "-p device-sync-python-client"),
     ("bench", "device-sync-bench", "-p device-sync-bench"),
 ];

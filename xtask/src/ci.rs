@@ -35,3 +35,15 @@ pub(crate) fn soak(times: u32) -> Result {
     println!("the kit passed {times} times running");
     Ok(())
 }
+
+pub(crate) fn loom() -> Result {
+    let models = "--locked -p device-sync-core --lib --release --target-dir target/loom";
+    for task in [format!("clippy {models} --tests -- -D warnings"), format!("test {models}")] {
+        run(cargo(&task).env("RUSTFLAGS", "--cfg device_sync_loom"))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn stress() -> Result {
+    run(&mut cargo("run --release -p device-sync-stress -- --check-memory"))
+}

@@ -14,10 +14,14 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Check formatting, lints, docs and feature sets: all that CI runs beside the tests
+    /// Check formatting, lints, docs and feature sets
     Check,
     /// Put the GPU tests, examples and benchmark in DIR with a run.sh, for a machine without Rust
     GpuBundle { dir: PathBuf },
+    /// Check core's concurrent protocols with loom
+    Loom,
+    /// Run 10 million mixed operations on 16 threads, and check that memory stays flat
+    Stress,
     /// Run the conformance kit on the CPU backend again and again, to find flakes
     Soak {
         #[arg(default_value_t = 200)]
@@ -29,6 +33,8 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Check => ci::check(),
         Task::GpuBundle { dir } => bundle::write(&dir),
+        Task::Loom => ci::loom(),
+        Task::Stress => ci::stress(),
         Task::Soak { times } => ci::soak(times),
     };
     if let Err(error) = &outcome {

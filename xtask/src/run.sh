@@ -1,11 +1,16 @@
 #!/usr/bin/env bash
 # Runs the GPU tests, examples and benchmark. Every step runs, and any failure fails the whole.
-# Usage: run.sh [STEP...], with steps from: devices kit clients pipeline bench
+# Usage: run.sh [STEP...], with steps from: examples kit clients pipeline bench
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 export DEVICE_SYNC_REQUIRE=cuda
 
-devices() { timeout 60 ./devices; }
+examples() {
+    timeout 60 ./devices &&
+        DEVICE_SYNC_DEVICE=cuda timeout 60 ./server &&
+        DEVICE_SYNC_DEVICE=cuda timeout 60 ./buffer_pool
+}
+
 bench() { timeout 120 ./bench; }
 
 clients() {
@@ -32,7 +37,7 @@ pipeline() (
         [ "$gpu" = "$cpu" ] && echo "the GPU and the CPU give the same 256 counts"
 )
 
-[ $# -gt 0 ] || set -- devices kit clients pipeline bench
+[ $# -gt 0 ] || set -- examples kit clients pipeline bench
 failed=()
 for step in "$@"; do
     echo "== $step"

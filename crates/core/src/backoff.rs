@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::sync::{HAS_CLOCK, thread};
+
 /// Covers a short kernel. A sleep cannot be much shorter than this, so it would only add delay.
 const SPIN: Duration = Duration::from_micros(100);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
@@ -27,7 +29,8 @@ impl Backoff {
     /// How long to sleep before asking again; `None` while it is time to spin.
     pub(crate) fn next_sleep(&self) -> Option<Duration> {
         let waited = self.start.elapsed();
-        (waited >= self.spin).then(|| (waited / LATENESS).clamp(SHORTEST_SLEEP, LONGEST_SLEEP))
+        (HAS_CLOCK && waited >= self.spin)
+            .then(|| (waited / LATENESS).clamp(SHORTEST_SLEEP, LONGEST_SLEEP))
     }
 
     /// Lets time pass. Returns `false`, at once, if the deadline is already behind.
@@ -37,7 +40,8 @@ impl Backoff {
         match self.next_sleep() {
             _ if left.is_zero() => return false,
             Some(sleep) => std::thread::sleep(sleep.min(left)),
-            None => std::hint::spin_loop(),
+            None if HAS_CLOCK => std::hint::spin_loop(),
+            None => thread::yield_now(),
         }
         true
     }

@@ -36,6 +36,8 @@ mod helpers;
 mod host;
 mod lane;
 mod marker;
+#[cfg(all(test, device_sync_loom))]
+mod models;
 mod native;
 mod notes;
 mod poller;

@@ -89,11 +89,16 @@ impl Marker {
         if let Some(outcome) = first_ended() {
             return outcome;
         }
-        // On each stream only the earliest can be the first to end.
+        // On each stream only the earliest, or one whose record raced with it, can end first.
         let mut earliest: Vec<&Marker> = markers.iter().collect();
         earliest
             .sort_by_key(|marker| (marker.stream_id(), marker.record().map(|own| own.position)));
-        earliest.dedup_by_key(|marker| marker.stream_id());
+        earliest.dedup_by(|later, kept| {
+            let behind = |(later, kept): (&Record, &Record)| later.position > kept.landed_by;
+            later == kept
+                || (later.stream_id() == kept.stream_id()
+                    && later.record().zip(kept.record()).is_some_and(behind))
+        });
         if earliest.is_empty() {
             return Err(Error::NoMarkers);
         }

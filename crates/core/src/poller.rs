@@ -1,8 +1,9 @@
 //! Acts on versions once they end, without holding their streams.
 //!
 //! Each backend has one poller, which has a thread only while something is watched. It looks at a
-//! stream's earliest watched version alone, since no later one can end first. Users' wakers and
-//! closures are never cloned, run or dropped under a lock.
+//! stream's earliest watched version alone, and at any whose record raced with that one's, since no
+//! other can be reached first. Users' wakers and closures are never cloned, run or dropped under a
+//! lock.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -60,7 +61,7 @@ pub(crate) fn watch(version: &Arc<Version>, action: Action) -> Result<Key> {
     let track = record.timeline.track();
     let mut list = track.watches().0.lock();
     let key = (record.position, list.added);
-    if list.watches.first_key_value().is_none_or(|(first, _)| key < *first) {
+    if key.0 <= list.horizon() {
         list.enlist(track)?;
     }
     list.added += 1;
@@ -99,6 +100,25 @@ impl Watches {
 }
 
 impl WatchList {
+    /// No version with a position past this can be reached before the first watch's.
+    fn horizon(&self) -> Position {
+        let first = self.watches.first_key_value().and_then(|(_, watch)| watch.version.record());
+        first.map_or(Position::MAX, |record| record.landed_by)
+    }
+
+    /// The watched versions whose records raced with the one at `first`. Nearly always none.
+    fn rivals(&self, first: Position) -> Vec<(Key, Arc<Version>)> {
+        let (mut rivals, horizon) = (Vec::new(), self.horizon());
+        let mut after = first;
+        while let Some((&key, watch)) =
+            self.watches.range((after + 1, 0)..).next().filter(|(key, _)| key.0 <= horizon)
+        {
+            rivals.push((key, Arc::clone(&watch.version)));
+            after = key.0;
+        }
+        rivals
+    }
+
     fn enlist(&mut self, track: &Arc<Track>) -> Result<()> {
         if !self.listed {
             track.device().device_type().helpers().poller.add(Arc::clone(track))?;
@@ -203,31 +223,40 @@ fn visit(track: &Arc<Track>, progress: &mut bool) -> bool {
         // Once one has ended, a single question about the last may answer for all between.
         let last = list.watches.last_key_value().filter(|(last, _)| turn == 1 && last.0 != key.0);
         let last = last.map(|(_, watch)| Arc::clone(&watch.version));
+        let (rivals, added) = (list.rivals(key.0), list.added);
         let unannounced = list.announced.replace(key.0) != Some(key.0);
         list.asking = true;
         drop(list);
 
-        let (outcome, announcing) = process::helper_call(ty, move || {
+        let (due, outcome, announcing) = process::helper_call(ty, move || {
             drop(last.map(|last| last.status()));
+            // Asked before the first, so that their end answers for it too.
+            let mut answers = rivals.iter().map(|(key, rival)| (*key, rival.status()));
+            let ended = answers.find(|(_, outcome)| !is_pending(outcome));
             let outcome = first.status();
-            let pending = matches!(outcome, Ok(Status::Pending));
-            (outcome, pending && (!unannounced || request_announcement(track, &first)))
+            let waiting = is_pending(&outcome);
+            let (due, outcome) = ended.filter(|_| waiting).unwrap_or((key, outcome));
+            let alone = waiting && rivals.is_empty();
+            (due, outcome, alone && (!unannounced || request_announcement(track, &first)))
         });
 
         let mut list = watches.lock();
         list.asking = false;
-        // If an earlier watch has come in meanwhile, or this one has gone, start again.
-        let Some(first) = list.watches.first_entry().filter(|first| *first.key() == key) else {
-            list.announced = None;
-            continue;
-        };
-        if matches!(outcome, Ok(Status::Pending)) {
+        // If the first watch has changed meanwhile, or a rival has come in, start again.
+        let changed = list.watches.first_key_value().is_none_or(|(first, _)| *first != key)
+            || (announcing && list.added != added && !list.rivals(key.0).is_empty());
+        if is_pending(&outcome) && !changed {
             // An announcement that has already come has cleared `announced`.
             list.announced = list.announced.filter(|_| announcing);
             list.listed = list.announced.is_none();
             return list.listed;
         }
-        let Watch { version, action } = first.remove();
+        let Some(Watch { version, action }) =
+            (!changed).then(|| list.watches.remove(&due)).flatten()
+        else {
+            list.announced = None;
+            continue;
+        };
         (list.asking, list.announced) = (true, None);
         drop(list);
         process::helper_call(ty, || drop(version));
@@ -239,6 +268,10 @@ fn visit(track: &Arc<Track>, progress: &mut bool) -> bool {
         });
     }
     true
+}
+
+fn is_pending(outcome: &Result<Status>) -> bool {
+    matches!(outcome, Ok(Status::Pending))
 }
 
 /// Asks the backend to wake the stream when `version` ends, and says whether it will.

@@ -5,11 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::sync::{Mutex, thread};
+use crate::sync::{HAS_CLOCK, Mutex, thread};
 use crate::{Error, Result, host};
 
 /// How long a thread waits for more work before it exits.
-const LINGER: Duration = Duration::from_secs(1);
+const LINGER: Duration = Duration::from_secs(if HAS_CLOCK { 1 } else { 0 });
 
 /// How many streams can have a callback blocked before another's must wait.
 pub(crate) const MAX_WORKERS: usize = 512;

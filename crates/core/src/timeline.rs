@@ -8,16 +8,18 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering, static_mutex};
 use crate::track::{Position, Track};
 use crate::{Error, Result};
 
 /// A queue that has grown past this gives its memory back once it is empty.
 const KEPT_CAPACITY: usize = 1024;
 
-/// Held while a failure spreads, so that a second failure cannot return, and release its stream,
-/// while the first is still on its way to their common followers.
-static SPREADING: Mutex<()> = Mutex::new(());
+static_mutex! {
+    /// Held while a failure spreads, so that a second failure cannot return, and release its
+    /// stream, while the first is still on its way to their common followers.
+    SPREADING
+}
 
 /// What has become of a version. "Could not ask" is the `Err` around it.
 #[derive(Clone, Debug, PartialEq)]

@@ -31,6 +31,9 @@ pub(crate) struct Record {
     pub(crate) timeline: Arc<Timeline>,
     /// [`CAPTURED`] for a record that is part of a graph.
     pub(crate) position: Position,
+    /// The last position taken when the driver had accepted it. Racing records with positions up to
+    /// here may be ahead of this one in the driver's queue, and so be reached first.
+    pub(crate) landed_by: Position,
     pub(crate) origin: Origin,
 }
 
@@ -78,11 +81,15 @@ impl Version {
     ) {
         // Relaxed: `&mut self` is exclusive.
         self.stamped.store(false, Ordering::Relaxed);
+        let landed_by = timeline.track().peek() - 1;
         match &mut self.record {
             Some(record) if Arc::ptr_eq(&record.timeline, timeline) => {
-                (record.position, record.origin) = (position, origin)
+                (record.position, record.landed_by, record.origin) = (position, landed_by, origin)
             }
-            record => *record = Some(Record { timeline: Arc::clone(timeline), position, origin }),
+            record => {
+                *record =
+                    Some(Record { timeline: Arc::clone(timeline), position, landed_by, origin })
+            }
         }
     }
 

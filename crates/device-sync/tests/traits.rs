@@ -9,7 +9,15 @@ use device_sync::*;
 const fn handle<T: Send + Sync + Debug + UnwindSafe + RefUnwindSafe + 'static>() {}
 const fn key<T: Clone + Eq + Hash>() {}
 
+const fn future<T: Future + Send + Unpin>() {}
+
 const _: () = {
+    handle::<Completion>();
+    handle::<Event<cpu::Cpu>>();
+    handle::<PendingWork>();
+    future::<MarkerFuture>();
+    future::<CompletionFuture>();
+    future::<Scoped<MarkerFuture>>();
     handle::<Device>();
     handle::<DeviceType>();
     handle::<Stream>();

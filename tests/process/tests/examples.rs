@@ -106,3 +106,35 @@ fn devices_lists_each_backend_or_why_it_has_none() {
         "{without}"
     );
 }
+
+fn on_both_backends(example: &str, check: impl Fn(String)) {
+    for device in ["cpu", "cuda"] {
+        let mut command = Command::new(example);
+        check(stdout(
+            command
+                .env("LD_PRELOAD", Fake::path())
+                .env("DEVICE_SYNC_DEVICE", device)
+                .output()
+                .unwrap(),
+        ));
+    }
+}
+
+#[test]
+fn the_server_answers_every_request_and_explains_the_late_one() {
+    on_both_backends(env!("CARGO_BIN_EXE_server-under-test"), |replies| {
+        let late = replies.lines().find(|line| line.starts_with("request 2: ")).unwrap();
+        assert!(late.contains("\"request 2\"") && late.contains("held by the gate"), "{late}");
+        assert_eq!(replies.lines().count(), 4);
+    });
+}
+
+#[test]
+fn the_buffer_pool_stays_within_its_limit() {
+    on_both_backends(env!("CARGO_BIN_EXE_buffer-pool-under-test"), |summary| {
+        assert!(
+            (1..=4).any(|count| summary.ends_with(&format!("shared {count} buffers\n"))),
+            "{summary}"
+        );
+    });
+}

@@ -1,0 +1,28 @@
+//! The primitives that core's protocols are built from. With `--cfg device_sync_loom` they are
+//! loom's, so that its models check the very code that ships.
+
+#[cfg(device_sync_loom)]
+mod modelled;
+
+#[cfg(device_sync_loom)]
+pub(crate) use modelled::*;
+#[cfg(not(device_sync_loom))]
+pub(crate) use real::*;
+
+#[cfg(not(device_sync_loom))]
+mod real {
+    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+    pub(crate) use std::{thread, thread_local};
+
+    pub(crate) use parking_lot::{Condvar, Mutex};
+
+    /// Whether time passes. In a model it does not, so nothing may sleep or linger.
+    pub(crate) const HAS_CLOCK: bool = true;
+
+    macro_rules! static_mutex {
+        ($(#[$doc:meta])* $name:ident) => {
+            $(#[$doc])* static $name: $crate::sync::Mutex<()> = $crate::sync::Mutex::new(());
+        };
+    }
+    pub(crate) use static_mutex;
+}
