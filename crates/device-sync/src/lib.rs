@@ -47,3 +47,7 @@ pub use select::{Selection, default_device, explain, select};
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/waiting.md")]
+struct Waiting;

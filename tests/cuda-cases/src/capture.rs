@@ -95,6 +95,7 @@ fn host_work_and_questions_are_refused_inside_a_capture(device: Device) -> Outco
     let (stream, buffer, done) = (Stream::new(device)?, Arc::new(()), Completion::new());
     let default = device.default_stream()?;
     capture(&stream, || {
+        assert!(stream.is_capturing()? && !default.is_capturing()?);
         let marker = stream.mark()?;
         let refused = [
             stream.enqueue(|| ()),

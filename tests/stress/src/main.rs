@@ -3,17 +3,19 @@
 //! It fails if anything is lost, repeated or out of order, or if memory grows with the length of the run.
 
 mod ledger;
+mod memory;
 mod worker;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use clap::Parser;
 use device_sync::cpu::Cpu;
 use device_sync::{Result, Stream};
 use ledger::Ledger;
+use memory::Memory;
 use worker::Worker;
 
 const THREADS: u64 = 16;
@@ -26,16 +28,9 @@ struct Arguments {
     /// Fixes each thread's operations, though not how they interleave
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// Fail if resident memory at the end is over 10% above that after a tenth of the run
+    /// Fail if memory at the end is over 10% above that after a tenth of the run
     #[arg(long)]
     check_memory: bool,
-}
-
-fn resident_kib() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok())
 }
 
 /// Streams of every kind on two devices of one backend, and one of another.
@@ -65,15 +60,17 @@ fn main() -> Result<ExitCode> {
             assert!(Instant::now() < patience, "seed {seed}: {owed}");
             thread::sleep(Duration::from_millis(1));
         }
-        memory.extend(resident_kib());
-        let (done, resident) = (operations / 10 * tenth, memory.last().unwrap_or(&0));
-        println!("{done} operations, {:.1?}, {resident} KiB resident", start.elapsed());
+        // Idle helper threads leave after a second, and their stacks are not what is being measured.
+        if check_memory && [1, 10].contains(&tenth) {
+            thread::sleep(Duration::from_secs(2));
+            let (done, now) = (operations / 10 * tenth, Memory::now());
+            println!("{done} operations, {:.1?}: {now}", start.elapsed());
+            memory.push(now);
+        }
     }
     println!("{ledger}");
     assert_eq!(device_sync::pending()?, []);
-    let flat =
-        memory.first().zip(memory.last()).is_some_and(|(first, last)| last * 10 <= first * 11);
-    if check_memory && !flat {
+    if matches!(memory[..], [first, last] if !last.is_within_a_tenth_of(first)) {
         eprintln!("memory grew by more than 10%, or could not be read");
         return Ok(ExitCode::FAILURE);
     }

@@ -103,6 +103,11 @@ impl Worker {
                     resume_unwind(Box::new("injected"));
                 })
             }
+            // Overfills the device's pool of events, which must give the excess back.
+            1 if self.rng.u8(..16) == 0 => {
+                let burst = (0..1500).map(|_| stream.mark()).collect::<Result<Vec<_>>>()?;
+                Marker::wait_any(&burst, None).map(drop)
+            }
             0..300 => {
                 let (token, turn) = (ledger.issue(Kind::HostWork), lane.next_turn());
                 stream.enqueue(move || {

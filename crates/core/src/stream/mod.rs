@@ -200,6 +200,13 @@ impl Stream {
         Ok(())
     }
 
+    /// Whether anyone is capturing the stream into a graph. While they are, records and waits work,
+    /// and whatever involves the host is [`Error::Capturing`].
+    pub fn is_capturing(&self) -> Result<bool> {
+        self.enter()?;
+        self.0.is_capturing()
+    }
+
     /// A marker for all work queued so far.
     #[track_caller]
     pub fn mark(&self) -> Result<Marker> {
@@ -238,10 +245,6 @@ impl Stream {
 
     pub(crate) fn native(&self) -> &Native {
         &self.0.native
-    }
-
-    pub(crate) fn is_capturing(&self) -> Result<bool> {
-        self.enter().and_then(|()| self.0.is_capturing())
     }
 
     /// `table` is that of this stream's backend.
