@@ -12,6 +12,7 @@ use device_sync_core::{
     Result, Stream, registry,
 };
 
+use crate::capture::is_capturing;
 use crate::device::Gpu;
 use crate::driver::{self, call};
 use crate::{Cuda, CudaEvent, CudaStream};
@@ -110,7 +111,8 @@ pub fn from_cudarc(stream: &Arc<cudarc::driver::CudaStream>) -> Result<Stream> {
 /// `owner` is dropped once the last clone has been and the stream is idle; pass `()` if there is
 /// none. The null and legacy handles give the device's default stream. The per-thread handle gives
 /// a stream that works on the calling thread only. A stream of another device, or of a context
-/// other than the primary one, is [`Error::InvalidHandle`].
+/// other than the primary one, is [`Error::InvalidHandle`]. One that is being captured into a graph
+/// reports normal priority, since the driver will not tell.
 ///
 /// # Safety
 ///
@@ -147,9 +149,17 @@ unsafe fn inspect(device: Device, gpu: &Gpu, raw: CUstream) -> Result<StreamOpti
     // SAFETY: the caller's promise, and all three are valid to write.
     unsafe {
         call!(cuStreamGetCtx(raw, &mut context))?;
-        call!(cuStreamGetFlags(raw, &mut flags))?;
-        if gpu.capabilities.contains(Capabilities::PRIORITIES) {
-            call!(cuStreamGetPriority(raw, &mut level))?;
+        if is_capturing(raw)? {
+            // The driver refuses both questions now. But it also refuses the legacy stream while a
+            // blocking one is captured, so if that can be used, this one is not blocking.
+            if is_capturing(ptr::null_mut()).is_ok() {
+                flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+            }
+        } else {
+            call!(cuStreamGetFlags(raw, &mut flags))?;
+            if gpu.capabilities.contains(Capabilities::PRIORITIES) {
+                call!(cuStreamGetPriority(raw, &mut level))?;
+            }
         }
     }
     if context != gpu.context()? {

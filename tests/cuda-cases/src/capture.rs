@@ -18,6 +18,7 @@ cases![
     records_and_waits_work_inside_a_capture,
     a_shared_event_can_be_waited_for_from_either_side,
     a_buffer_may_be_freed_during_a_capture,
+    a_stream_can_be_imported_inside_its_capture,
     a_stream_dropped_inside_a_capture_is_let_go_later,
     host_work_and_questions_are_refused_inside_a_capture,
 ];
@@ -170,6 +171,19 @@ fn a_buffer_may_be_freed_during_a_capture(device: Device) -> Outcome {
         assert!(freed.recv()?);
         Ok(())
     })
+}
+
+fn a_stream_can_be_imported_inside_its_capture(device: Device) -> Outcome {
+    for blocking in [false, true] {
+        let theirs = Stream::builder(device).blocking(blocking).build()?;
+        capture(&theirs, || {
+            // SAFETY: `theirs` outlives it.
+            let ours = unsafe { import_stream(device, theirs.cuda_stream()?, ()) }?;
+            assert_eq!((ours.is_blocking(), ours.is_capturing()?), (blocking, true));
+            Ok(())
+        })?;
+    }
+    Ok(())
 }
 
 fn a_stream_dropped_inside_a_capture_is_let_go_later(device: Device) -> Outcome {

@@ -9,6 +9,7 @@ use crate::engine::{Code, Driver, Status, call};
 pub(crate) const UNSUPPORTED: Code = 900;
 const INVALIDATED: Code = 901;
 pub(crate) const ISOLATION: Code = 905;
+const IMPLICIT: Code = 906;
 pub(crate) const CAPTURED_EVENT: Code = 907;
 const RELAXED: u32 = 2;
 
@@ -55,6 +56,10 @@ extern "C" fn cuThreadExchangeStreamCaptureMode(mode: &mut u32) -> Code {
 extern "C" fn cuStreamIsCapturing(stream: usize, out: &mut u32) -> Code {
     call("cuStreamIsCapturing", |driver| {
         let queue = driver.queue(stream)?;
+        let blocking = |&captured: &usize| driver.queues[captured].blocking;
+        if driver.queues[queue].legacy && driver.capture.queues.iter().any(blocking) {
+            return Err(IMPLICIT);
+        }
         put(out, driver.is_capturing(queue).into())
     })
 }

@@ -45,6 +45,9 @@ fn backlog(driver: &mut Driver, stream: usize) -> Status<Vec<Point>> {
 fn read<T>(name: &'static str, stream: usize, out: &mut T, field: fn(&Queue) -> T) -> Code {
     call(name, |driver| {
         let queue = driver.queue(stream)?;
+        if driver.is_capturing(queue) && name != "cuStreamGetCtx" {
+            driver.ruin(UNSUPPORTED)?;
+        }
         put(out, field(&driver.queues[queue]))
     })
 }
