@@ -65,14 +65,14 @@ pub(crate) fn main(subject: Subject) -> ExitCode {
 
 /// Runs the case on a new thread, which has no current device and can be left behind if it hangs.
 pub(crate) fn run_here(subject: &Subject, case: &Case) -> Verdict {
-    let (done, ended) = mpsc::channel::<()>();
+    let ((done, ended), (hint, hints)) = (mpsc::channel::<()>(), mpsc::channel());
     let (owned, case) = (subject.clone(), case.clone());
     let worker = thread::spawn(move || {
         let _done = done;
         let ty = owned.ty.clone()?;
         match ty.device(0) {
             Ok(device) => match case.body {
-                Body::Kit(body) => body(&Rig::new(owned, device, case.native)),
+                Body::Kit(body) => body(&Rig::new(owned, device, case.native, hint)),
                 Body::Own(body) => {
                     body(device).map_err(|error| Stop(Verdict::Failed(error.to_string())))
                 }
@@ -81,7 +81,8 @@ pub(crate) fn run_here(subject: &Subject, case: &Case) -> Verdict {
         }
     });
     if ended.recv_timeout(subject.deadline) == Err(RecvTimeoutError::Timeout) {
-        return Verdict::Failed(format!("still running after {:?}", subject.deadline));
+        let hint = hints.try_iter().last().map(|hint| format!("; {hint}")).unwrap_or_default();
+        return Verdict::Failed(format!("still running after {:?}{hint}", subject.deadline));
     }
     match worker.join() {
         Ok(outcome) => outcome.map_or_else(|Stop(verdict)| verdict, |()| Verdict::Passed),

@@ -40,11 +40,22 @@ pub(crate) struct Rig {
     pub(crate) ty: DeviceType,
     pub(crate) device: Device,
     native: bool,
+    hint: mpsc::Sender<String>,
 }
 
 impl Rig {
-    pub(crate) fn new(subject: Subject, device: Device, native: bool) -> Self {
-        Self { subject, ty: device.device_type(), device, native }
+    pub(crate) fn new(
+        subject: Subject,
+        device: Device,
+        native: bool,
+        hint: mpsc::Sender<String>,
+    ) -> Self {
+        Self { subject, ty: device.device_type(), device, native, hint }
+    }
+
+    /// Sets what the verdict adds if the case hangs from here on.
+    pub(crate) fn if_stuck(&self, hint: String) {
+        self.hint.send(hint).unwrap_or_default();
     }
 
     pub(crate) fn need(&self, abilities: Capabilities) -> Outcome {

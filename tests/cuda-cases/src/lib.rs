@@ -21,7 +21,17 @@ pub use kernels::trap;
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 /// Everything that is checked of the CUDA backend.
-pub fn subject() -> Subject {
+///
+/// The kit tells a wait too many by a stream that stops behind another's gate. With its default of
+/// 8 hardware queues the driver causes that too, about once in 600 random programs, so this asks
+/// for the most that it offers.
+///
+/// # Safety
+///
+/// The process has no other thread.
+pub unsafe fn subject() -> Subject {
+    // SAFETY: the caller's promise.
+    unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", "32") };
     let subject =
         Subject::new("cuda", Cuda::new()).native_work(kernels::stamps).fault(kernels::trap);
     let groups = [("interop", interop::CASES), ("isolated::capture", capture::CASES)];

@@ -3,7 +3,8 @@
 #[cfg(target_os = "linux")]
 fn main() -> std::process::ExitCode {
     let fake = device_sync_process_tests::Fake::install();
-    let code = device_sync_cuda_cases::subject().main();
+    // SAFETY: loading the fake driver starts no thread.
+    let code = unsafe { device_sync_cuda_cases::subject() }.main();
     assert_eq!(fake.violations(), 0, "calls from a host function, or with a dead handle");
     code
 }

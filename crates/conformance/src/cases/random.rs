@@ -74,6 +74,7 @@ struct Program<'a> {
 
 impl<'a> Program<'a> {
     fn new(rig: &Rig, streams: &'a [Stream], seed: u64) -> Outcome<Self> {
+        rig.if_stuck(format!("replay with DEVICE_SYNC_SEED={seed}"));
         Ok(Self {
             seed,
             rng: Rng::with_seed(seed),
