@@ -1,7 +1,6 @@
 //! The backend trait, as driver calls.
 
-use std::sync::OnceLock;
-use std::{env, process, ptr};
+use std::{env, ptr};
 
 use cudarc::driver::sys;
 use device_sync_core::backend::{
@@ -13,7 +12,7 @@ use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
 use crate::capture::{is_capturing, relax_for_good, relaxed};
 use crate::device::{Gpu, current_context, index_of_current};
 use crate::driver::{Driver, call, check, progress};
-use crate::{CudaEvent, CudaStream};
+use crate::{CudaEvent, CudaStream, gate};
 
 /// The CUDA backend. `device-sync` registers one as `cuda`; see also [`device_type`](crate::device_type).
 #[derive(Debug, Default)]
@@ -50,11 +49,6 @@ unsafe impl DeviceGuardImpl for Cuda {
     }
 
     fn device_count(&self) -> Result<usize> {
-        // Core tracks forks for each registered backend, but all `Cuda` values share one driver.
-        static STARTED_BY: OnceLock<u32> = OnceLock::new();
-        if *STARTED_BY.get_or_init(process::id) != process::id() {
-            return Err(Error::driver("cuInit", 3, "a driver that was started before a fork"));
-        }
         Ok(Gpu::all()?.len())
     }
 
@@ -128,8 +122,8 @@ unsafe impl DeviceGuardImpl for Cuda {
     }
 
     fn hold(&self, stream: &CudaStream) -> Result<Box<dyn NativeGate>> {
-        // SAFETY: a live handle, with its own device's slots.
-        unsafe { relaxed(|| stream.gpu.gates.hold(stream.raw)) }
+        // SAFETY: the driver is loaded.
+        unsafe { relaxed(|| gate::hold(stream)) }
     }
 
     fn create_event(&self, device: usize, options: &EventOptions) -> Result<CudaEvent> {
@@ -139,16 +133,22 @@ unsafe impl DeviceGuardImpl for Cuda {
 
     #[inline]
     fn record_event(&self, event: &CudaEvent, stream: &CudaStream) -> Result<RecordOutcome> {
-        let mut outcome = RecordOutcome::default();
-        if stream.raw.is_null() {
-            // Never captured itself, but a record on it would ruin a blocking stream's capture.
-            self.is_capturing(stream)?;
-        }
         // SAFETY: live handles.
         unsafe { call!(cuEventRecord(event.raw, stream.raw)) }?;
-        // Asked afterwards, so that a capture that has just begun is never missed.
-        outcome.captured = !stream.raw.is_null() && self.is_capturing(stream).unwrap_or(false);
-        Ok(outcome)
+        Ok(RecordOutcome::new(self.is_capturing(stream).unwrap_or(false)))
+    }
+
+    /// Leaves out the question of capture, whose answer would change nothing.
+    #[inline]
+    fn join_streams(
+        &self,
+        waiter: &CudaStream,
+        source: &CudaStream,
+        scratch: &CudaEvent,
+    ) -> Result<()> {
+        // SAFETY: live handles.
+        unsafe { call!(cuEventRecord(scratch.raw, source.raw)) }?;
+        self.block_event(scratch, waiter)
     }
 
     #[inline]

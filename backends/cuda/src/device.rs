@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUcontext, CUdevice};
+use device_sync_core::backend::CounterGates;
 use device_sync_core::{Capabilities, Error, Result};
 
 use crate::driver::{Driver, call};
-use crate::gate::GateSlots;
 
 /// `CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS`, whose name cudarc's versions disagree on.
 const CAN_WAIT_FOR_VALUES: c_int = 122;
@@ -21,7 +21,7 @@ pub(crate) struct Gpu {
     context: OnceLock<usize>,
     /// cudarc's view of the same context.
     pub(crate) cudarc: OnceLock<Arc<CudaContext>>,
-    pub(crate) gates: GateSlots,
+    pub(crate) gates: CounterGates,
 }
 
 impl Gpu {
@@ -53,7 +53,7 @@ impl Gpu {
             driver.wait_value.is_some() && driver.has_attribute(handle, CAN_WAIT_FOR_VALUES);
         capabilities.set(Capabilities::GATES, gates);
         let (context, cudarc) = (OnceLock::new(), OnceLock::new());
-        Ok(Self { handle, capabilities, context, cudarc, gates: GateSlots::default() })
+        Ok(Self { handle, capabilities, context, cudarc, gates: CounterGates::default() })
     }
 
     /// Core checks this too, but the backend's methods can be called without it.

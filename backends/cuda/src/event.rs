@@ -51,13 +51,8 @@ impl CudaEvent {
             CUipcEventHandle { reserved: handle.map(|byte| c_char::from_ne_bytes([byte])) };
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is valid to write, and the driver checks the bytes.
-        match unsafe { relaxed(|| call!(cuIpcOpenEventHandle(&mut raw, handle))) } {
-            Err(Error::Driver(refusal)) => {
-                let problem = format!("not a live CUDA event of another process: {refusal}");
-                Err(Error::InvalidHandle { problem: problem.into() })
-            }
-            opened => opened.map(|()| Self { raw, owner: None }),
-        }
+        unsafe { relaxed(|| call!(cuIpcOpenEventHandle(&mut raw, handle))) }?;
+        Ok(Self { raw, owner: None })
     }
 
     /// # Safety

@@ -1,20 +1,16 @@
 //! Native handles, out and in.
 
-use std::mem::needs_drop;
-use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use cudarc::driver::sys::{CUevent, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUevent, CUstream};
 use device_sync_core::backend::{StreamImport, StreamKind, StreamOptions};
 use device_sync_core::{
-    Capabilities, Device, DeviceGuard, DeviceType, Dispatch, Error, Event, EventFlags, Priority,
-    Result, Stream, registry,
+    Device, DeviceGuard, DeviceType, Dispatch, Error, Event, EventFlags, Result, Stream, registry,
 };
 
-use crate::capture::is_capturing;
 use crate::device::Gpu;
-use crate::driver::{self, call};
+use crate::driver;
 use crate::{Cuda, CudaEvent, CudaStream};
 
 /// `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
@@ -23,11 +19,7 @@ const PER_THREAD: usize = 2;
 
 /// The backend named `cuda`, which this registers if nobody has. Starts no driver.
 pub fn device_type() -> Result<DeviceType> {
-    let ty = match registry::register("cuda", Cuda::new()) {
-        Err(Error::DuplicateBackend { existing, .. }) => existing,
-        registered => registered?,
-    };
-    Ok(ty.downcast::<Cuda>()?.device_type())
+    registry::find_or_register("cuda", Cuda::new())
 }
 
 mod sealed {
@@ -129,50 +121,14 @@ pub unsafe fn import_stream<O: Send + Sync + 'static>(
     let gpu = Gpu::get(device.index())?;
     // SAFETY: the caller's promise; the context is checked before the stream is used.
     let native = unsafe { CudaStream::borrowed(gpu, raw, Box::new(owner)) };
-    let mut import = StreamImport::default();
-    import.keeps_alive = needs_drop::<O>();
-    match raw.addr() {
-        0 | LEGACY => import.options.kind = StreamKind::Default,
-        PER_THREAD => import.options.kind = StreamKind::PerThread,
-        // SAFETY: the caller's promise.
-        _ => import.options = unsafe { inspect(device, gpu, raw) }?,
-    }
-    // SAFETY: `import` is what the driver says of the stream.
-    unsafe { backend.import_stream(device, native, import) }
-}
-
-/// # Safety
-///
-/// `raw` is a valid stream.
-unsafe fn inspect(device: Device, gpu: &Gpu, raw: CUstream) -> Result<StreamOptions> {
-    let (mut context, mut flags, mut level) = (ptr::null_mut(), 0, 0);
-    // SAFETY: the caller's promise, and all three are valid to write.
-    unsafe {
-        call!(cuStreamGetCtx(raw, &mut context))?;
-        if is_capturing(raw)? {
-            // The driver refuses both questions now. But it also refuses the legacy stream while a
-            // blocking one is captured, so if that can be used, this one is not blocking.
-            if is_capturing(ptr::null_mut()).is_ok() {
-                flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-            }
-        } else {
-            call!(cuStreamGetFlags(raw, &mut flags))?;
-            if gpu.capabilities.contains(Capabilities::PRIORITIES) {
-                call!(cuStreamGetPriority(raw, &mut level))?;
-            }
-        }
-    }
-    if context != gpu.context()? {
-        return Err(not_primary(device));
-    }
-    let mut options = StreamOptions::default();
-    if flags & CUstream_flags::CU_STREAM_NON_BLOCKING as u32 == 0 {
-        options.kind = StreamKind::Blocking;
-    }
-    if level != 0 {
-        options.priority = Priority::Level(level);
-    }
-    Ok(options)
+    let options = match raw.addr() {
+        0 | LEGACY => StreamOptions::new(StreamKind::Default, 0),
+        PER_THREAD => StreamOptions::new(StreamKind::PerThread, 0),
+        _ if native.context()? != gpu.context()? => return Err(not_primary(device)),
+        _ => backend.describe_stream(device, &native, || native.options())?,
+    };
+    // SAFETY: the options are what the driver says of the stream.
+    unsafe { backend.import_stream(device, native, StreamImport::owned_by::<O>(options)) }
 }
 
 fn not_primary(device: Device) -> Error {

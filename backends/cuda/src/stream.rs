@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, ptr};
 
-use cudarc::driver::sys::{CUresult, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUcontext, CUresult, CUstream, CUstream_flags};
 use device_sync_core::backend::{HostFn, StreamKind, StreamOptions};
 use device_sync_core::{Capabilities, Result};
 use parking_lot::Mutex;
@@ -76,19 +76,36 @@ impl CudaStream {
         Self { raw, gpu, cudarc: OnceLock::new(), handle: Some(Handle::Borrowed(owner)) }
     }
 
+    pub(crate) fn context(&self) -> Result<CUcontext> {
+        let mut context = ptr::null_mut();
+        // SAFETY: the stream is live, and `context` is valid to write.
+        unsafe { call!(cuStreamGetCtx(self.raw, &mut context)) }?;
+        Ok(context)
+    }
+
+    /// What the driver says that the stream is.
+    pub(crate) fn options(&self) -> Result<StreamOptions> {
+        let (mut flags, mut level) = (0, 0);
+        // SAFETY: the stream is live, and both are valid to write.
+        unsafe {
+            call!(cuStreamGetFlags(self.raw, &mut flags))?;
+            if self.gpu.capabilities.contains(Capabilities::PRIORITIES) {
+                call!(cuStreamGetPriority(self.raw, &mut level))?;
+            }
+        }
+        let blocking = flags & CUstream_flags::CU_STREAM_NON_BLOCKING as u32 == 0;
+        let kind = if blocking { StreamKind::Blocking } else { StreamKind::NonBlocking };
+        Ok(StreamOptions::new(kind, level))
+    }
+
     /// Queues `work` as a stream callback. `cuLaunchHostFunc` would never run it after a fault.
     pub(crate) fn launch(&self, work: HostFn) -> Result<()> {
         unsafe extern "C" fn run(_: CUstream, status: CUresult, work: *mut c_void) {
-            // SAFETY: this is the box from below, and the driver calls back once.
-            let work = unsafe { Box::from_raw(work.cast::<HostFn>()) };
-            work.run(check("earlier work on the stream", status as u32));
+            // SAFETY: this is the pointer from below, and the driver calls back once.
+            unsafe { HostFn::run_raw(work, check("earlier work on the stream", status as u32)) }
         }
-        let work = Box::into_raw(Box::new(work));
-        // SAFETY: the stream is live. If the driver refuses the callback, the box is still ours.
-        unsafe {
-            call!(cuStreamAddCallback(self.raw, Some(run), work.cast(), 0))
-                .inspect_err(|_| drop(Box::from_raw(work)))
-        }
+        // SAFETY: the stream is live, and a callback that the driver refuses is never called.
+        unsafe { work.queue_raw(|work| call!(cuStreamAddCallback(self.raw, Some(run), work, 0))) }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::lane;
 use crate::native::Ledger;
 use crate::stream::Roster;
 use crate::table::Table;
-use crate::{Backend, Device, DeviceGuardImpl, Error, Result, host, process};
+use crate::{Backend, Device, DeviceGuardImpl, Error, Result, host, process, registry};
 
 /// How often `release_all` has been called. A handle works only in the generation that made it.
 pub(crate) type Generation = u32;
@@ -214,6 +214,13 @@ impl DeviceType {
     }
 
     fn start(self) -> Result<Box<[DeviceState]>> {
+        let kind = |ty: Self| (ty.table() as &dyn Any).type_id();
+        if self.is_gpu()
+            && let Some(backend) =
+                registry::all().find(|&ty| ty.is_forked() && kind(ty) == kind(self))
+        {
+            return Err(Error::Forked { backend });
+        }
         let count = self.table().device_count()?;
         if self.is_gpu() {
             process::watch_exit();

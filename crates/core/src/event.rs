@@ -99,7 +99,14 @@ impl Event {
             problem: format!("an IPC handle has 64 bytes, and this has {}", handle.len()).into(),
         })?;
         device.require(Capabilities::IPC)?;
-        let native = device.while_current(|table| table.open_ipc_event(device.index(), handle))?;
+        let refused = |error| match error {
+            Error::Driver(cause) => Error::InvalidHandle {
+                problem: format!("not a live event of {device} in another process: {cause}").into(),
+            },
+            other => other,
+        };
+        let native = device
+            .while_current(|table| table.open_ipc_event(device.index(), handle).map_err(refused))?;
         Self::from_native(Native::new(device, native), EventFlags::INTERPROCESS)
     }
 }

@@ -32,6 +32,15 @@ pub fn register(name: &str, backend: impl DeviceGuardImpl) -> Result<DeviceType>
     Ok(*end.get_or_init(|| DeviceType::new(&name, Box::new(backend))))
 }
 
+/// The backend named `name`, which this registers if nobody has. For a backend's crate to find its
+/// own entry; it is [`Error::WrongBackend`] if another type has taken the name.
+pub fn find_or_register<B: DeviceGuardImpl>(name: &str, backend: B) -> Result<DeviceType> {
+    let ty = find(name)
+        .or_else(|_| register(name, backend))
+        .or_else(|error| find(name).or(Err(error)))?;
+    Ok(ty.downcast::<B>()?.device_type())
+}
+
 /// Every backend, in the order of registration.
 pub fn all() -> impl Iterator<Item = DeviceType> {
     iter::successors(FIRST.get().copied(), |ty| ty.next().get().copied())

@@ -84,6 +84,9 @@ table! { b;
     fn block_event(event: &Native, stream: &Native) -> Result<()> {
         DeviceGuardImpl::block_event(b, event.get()?, stream.get()?)
     }
+    fn join_streams(waiter: &Native, source: &Native, scratch: &Native) -> Result<()> {
+        DeviceGuardImpl::join_streams(b, waiter.get()?, source.get()?, scratch.get()?)
+    }
     fn query_event(event: &Native) -> Result<Progress> {
         DeviceGuardImpl::query_event(b, event.get()?)
     }

@@ -13,7 +13,7 @@ pub struct Fake(&'static Library);
 impl Fake {
     /// The library's file, for `LD_PRELOAD`.
     pub fn path() -> PathBuf {
-        env::current_exe().expect("the test binary").with_file_name("libdevice_sync_fake_cuda.so")
+        env::current_exe().expect("the test binary").with_file_name("libdevice_sync_fake_driver.so")
     }
 
     /// Loads it, with two devices.

@@ -56,6 +56,7 @@ fn with_streams(body: impl FnOnce(&Fake, Stream, Stream)) {
 // Beside each real call stand the thread-local ones that keep a graph capture safe.
 const RECORD: &[&str] = &["cuStreamIsCapturing", "cuEventRecord"];
 const WAIT: &[&str] = &["cuStreamIsCapturing", "cuStreamWaitEvent"];
+const JOIN: &[&str] = &["cuStreamIsCapturing", "cuEventRecord", "cuStreamWaitEvent"];
 const QUERY: &[&str] = &["cuThreadExchange", "cuEventQuery", "cuThreadExchange"];
 
 fn event_on(stream: &Stream) -> Event {
@@ -67,7 +68,7 @@ fn event_on(stream: &Stream) -> Event {
 #[test]
 fn wait_stream_creates_destroys_and_allocates_nothing() {
     with_streams(|fake, a, b| {
-        assert_cost(fake, &[RECORD, WAIT].concat(), 0, || b.wait_stream(&a).unwrap());
+        assert_cost(fake, JOIN, 0, || b.wait_stream(&a).unwrap());
         // Also while it has host work to follow, once the lists for that have grown.
         let wait = || b.wait_stream(&a).unwrap();
         let gate = a.hold().unwrap();
@@ -77,7 +78,7 @@ fn wait_stream_creates_destroys_and_allocates_nothing() {
         b.synchronize().unwrap();
         let _gate = a.hold().unwrap();
         a.enqueue(|| ()).unwrap();
-        assert_cost(fake, &[RECORD, WAIT].concat(), 0, wait);
+        assert_cost(fake, JOIN, 0, wait);
     });
 }
 

@@ -1,5 +1,6 @@
 //! Host work on its way through a backend.
 
+use std::ffi::c_void;
 use std::fmt;
 
 use crate::timeline::Risk;
@@ -29,6 +30,28 @@ impl HostFn {
             Error::Panicked { stream: track.id(), origin: track.to_string().into(), message }
         });
         risk.end(status.and(outcome));
+    }
+
+    /// Turns the work into the `void *` of a C callback, and gives that to `queue`.
+    ///
+    /// # Safety
+    ///
+    /// If `queue` succeeds, the pointer goes to [`run_raw`](Self::run_raw) at most once. If it
+    /// fails, the pointer is not used again.
+    pub unsafe fn queue_raw(self, queue: impl FnOnce(*mut c_void) -> Result<()>) -> Result<()> {
+        let raw = Box::into_raw(Box::new(self));
+        // SAFETY: the caller's promise leaves the box with us.
+        queue(raw.cast()).inspect_err(|_| drop(unsafe { Box::from_raw(raw) }))
+    }
+
+    /// As [`run`](Self::run), from the C callback.
+    ///
+    /// # Safety
+    ///
+    /// `raw` came from [`queue_raw`](Self::queue_raw), and is not used again.
+    pub unsafe fn run_raw(raw: *mut c_void, status: Result<()>) {
+        // SAFETY: the caller's promise.
+        unsafe { Box::from_raw(raw.cast::<Self>()) }.run(status);
     }
 }
 

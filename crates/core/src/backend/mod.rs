@@ -3,6 +3,7 @@
 //! Implement [`DeviceGuardImpl`], pass it to [`registry::register`](crate::registry::register), and
 //! run `device-sync-conformance` against it. [`Backend`] gives the way to and from native handles.
 
+mod counter_gates;
 mod host_fn;
 mod typed;
 mod values;
@@ -11,6 +12,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 pub use crate::thread_pool::{Job, ThreadPool};
+pub use counter_gates::{CounterGates, GateCounter};
 pub use host_fn::HostFn;
 pub use typed::Backend;
 pub use values::{
@@ -106,7 +108,23 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// Whether the event's newest record has been reached.
     fn query_event(&self, event: &Self::Event) -> Result<Progress>;
 
-    /// Whether `auto` and `gpu` may choose this backend. Must not start the driver.
+    /// Makes later work on `waiter` wait for the work now queued on `source`. `scratch` is an event
+    /// of `source`'s device that nobody will ask about.
+    ///
+    /// Override it only to save time. Neither stream is a default or per-thread one, both are of
+    /// one device, and `waiter` is not being captured.
+    fn join_streams(
+        &self,
+        waiter: &Self::Stream,
+        source: &Self::Stream,
+        scratch: &Self::Event,
+    ) -> Result<()> {
+        self.record_event(scratch, source)?;
+        self.block_event(scratch, waiter)
+    }
+
+    /// Whether `auto` and `gpu` may choose this backend. Must not start the driver. All values of
+    /// such a type are taken to share one driver, so a fork after one has started spoils them all.
     fn is_gpu(&self) -> bool {
         false
     }
@@ -151,14 +169,15 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
         Err(Error::unsupported(Capabilities::IPC))
     }
 
-    /// [`Capabilities::IPC`]: opens another process's event. Bytes that are not a handle of this
-    /// backend are [`Error::InvalidHandle`].
+    /// [`Capabilities::IPC`]: opens another process's event. Core reports an [`Error::Driver`] from
+    /// here as [`Error::InvalidHandle`].
     fn open_ipc_event(&self, _device: usize, _handle: &IpcHandle) -> Result<Self::Event> {
         Err(Error::unsupported(Capabilities::IPC))
     }
 
     /// [`Capabilities::CAPTURE`]: whether the stream is being captured into a graph. Such a backend
     /// also says so in its [`RecordOutcome`], and its other calls must not spoil anyone's capture.
+    /// For a default stream it is [`Error::Capturing`] while a blocking stream is being captured.
     fn is_capturing(&self, _stream: &Self::Stream) -> Result<bool> {
         Err(Error::unsupported(Capabilities::CAPTURE))
     }

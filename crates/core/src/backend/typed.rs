@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::Deref;
 
-use super::{DeviceGuardImpl, StreamImport, StreamKind};
+use super::{DeviceGuardImpl, StreamImport, StreamKind, StreamOptions};
 use crate::native::Native;
-use crate::{Device, DeviceType, Dispatch, Event, EventFlags, Result, Stream};
+use crate::{Capabilities, Device, DeviceType, Dispatch, Event, EventFlags, Result, Stream};
 
 /// A registered backend whose type is known, from [`DeviceType::downcast`].
 ///
@@ -42,6 +42,27 @@ impl<B: DeviceGuardImpl> Backend<B> {
     pub fn export_event(self, event: &Event<impl Dispatch>) -> Result<&B::Event> {
         self.ty.expect(event.device_type())?;
         event.export()?.get()
+    }
+
+    /// What a stream that is to be imported is. `ask` puts the question to the driver, unless the
+    /// stream is being captured, when that would ruin the capture. Its priority then reads normal.
+    pub fn describe_stream(
+        self,
+        device: Device,
+        native: &B::Stream,
+        ask: impl FnOnce() -> Result<StreamOptions>,
+    ) -> Result<StreamOptions> {
+        self.ty.expect(device.device_type())?;
+        self.ty.enter()?;
+        if !(device.capabilities().contains(Capabilities::CAPTURE) && self.is_capturing(native)?) {
+            return ask();
+        }
+        // The default stream is refused while a blocking one is captured, and only then.
+        let kind = match device.default_stream()?.is_capturing() {
+            Ok(_) => StreamKind::NonBlocking,
+            Err(_) => StreamKind::Blocking,
+        };
+        Ok(StreamOptions { kind, ..StreamOptions::default() })
     }
 
     /// Wraps a stream that core did not create. A default stream gives [`Device::default_stream`].

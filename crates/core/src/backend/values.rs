@@ -98,6 +98,14 @@ pub struct StreamOptions {
     pub name: Option<String>,
 }
 
+impl StreamOptions {
+    /// A stream as a driver describes it. `level` is as in [`Priority::Level`].
+    pub fn new(kind: StreamKind, level: i32) -> Self {
+        let priority = if level == 0 { Priority::Normal } else { Priority::Level(level) };
+        Self { kind, priority, name: None }
+    }
+}
+
 /// What core must know about a stream that someone else created.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -107,6 +115,14 @@ pub struct StreamImport {
     /// Whether the backend's value keeps the native stream alive. If so, core drops the value once
     /// the stream is idle. If not, core never touches the stream after its last handle is dropped.
     pub keeps_alive: bool,
+}
+
+impl StreamImport {
+    /// For a backend's value that holds the user's owner of the stream, an `O`. One whose drop does
+    /// nothing, such as `()`, keeps nothing alive.
+    pub fn owned_by<O>(options: StreamOptions) -> Self {
+        Self { options, keeps_alive: std::mem::needs_drop::<O>() }
+    }
 }
 
 /// What [`create_event`](super::DeviceGuardImpl::create_event) is asked for.
@@ -123,6 +139,15 @@ pub struct EventOptions {
 pub struct RecordOutcome {
     /// The stream is being captured, so the record is part of a graph and will never be reached.
     pub captured: bool,
+}
+
+impl RecordOutcome {
+    /// The outcome on a backend with [`Capabilities::CAPTURE`]. Ask the driver after the record, so
+    /// that a capture that has just begun is never missed.
+    #[inline]
+    pub fn new(captured: bool) -> Self {
+        Self { captured }
+    }
 }
 
 /// The bytes by which another process opens an event: the driver's own, with nothing added.

@@ -19,7 +19,7 @@ pub(crate) use pool::StreamPool;
 pub(crate) use roster::{Listed, Roster};
 pub use scope::Scoped;
 
-use crate::backend::{Progress, StreamKind, StreamOptions};
+use crate::backend::{Progress, RecordOutcome, StreamKind, StreamOptions};
 use crate::native::Native;
 use crate::notes::{Origin, Site};
 use crate::sync::{AtomicBool, Mutex, Ordering, thread};
@@ -273,14 +273,17 @@ impl Inner {
     #[inline]
     fn call<T>(&self, call: impl FnOnce(&dyn Table, &Native) -> Result<T>) -> Result<T> {
         let device = self.native.device();
-        match self.kind {
-            StreamKind::NonBlocking | StreamKind::Blocking => {
-                device.call(|table| call(table, &self.native))
-            }
-            StreamKind::Default | StreamKind::PerThread => {
-                device.while_current(|table| call(table, &self.native))
-            }
+        if self.is_explicit() {
+            device.call(|table| call(table, &self.native))
+        } else {
+            device.while_current(|table| call(table, &self.native))
         }
+    }
+
+    /// Whether its native handle means this stream on any thread, whichever device is current.
+    #[inline]
+    fn is_explicit(&self) -> bool {
+        matches!(self.kind, StreamKind::NonBlocking | StreamKind::Blocking)
     }
 
     #[inline]
@@ -310,6 +313,16 @@ impl Inner {
         life.failure_before(position).map_or(Ok(()), Err)
     }
 
+    /// The driver's record.
+    #[inline]
+    fn record<T: Table + ?Sized>(&self, table: &T, event: &Native) -> Result<RecordOutcome> {
+        if self.kind == StreamKind::Default {
+            // Never captured itself, but a record on it would ruin a blocking stream's capture.
+            self.refuse_capture()?;
+        }
+        self.call(|_, stream| table.record_event(event, stream))
+    }
+
     #[inline]
     fn record_into<T: Table + ?Sized>(
         &self,
@@ -318,7 +331,7 @@ impl Inner {
         origin: Origin,
     ) -> Result<()> {
         let (life, position) = (self.life(), self.track.tick());
-        if self.call(|_, stream| table.record_event(version.native(), stream))?.captured {
+        if self.record(table, version.native())?.captured {
             version.set_record(&life, CAPTURED, origin);
         } else {
             version.set_record(&life, position, origin);

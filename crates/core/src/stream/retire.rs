@@ -7,7 +7,7 @@ use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
 
 use super::Inner;
-use crate::backend::{Progress, StreamKind};
+use crate::backend::Progress;
 use crate::notes::Origin;
 use crate::poller::{self, Action};
 use crate::sync::Mutex;
@@ -49,8 +49,7 @@ impl Drop for Retiring {
         }
         ty.roster().parked.retry();
         // Nobody destroys the other kinds, and a per-thread handle means nothing on a worker.
-        let destructible = matches!(inner.kind, StreamKind::NonBlocking | StreamKind::Blocking);
-        let ours = self.kept_alive && destructible && inner.native.is_live();
+        let ours = self.kept_alive && inner.is_explicit() && inner.native.is_live();
         if ours && (host::is_in_stream_order() || !is_idle(&inner)) {
             // Not from here: even a record can block, when the driver's queue is full.
             ty.reap(move || retire(inner));

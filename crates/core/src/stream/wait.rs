@@ -98,13 +98,16 @@ impl Stream {
             Some(scratch) if scratch.native().is_live() => scratch.native(),
             stale => stale.insert(Version::pooled(source, EventFlags::empty())?).native(),
         };
-        if other.0.call(|table, stream| table.record_event(scratch, stream))?.captured {
+        let capturing = self.0.is_capturing()?;
+        if source == self.device() && self.0.is_explicit() && other.0.is_explicit() && !capturing {
+            source.call(|table| table.join_streams(self.native(), other.native(), scratch))?;
+        } else if other.0.record(table, scratch)?.captured {
             return self.join_capture(table, scratch);
-        }
-        if self.0.is_capturing()? {
+        } else if capturing {
             return self.wait(&other.mark()?);
+        } else {
+            self.block_on(table, scratch)?;
         }
-        self.block_on(table, scratch)?;
         let life = self.0.life();
         note_wait(&life, &theirs, awaited, Origin::first());
         life.follow(&theirs, awaited);
