@@ -7,8 +7,8 @@ use crate::cargo::{artifact, cargo, run};
 
 pub(crate) fn check() -> Result {
     run(&mut cargo("fmt --all --check"))?;
-    run(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
-    for features in ["", "cpu", "cuda"] {
+    run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
+    for features in ["", "cpu", "cuda", "hip"] {
         let only = format!("--no-default-features --features={features}");
         run(&mut cargo(&format!("clippy --locked -p device-sync {only} -- -D warnings")))?;
     }
@@ -20,8 +20,7 @@ pub(crate) fn check() -> Result {
         // Linking makes cudarc's build script look for a toolkit, though a check links nothing.
         run(check.env("CUDA_HOME", "/"))?;
     }
-    run(cargo("doc --locked --workspace --no-deps --all-features")
-        .env("RUSTDOCFLAGS", "-D warnings"))
+    run(cargo("doc --locked --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
 }
 
 pub(crate) fn soak(times: u32) -> Result {

@@ -3,6 +3,7 @@
 mod bundle;
 mod cargo;
 mod ci;
+mod hip;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -18,6 +19,10 @@ enum Task {
     Check,
     /// Put the GPU tests, examples and benchmark in DIR with a run.sh, for a machine without Rust
     GpuBundle { dir: PathBuf },
+    /// Load AMD's runtime by both routes and check our declarations; needs its library and header
+    Hip,
+    /// Build AMD's HIP-on-NVIDIA layer into DIR, where a bundle's run.sh finds it; needs g++ and pip
+    HipOnNvidia { dir: PathBuf },
     /// Check core's concurrent protocols with loom
     Loom,
     /// Run 10 million mixed operations on 16 threads, and check that memory stays flat
@@ -33,6 +38,8 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Check => ci::check(),
         Task::GpuBundle { dir } => bundle::write(&dir),
+        Task::Hip => hip::check_runtime(),
+        Task::HipOnNvidia { dir } => hip::build_layer(&dir),
         Task::Loom => ci::loom(),
         Task::Stress => ci::stress(),
         Task::Soak { times } => ci::soak(times),

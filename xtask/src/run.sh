@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Runs the GPU tests, examples and benchmark. Every step runs, and any failure fails the whole.
-# Usage: run.sh [STEP...], with steps from: examples kit clients pipeline bench
+# Usage: run.sh [STEP...], with steps from: examples kit clients pipeline hip bench
+# On an AMD GPU, run the step `hip` alone.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
-export DEVICE_SYNC_REQUIRE=cuda
+export DEVICE_SYNC_REQUIRE=cuda,hip
+[ -e libamdhip64.so.5 ] && export DEVICE_SYNC_HIP_LIBRARY=$PWD/libamdhip64.so.5
 
 examples() {
     timeout 60 ./devices &&
@@ -27,17 +29,32 @@ kit() {
     timeout 300 ./kit-cuda && return $cpu
 }
 
-pipeline() (
+count_a_gibibyte_on() (
     file=$(mktemp) || exit
     trap 'rm -f "$file"' EXIT
     head -c 1G /dev/urandom >"$file" &&
-        timeout 60 ./pipeline --device cuda "$file" &&
-        gpu=$(timeout 60 ./pipeline --device cuda --counts "$file") &&
+        timeout 60 ./pipeline --device "$1" "$file" &&
+        gpu=$(timeout 60 ./pipeline --device "$1" --counts "$file") &&
         cpu=$(timeout 60 ./pipeline --device cpu --counts "$file") &&
-        [ "$gpu" = "$cpu" ] && echo "the GPU and the CPU give the same 256 counts"
+        [ "$gpu" = "$cpu" ] && echo "$1 and the CPU give the same 256 counts"
 )
 
-[ $# -gt 0 ] || set -- examples kit clients pipeline bench
+pipeline() { count_a_gibibyte_on cuda; }
+
+hip() {
+    timeout 300 ./kit-hip
+    local kit=$?
+    count_a_gibibyte_on hip && return $kit
+}
+
+if [ $# -eq 0 ]; then
+    set -- examples kit clients pipeline bench
+    if [ -e libamdhip64.so.5 ]; then
+        set -- "$@" hip
+    else
+        echo "SKIPPED: hip needs the layer from 'cargo xtask hip-on-nvidia'"
+    fi
+fi
 failed=()
 for step in "$@"; do
     echo "== $step"

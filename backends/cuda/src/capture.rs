@@ -1,6 +1,7 @@
 //! Living beside graph capture, whoever began it.
 
 use cudarc::driver::sys::{self, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus};
+use device_sync_core::backend::in_capture_mode;
 use device_sync_core::{Error, Result};
 
 use crate::driver::check;
@@ -23,23 +24,16 @@ pub(crate) unsafe fn is_capturing(stream: CUstream) -> Result<bool> {
     }
 }
 
-/// Makes calls that would otherwise ruin an unrelated capture, such as a query: in its default mode
-/// the driver forbids them to every thread while any thread captures.
+/// Makes calls that would otherwise ruin an unrelated capture.
 ///
 /// # Safety
 ///
 /// The driver is loaded.
 #[inline]
 pub(crate) unsafe fn relaxed<T>(calls: impl FnOnce() -> T) -> T {
-    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // SAFETY: `mode` is valid to read and write. A failure leaves it, and the thread, as they were.
-    let mut swap = || unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) } as u32 == 0;
-    let swapped = swap();
-    let output = calls();
-    if swapped {
-        swap();
-    }
-    output
+    let swap = |mode: &mut _| unsafe { sys::cuThreadExchangeStreamCaptureMode(mode) } as u32 == 0;
+    in_capture_mode(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED, swap, calls)
 }
 
 /// As [`relaxed`], for the rest of this thread's life: a buffer that comes due during someone's

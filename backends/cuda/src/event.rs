@@ -26,10 +26,11 @@ unsafe impl Sync for CudaEvent {}
 impl CudaEvent {
     /// Creates an event in the current context.
     pub(crate) fn create(flags: EventFlags) -> Result<Self> {
-        let bit = |set: bool, flag: CUevent_flags| if set { flag as u32 } else { 0 };
-        let bits = bit(!flags.contains(EventFlags::TIMING), CUevent_flags::CU_EVENT_DISABLE_TIMING)
-            | bit(flags.contains(EventFlags::BLOCKING), CUevent_flags::CU_EVENT_BLOCKING_SYNC)
-            | bit(flags.contains(EventFlags::INTERPROCESS), CUevent_flags::CU_EVENT_INTERPROCESS);
+        let bits = flags.to_native(
+            CUevent_flags::CU_EVENT_DISABLE_TIMING as u32,
+            CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32,
+            CUevent_flags::CU_EVENT_INTERPROCESS as u32,
+        );
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is valid to write.
         unsafe { call!(cuEventCreate(&mut raw, bits)) }?;

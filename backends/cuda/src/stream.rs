@@ -58,7 +58,7 @@ impl CudaStream {
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is valid to write. The driver clamps the priority to its range.
         unsafe {
-            match options.priority.level().clamp(-1000, 1000) {
+            match options.level() {
                 0 => call!(cuStreamCreate(&mut raw, flags)),
                 level => {
                     gpu.require(Capabilities::PRIORITIES)?;
@@ -94,8 +94,7 @@ impl CudaStream {
             }
         }
         let blocking = flags & CUstream_flags::CU_STREAM_NON_BLOCKING as u32 == 0;
-        let kind = if blocking { StreamKind::Blocking } else { StreamKind::NonBlocking };
-        Ok(StreamOptions::new(kind, level))
+        Ok(StreamOptions::new(StreamKind::blocking(blocking), level))
     }
 
     /// Queues `work` as a stream callback. `cuLaunchHostFunc` would never run it after a fault.

@@ -2,7 +2,7 @@
 
 use std::process::{Command, ExitCode};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::{env, thread};
+use std::{env, fmt, thread};
 
 use device_sync_core::Error;
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -26,6 +26,22 @@ pub enum Verdict {
     Ignored(String),
     /// The backend broke the contract, or hung.
     Failed(String),
+}
+
+#[derive(Debug)]
+struct Ignored(String);
+
+impl fmt::Display for Ignored {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Ignored {}
+
+/// The error with which a [case of the backend's own](Subject::case) says that it cannot run.
+pub fn ignored(reason: impl Into<String>) -> Box<dyn std::error::Error> {
+    Box::new(Ignored(reason.into()))
 }
 
 /// The verdict when the backend has no device.
@@ -73,9 +89,11 @@ pub(crate) fn run_here(subject: &Subject, case: &Case) -> Verdict {
         match ty.device(0) {
             Ok(device) => match case.body {
                 Body::Kit(body) => body(&Rig::new(owned, device, case.native, hint)),
-                Body::Own(body) => {
-                    body(device).map_err(|error| Stop(Verdict::Failed(error.to_string())))
-                }
+                Body::Own(body) => body(device).map_err(|error| {
+                    let verdict =
+                        if error.is::<Ignored>() { Verdict::Ignored } else { Verdict::Failed };
+                    Stop(verdict(error.to_string()))
+                }),
             },
             Err(why) => Err(Stop(ignore_unless_required(&owned.name, &why))),
         }

@@ -31,7 +31,7 @@ mod stamps;
 mod subject;
 mod system;
 
-pub use harness::Verdict;
+pub use harness::{Verdict, ignored};
 pub use stamps::Stamps;
 pub use subject::Subject;
 

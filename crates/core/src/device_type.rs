@@ -81,6 +81,11 @@ impl DeviceType {
         Ok(self.table().driver_version())
     }
 
+    /// The settings that limit which devices are visible, as `NAME="value"`, if any is set.
+    pub fn visibility(self) -> Option<String> {
+        self.table().visibility()
+    }
+
     /// How many devices there are: at least one, or else the reason for none.
     #[doc(alias = "deviceCount", alias = "getDeviceCount")]
     pub fn device_count(self) -> Result<usize> {
@@ -235,7 +240,7 @@ impl DeviceType {
     }
 
     fn hint(self) -> Arc<str> {
-        self.table().visibility().map(|setting| format!(" ({setting})")).unwrap_or_default().into()
+        self.visibility().map(|setting| format!(" ({setting})")).unwrap_or_default().into()
     }
 }
 

@@ -14,6 +14,8 @@ pub(crate) fn register_built_in() {
     ONCE.call_once(|| {
         #[cfg(feature = "cuda")]
         let _ = crate::cuda::device_type();
+        #[cfg(feature = "hip")]
+        let _ = crate::hip::device_type();
         #[cfg(feature = "cpu")]
         let _ = registry::register("cpu", crate::cpu::Cpu::new());
     });
@@ -66,10 +68,16 @@ impl fmt::Display for BackendReport {
         }
         match &self.devices {
             Err(why) => write!(f, ": {why}"),
-            Ok(devices) => devices.iter().try_for_each(|device| {
-                let name = device.name().unwrap_or_else(|error| error.to_string());
-                write!(f, "\n  {device}  {name}  [{}]", device.capabilities())
-            }),
+            Ok(devices) => {
+                self.device_type
+                    .visibility()
+                    .iter()
+                    .try_for_each(|limit| write!(f, ", {limit}"))?;
+                devices.iter().try_for_each(|device| {
+                    let name = device.name().unwrap_or_else(|error| error.to_string());
+                    write!(f, "\n  {device}  {name}  [{}]", device.capabilities())
+                })
+            }
         }
     }
 }

@@ -20,10 +20,11 @@
 //! | free a buffer in stream order | [`Stream::keep_alive`] |
 //! | see what is stuck | [`Marker::wait_timeout`], [`pending`] |
 //! | set a thread's device or stream | [`DeviceGuard`], [`StreamGuard`], [`MultiStreamGuard`] |
-//! | launch kernels | the `cuda` module's raw handles and cudarc streams |
+//! | launch kernels | the raw handles of the `cuda` and `hip` modules |
 //! | add a backend | [`backend`], [`register`] |
 //!
-//! The features `cpu` and `cuda` are on by default; `serde` adds its traits to [`DeviceSpec`].
+//! The features `cpu`, `cuda` and `hip` are on by default. `serde` adds its traits to [`DeviceSpec`],
+//! and `hip-sys` links HIP through that crate, which needs ROCm to build.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
@@ -42,6 +43,8 @@ pub use device_sync_core::{
 pub use device_sync_cpu as cpu;
 #[cfg(feature = "cuda")]
 pub use device_sync_cuda as cuda;
+#[cfg(feature = "hip")]
+pub use device_sync_hip as hip;
 pub use select::{Selection, default_device, explain, select};
 
 #[cfg(doctest)]

@@ -38,8 +38,8 @@ fn a_bad_name_says_what_is_wrong_and_what_is_accepted() {
         ("auto:0", "takes no index"),
         (":0", "empty"),
         ("", "empty"),
-        ("cuda0", "one of: cuda, cpu"),
-        ("cdua", "one of: cuda, cpu"),
+        ("cuda0", "one of: cuda, hip, cpu"),
+        ("cdua", "one of: cuda, hip, cpu"),
     ];
     for (text, problem) in cases {
         let message = select(text).unwrap_err().to_string();

@@ -48,12 +48,12 @@ impl Driver {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuThreadExchangeStreamCaptureMode(mode: &mut u32) -> Code {
+pub(crate) extern "C" fn cuThreadExchangeStreamCaptureMode(mode: &mut u32) -> Code {
     call("cuThreadExchangeStreamCaptureMode", |_| put(mode, MODE.replace(*mode)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamIsCapturing(stream: usize, out: &mut u32) -> Code {
+pub(crate) extern "C" fn cuStreamIsCapturing(stream: usize, out: &mut u32) -> Code {
     call("cuStreamIsCapturing", |driver| {
         let queue = driver.queue(stream)?;
         let blocking = |&captured: &usize| driver.queues[captured].blocking;
@@ -65,7 +65,7 @@ extern "C" fn cuStreamIsCapturing(stream: usize, out: &mut u32) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamBeginCapture_v2(stream: usize, _mode: u32) -> Code {
+pub(crate) extern "C" fn cuStreamBeginCapture_v2(stream: usize, _mode: u32) -> Code {
     call("cuStreamBeginCapture", |driver| {
         driver.capture = Capture {
             queues: vec![driver.queue(stream)?],
@@ -77,7 +77,7 @@ extern "C" fn cuStreamBeginCapture_v2(stream: usize, _mode: u32) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamEndCapture(_stream: usize, graph: &mut usize) -> Code {
+pub(crate) extern "C" fn cuStreamEndCapture(_stream: usize, graph: &mut usize) -> Code {
     call("cuStreamEndCapture", |driver| {
         if std::mem::take(&mut driver.capture).ruined { Err(INVALIDATED) } else { put(graph, 1) }
     })

@@ -5,8 +5,8 @@ use std::ffi::c_char;
 use crate::capture::UNSUPPORTED;
 use crate::engine::{CURRENT, Code, Context, Driver, Status, call, free_handle, wait_for};
 
-const NO_DEVICE: Code = 100;
-const INVALID_DEVICE: Code = 101;
+pub(crate) const NO_DEVICE: Code = 100;
+pub(crate) const INVALID_DEVICE: Code = 101;
 const MEMORY_POOLS_SUPPORTED: i32 = 115;
 
 /// Writes an answer, for a call that cannot fail after that.
@@ -15,7 +15,7 @@ pub(crate) fn put<T>(out: &mut T, value: T) -> Status {
     Ok(())
 }
 
-fn count(driver: &Driver) -> i32 {
+pub(crate) fn count(driver: &Driver) -> i32 {
     driver.devices.unwrap_or(2)
 }
 
@@ -25,67 +25,68 @@ fn new_context(driver: &mut Driver, device: i32, primary: bool) -> usize {
     handle
 }
 
+/// The device's primary context, which this initialises.
+pub(crate) fn primary(driver: &mut Driver, device: i32) -> usize {
+    let known = driver.contexts.iter().find(|(_, known)| known.primary && known.device == device);
+    known.map(|(&handle, _)| handle).unwrap_or_else(|| new_context(driver, device, true))
+}
+
 #[unsafe(no_mangle)]
-extern "C" fn cuInit(_flags: u32) -> Code {
+pub(crate) extern "C" fn cuInit(_flags: u32) -> Code {
     call("cuInit", |driver| if count(driver) == 0 { Err(NO_DEVICE) } else { Ok(()) })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDriverGetVersion(out: &mut i32) -> Code {
+pub(crate) extern "C" fn cuDriverGetVersion(out: &mut i32) -> Code {
     call("cuDriverGetVersion", |_| put(out, 12080))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuGetErrorName(code: Code, out: &mut *const c_char) -> Code {
+pub(crate) extern "C" fn cuGetErrorName(code: Code, out: &mut *const c_char) -> Code {
     *out = if code == 2 { c"CUDA_ERROR_OUT_OF_MEMORY" } else { c"CUDA_ERROR_FAKE" }.as_ptr();
     0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuGetErrorString(_code: Code, out: &mut *const c_char) -> Code {
+pub(crate) extern "C" fn cuGetErrorString(_code: Code, out: &mut *const c_char) -> Code {
     *out = c"said by the fake driver".as_ptr();
     0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetCount(out: &mut i32) -> Code {
+pub(crate) extern "C" fn cuDeviceGetCount(out: &mut i32) -> Code {
     call("cuDeviceGetCount", |driver| put(out, count(driver)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGet(out: &mut i32, index: i32) -> Code {
+pub(crate) extern "C" fn cuDeviceGet(out: &mut i32, index: i32) -> Code {
     call("cuDeviceGet", |driver| {
         if (0..count(driver)).contains(&index) { put(out, index) } else { Err(INVALID_DEVICE) }
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetName(out: &mut [u8; 9], _len: i32, _device: i32) -> Code {
+pub(crate) extern "C" fn cuDeviceGetName(out: &mut [u8; 9], _len: i32, _device: i32) -> Code {
     call("cuDeviceGetName", |_| put(out, *b"Fake GPU\0"))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetAttribute(out: &mut i32, attribute: i32, _device: i32) -> Code {
+pub(crate) extern "C" fn cuDeviceGetAttribute(out: &mut i32, attribute: i32, _device: i32) -> Code {
     call("cuDeviceGetAttribute", |_| put(out, i32::from(attribute != MEMORY_POOLS_SUPPORTED)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDevicePrimaryCtxRetain(out: &mut usize, device: i32) -> Code {
-    call("cuDevicePrimaryCtxRetain", |driver| {
-        let known =
-            driver.contexts.iter().find(|(_, known)| known.primary && known.device == device);
-        let known = known.map(|(&handle, _)| handle);
-        put(out, known.unwrap_or_else(|| new_context(driver, device, true)))
-    })
+pub(crate) extern "C" fn cuDevicePrimaryCtxRetain(out: &mut usize, device: i32) -> Code {
+    call("cuDevicePrimaryCtxRetain", |driver| put(out, primary(driver, device)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDevicePrimaryCtxRelease_v2(_device: i32) -> Code {
+pub(crate) extern "C" fn cuDevicePrimaryCtxRelease_v2(_device: i32) -> Code {
     call("cuDevicePrimaryCtxRelease", |_| Ok(()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxCreate_v2(out: &mut usize, _flags: u32, device: i32) -> Code {
+pub(crate) extern "C" fn cuCtxCreate_v2(out: &mut usize, _flags: u32, device: i32) -> Code {
     call("cuCtxCreate", |driver| {
         CURRENT.set(new_context(driver, device, false));
         put(out, CURRENT.get())
@@ -93,17 +94,17 @@ extern "C" fn cuCtxCreate_v2(out: &mut usize, _flags: u32, device: i32) -> Code 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxDestroy_v2(_context: usize) -> Code {
+pub(crate) extern "C" fn cuCtxDestroy_v2(_context: usize) -> Code {
     call("cuCtxDestroy", |_| Ok(()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxGetCurrent(out: &mut usize) -> Code {
+pub(crate) extern "C" fn cuCtxGetCurrent(out: &mut usize) -> Code {
     call("cuCtxGetCurrent", |_| put(out, CURRENT.get()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxSetCurrent(context: usize) -> Code {
+pub(crate) extern "C" fn cuCtxSetCurrent(context: usize) -> Code {
     call("cuCtxSetCurrent", |_| {
         CURRENT.set(context);
         Ok(())
@@ -111,12 +112,12 @@ extern "C" fn cuCtxSetCurrent(context: usize) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxGetDevice(out: &mut i32) -> Code {
+pub(crate) extern "C" fn cuCtxGetDevice(out: &mut i32) -> Code {
     call("cuCtxGetDevice", |driver| put(out, driver.contexts[&driver.current()?].device))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxSynchronize() -> Code {
+pub(crate) extern "C" fn cuCtxSynchronize() -> Code {
     call("cuCtxSynchronize", |driver| {
         let context = driver.current()?;
         if driver.capture.queues.iter().any(|&queue| driver.queues[queue].context == context) {
@@ -130,6 +131,6 @@ extern "C" fn cuCtxSynchronize() -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxGetFlags(out: &mut u32) -> Code {
+pub(crate) extern "C" fn cuCtxGetFlags(out: &mut u32) -> Code {
     call("cuCtxGetFlags", |driver| put(out, driver.current().map(|_| 0)?))
 }

@@ -48,6 +48,7 @@ pub(crate) struct Queue {
     pub(crate) context: usize,
     pub(crate) blocking: bool,
     pub(crate) legacy: bool,
+    pub(crate) destroyed: bool,
     pub(crate) priority: i32,
     pub(crate) operations: VecDeque<Operation>,
     pub(crate) queued: u64,
@@ -62,6 +63,8 @@ pub(crate) struct Event {
     /// The number of the capture that it was recorded in.
     pub(crate) captured: Option<u64>,
     pub(crate) page: Option<Page>,
+    /// A thread is inside `hipEventSynchronize` on it.
+    pub(crate) locked: bool,
 }
 
 pub(crate) struct Context {
@@ -86,6 +89,8 @@ pub(crate) struct Driver {
     pub(crate) times: BTreeMap<Point, Instant>,
     pub(crate) calls: BTreeMap<&'static str, u64>,
     pub(crate) failures: Vec<(String, Code)>,
+    /// The addresses of HIP's signal memory.
+    pub(crate) signals: Vec<usize>,
     /// Calls that a real driver forbids or would punish.
     pub(crate) violations: u64,
 }

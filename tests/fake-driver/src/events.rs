@@ -21,7 +21,7 @@ fn record(driver: &Driver, event: usize) -> Status<Option<Point>> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventCreate(out: &mut usize, flags: u32) -> Code {
+pub(crate) extern "C" fn cuEventCreate(out: &mut usize, flags: u32) -> Code {
     call("cuEventCreate", |driver| {
         let (context, handle) = (driver.current()?, free_handle(&driver.events));
         let timed = flags & DISABLE_TIMING == 0;
@@ -32,12 +32,12 @@ extern "C" fn cuEventCreate(out: &mut usize, flags: u32) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventDestroy_v2(event: usize) -> Code {
+pub(crate) extern "C" fn cuEventDestroy_v2(event: usize) -> Code {
     call("cuEventDestroy", |driver| driver.events.remove(&event).map(drop).ok_or(INVALID_HANDLE))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
+pub(crate) extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
     call("cuEventRecord", |driver| {
         let queue = driver.queue(stream)?;
         let Queue { context, queued, .. } = driver.queues[queue];
@@ -63,7 +63,7 @@ extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> Code {
+pub(crate) extern "C" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> Code {
     call("cuStreamWaitEvent", |driver| {
         let (queue, point) = (driver.queue(stream)?, record(driver, event)?);
         let Event { captured, ref page, .. } = driver.events[&event];
@@ -87,7 +87,7 @@ extern "C" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> Cod
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventQuery(event: usize) -> Code {
+pub(crate) extern "C" fn cuEventQuery(event: usize) -> Code {
     call("cuEventQuery", |driver| {
         let point = record(driver, event)?;
         match driver.events[&event].captured {
@@ -107,7 +107,7 @@ extern "C" fn cuEventQuery(event: usize) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventSynchronize(event: usize) -> Code {
+pub(crate) extern "C" fn cuEventSynchronize(event: usize) -> Code {
     call("cuEventSynchronize", |driver| {
         let point = record(driver, event)?;
         wait_for(driver, point.as_slice());
@@ -116,7 +116,7 @@ extern "C" fn cuEventSynchronize(event: usize) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventElapsedTime(out: &mut f32, start: usize, end: usize) -> Code {
+pub(crate) extern "C" fn cuEventElapsedTime(out: &mut f32, start: usize, end: usize) -> Code {
     call("cuEventElapsedTime", |driver| {
         let time = |event| {
             let point = record(driver, event)?.filter(|_| driver.events[&event].timed);

@@ -16,7 +16,7 @@ pub(crate) struct Counters {
 }
 
 #[repr(C)]
-struct Handle([u8; 64]);
+pub(crate) struct Handle([u8; 64]);
 
 pub(crate) struct Page {
     file: File,
@@ -46,7 +46,7 @@ impl Page {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuIpcGetEventHandle(out: &mut Handle, event: usize) -> Code {
+pub(crate) extern "C" fn cuIpcGetEventHandle(out: &mut Handle, event: usize) -> Code {
     call("cuIpcGetEventHandle", |driver| {
         let page = driver
             .events
@@ -60,7 +60,7 @@ extern "C" fn cuIpcGetEventHandle(out: &mut Handle, event: usize) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuIpcOpenEventHandle(out: &mut usize, handle: Handle) -> Code {
+pub(crate) extern "C" fn cuIpcOpenEventHandle(out: &mut usize, handle: Handle) -> Code {
     call("cuIpcOpenEventHandle", |driver| {
         let path = CStr::from_bytes_until_nul(&handle.0).ok().and_then(|path| path.to_str().ok());
         let path = path.filter(|path| path.starts_with("/proc/")).ok_or(INVALID_VALUE)?;

@@ -22,27 +22,31 @@ fn run(name: &'static str, stream: usize, work: impl FnOnce(&mut Driver) + Send 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemAlloc_v2(out: &mut usize, bytes: usize) -> Code {
+pub(crate) extern "C" fn cuMemAlloc_v2(out: &mut usize, bytes: usize) -> Code {
     allocate("cuMemAlloc", out, bytes)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemHostAlloc(out: &mut usize, bytes: usize, _flags: u32) -> Code {
+pub(crate) extern "C" fn cuMemHostAlloc(out: &mut usize, bytes: usize, _flags: u32) -> Code {
     allocate("cuMemHostAlloc", out, bytes)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemFree_v2(_address: usize) -> Code {
+pub(crate) extern "C" fn cuMemFree_v2(_address: usize) -> Code {
     call("cuMemFree", |driver| driver.may_ask())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemHostGetDevicePointer_v2(out: &mut usize, host: usize, _flags: u32) -> Code {
+pub(crate) extern "C" fn cuMemHostGetDevicePointer_v2(
+    out: &mut usize,
+    host: usize,
+    _flags: u32,
+) -> Code {
     call("cuMemHostGetDevicePointer", |_| put(out, host))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
+pub(crate) unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
     to: usize,
     from: usize,
     bytes: usize,
@@ -53,7 +57,7 @@ unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
+pub(crate) unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
     to: usize,
     from: usize,
     bytes: usize,
@@ -64,18 +68,23 @@ unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemsetD8Async(to: usize, value: u8, bytes: usize, stream: usize) -> Code {
+pub(crate) unsafe extern "C" fn cuMemsetD8Async(
+    to: usize,
+    value: u8,
+    bytes: usize,
+    stream: usize,
+) -> Code {
     // SAFETY: the caller keeps it valid until this has run.
     run("cuMemset", stream, move |_| unsafe { (to as *mut u8).write_bytes(value, bytes) })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuModuleLoadData(out: &mut usize, _image: usize) -> Code {
+pub(crate) extern "C" fn cuModuleLoadData(out: &mut usize, _image: usize) -> Code {
     call("cuModuleLoadData", |driver| put(out, driver.current()?))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuModuleGetFunction(
+pub(crate) unsafe extern "C" fn cuModuleGetFunction(
     out: &mut usize,
     _module: usize,
     name: *const c_char,
@@ -87,7 +96,7 @@ unsafe extern "C" fn cuModuleGetFunction(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuLaunchKernel(
+pub(crate) unsafe extern "C" fn cuLaunchKernel(
     kernel: usize,
     _grid_x: u32,
     _grid_y: u32,

@@ -10,9 +10,8 @@ use crate::engine::{
     free_handle, wait_for,
 };
 
-fn create(driver: &mut Driver, out: &mut usize, flags: u32, priority: i32) -> Status {
+pub(crate) fn create(driver: &mut Driver, out: &mut usize, flags: u32, priority: i32) -> Status {
     let (context, handle) = (driver.current()?, free_handle(&driver.streams));
-    let priority = priority.clamp(-5, 0);
     driver.queues.push(Queue { context, blocking: flags & 1 == 0, priority, ..Queue::default() });
     driver.streams.insert(handle, driver.queues.len() - 1);
     put(out, handle)
@@ -53,37 +52,44 @@ fn read<T>(name: &'static str, stream: usize, out: &mut T, field: fn(&Queue) -> 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamCreate(out: &mut usize, flags: u32) -> Code {
+pub(crate) extern "C" fn cuStreamCreate(out: &mut usize, flags: u32) -> Code {
     call("cuStreamCreate", |driver| create(driver, out, flags, 0))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamCreateWithPriority(out: &mut usize, flags: u32, priority: i32) -> Code {
-    call("cuStreamCreateWithPriority", |driver| create(driver, out, flags, priority))
+pub(crate) extern "C" fn cuStreamCreateWithPriority(
+    out: &mut usize,
+    flags: u32,
+    priority: i32,
+) -> Code {
+    call("cuStreamCreateWithPriority", |driver| create(driver, out, flags, priority.clamp(-5, 0)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamDestroy_v2(stream: usize) -> Code {
-    call("cuStreamDestroy", |driver| driver.streams.remove(&stream).map(drop).ok_or(INVALID_HANDLE))
+pub(crate) extern "C" fn cuStreamDestroy_v2(stream: usize) -> Code {
+    call("cuStreamDestroy", |driver| {
+        let queue = driver.streams.remove(&stream).ok_or(INVALID_HANDLE)?;
+        put(&mut driver.queues[queue].destroyed, true)
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamGetCtx(stream: usize, out: &mut usize) -> Code {
+pub(crate) extern "C" fn cuStreamGetCtx(stream: usize, out: &mut usize) -> Code {
     read("cuStreamGetCtx", stream, out, |queue| queue.context)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamGetFlags(stream: usize, out: &mut u32) -> Code {
+pub(crate) extern "C" fn cuStreamGetFlags(stream: usize, out: &mut u32) -> Code {
     read("cuStreamGetFlags", stream, out, |queue| u32::from(!queue.blocking))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamGetPriority(stream: usize, out: &mut i32) -> Code {
+pub(crate) extern "C" fn cuStreamGetPriority(stream: usize, out: &mut i32) -> Code {
     read("cuStreamGetPriority", stream, out, |queue| queue.priority)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamQuery(stream: usize) -> Code {
+pub(crate) extern "C" fn cuStreamQuery(stream: usize) -> Code {
     call(
         "cuStreamQuery",
         |driver| if backlog(driver, stream)?.is_empty() { Ok(()) } else { Err(NOT_READY) },
@@ -91,7 +97,7 @@ extern "C" fn cuStreamQuery(stream: usize) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamSynchronize(stream: usize) -> Code {
+pub(crate) extern "C" fn cuStreamSynchronize(stream: usize) -> Code {
     call("cuStreamSynchronize", |driver| {
         let points = backlog(driver, stream)?;
         wait_for(driver, &points);
@@ -100,7 +106,7 @@ extern "C" fn cuStreamSynchronize(stream: usize) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamAddCallback(
+pub(crate) extern "C" fn cuStreamAddCallback(
     stream: usize,
     callback: Callback,
     data: *mut c_void,
@@ -110,7 +116,7 @@ extern "C" fn cuStreamAddCallback(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamWaitValue64_v2(
+pub(crate) extern "C" fn cuStreamWaitValue64_v2(
     stream: usize,
     word: &'static AtomicU64,
     value: u64,

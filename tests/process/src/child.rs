@@ -40,6 +40,9 @@ pub fn in_own_process_with(variables: &[(&str, &OsStr)], body: impl FnOnce()) {
         .env(CHILD, "1")
         .env_remove("DEVICE_SYNC_DEVICE")
         .env_remove("CUDA_VISIBLE_DEVICES")
+        .env_remove("HIP_VISIBLE_DEVICES")
+        .env_remove("ROCR_VISIBLE_DEVICES")
+        .env(crate::HIP_LIBRARY, "/no/hip")
         .envs(variables.iter().copied())
         .output()
         .expect("the test binary starts");

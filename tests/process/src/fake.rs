@@ -6,6 +6,9 @@ use std::{env, fs};
 use libloading::Library;
 use tempfile::TempDir;
 
+/// The variable that points the HIP backend at a library.
+pub const HIP_LIBRARY: &str = "DEVICE_SYNC_HIP_LIBRARY";
+
 /// The fake driver, loaded into this process, where the CUDA backend will find it first.
 #[derive(Debug)]
 pub struct Fake(&'static Library);
@@ -23,6 +26,11 @@ impl Fake {
 
     /// Loads it as an older driver that lacks these symbols.
     pub fn install_without(symbols: &[&str]) -> Self {
+        Self::open(Self::copy_without(symbols, "older.so").path().join("older.so"))
+    }
+
+    /// A folder with a copy of it, called `name`, that lacks these symbols.
+    pub fn copy_without(symbols: &[&str], name: &str) -> TempDir {
         let mut image = fs::read(Self::path()).expect("the fake driver is built");
         for symbol in symbols {
             // The loader compares names, so one that is spelt otherwise is not found.
@@ -31,9 +39,8 @@ impl Fake {
             image[at.expect("the fake driver has the symbol") + 1] = b'x';
         }
         let folder = TempDir::new().expect("a temporary folder");
-        let file = folder.path().join("older.so");
-        fs::write(&file, image).expect("a writable folder");
-        Self::open(file)
+        fs::write(folder.path().join(name), image).expect("a writable folder");
+        folder
     }
 
     fn open(path: PathBuf) -> Self {

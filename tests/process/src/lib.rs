@@ -1,4 +1,4 @@
-//! Support for tests that need a process of their own, or the fake CUDA driver. Linux only.
+//! Support for tests that need a process of their own, or the fake driver. Linux only.
 
 #![cfg(target_os = "linux")]
 
@@ -6,4 +6,4 @@ mod child;
 mod fake;
 
 pub use child::{in_own_process, in_own_process_with, thread_names, until};
-pub use fake::{Fake, no_driver};
+pub use fake::{Fake, HIP_LIBRARY, no_driver};

@@ -150,7 +150,7 @@ fn a_wait_on_the_default_stream_is_never_skipped() {
     with_streams(|fake, a, _| {
         let (default, marker) = (a.device().default_stream().unwrap(), a.mark().unwrap());
         marker.wait().unwrap();
-        assert_eq!(fake.calls_in("cuStreamWaitEvent", || default.wait(&marker).unwrap()), 1);
+        assert_eq!(fake.calls_in("cuEventRecord", || default.wait(&marker).unwrap()), 1);
     });
 }
 

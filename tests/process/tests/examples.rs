@@ -5,7 +5,7 @@
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
-use device_sync_process_tests::{Fake, no_driver};
+use device_sync_process_tests::{Fake, HIP_LIBRARY, no_driver};
 use tempfile::NamedTempFile;
 
 const CHUNK: usize = 4 << 20;
@@ -13,6 +13,7 @@ const CHUNK: usize = 4 << 20;
 fn pipeline(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_pipeline-under-test"));
     command.args(arguments).env("LD_PRELOAD", Fake::path()).env_remove("DEVICE_SYNC_DEVICE");
+    command.env(HIP_LIBRARY, Fake::path());
     command
 }
 
@@ -39,7 +40,7 @@ fn counts_are_exact_at_every_chunk_boundary() {
     fastrand::Rng::with_seed(3).fill(&mut data);
     for len in [0, 1, CHUNK, CHUNK + 1, data.len()] {
         let (file, expected) = (file_of(&data[..len]), counts_of(&data[..len]));
-        for device in ["cpu", "cuda:1"] {
+        for device in ["cpu", "cuda:1", "hip:1"] {
             let output = pipeline(&["--counts", "--device", device]).arg(file.path()).output();
             assert_eq!(stdout(output.unwrap()), expected, "{len} bytes on {device}");
         }
@@ -63,6 +64,28 @@ fn the_report_names_the_device_and_both_times() {
     let labels: Vec<_> = report.lines().filter_map(|line| line.split(' ').next()).collect();
     assert_eq!(labels, ["device", "counted", "overlapped", "serial"]);
     assert!(report.contains("cuda:1 (Fake GPU)") && report.contains("5 bytes"), "{report}");
+}
+
+#[test]
+fn without_hiprtc_the_count_is_host_work_and_the_report_says_so() {
+    let (file, older) =
+        (file_of(&vec![7; CHUNK + 5]), Fake::copy_without(&["hiprtcCreateProgram"], "hip.so"));
+    let run = |library| {
+        let mut command = pipeline(&["--device", "rocm"]);
+        stdout(
+            command
+                .env_remove("LD_PRELOAD")
+                .env(HIP_LIBRARY, library)
+                .arg(file.path())
+                .output()
+                .unwrap(),
+        )
+    };
+    assert!(run(Fake::path()).contains("equal to a direct count, by a kernel"));
+    assert!(
+        run(older.path().join("hip.so"))
+            .contains("equal to a direct count, by host work, since hiprtc")
+    );
 }
 
 #[test]
@@ -91,6 +114,8 @@ fn devices_lists_each_backend_or_why_it_has_none() {
         stdout(
             Command::new(env!("CARGO_BIN_EXE_devices-under-test"))
                 .env(name, value)
+                .env(HIP_LIBRARY, Fake::path())
+                .env("ROCR_VISIBLE_DEVICES", "0,1")
                 .output()
                 .unwrap(),
         )
@@ -100,6 +125,7 @@ fn devices_lists_each_backend_or_why_it_has_none() {
         with.starts_with("cuda (CUDA 12.8)\n  cuda:0  Fake GPU")
             && with.ends_with("selects cuda:0\n")
     );
+    assert!(with.contains("hip (HIP 7.0), ROCR_VISIBLE_DEVICES=\"0,1\"\n  hip:0"), "{with}");
     let without = run("LD_LIBRARY_PATH", no_driver().path());
     assert!(
         without.starts_with("cuda: the driver library") && without.contains("  cpu:0"),
@@ -108,11 +134,12 @@ fn devices_lists_each_backend_or_why_it_has_none() {
 }
 
 fn on_both_backends(example: &str, check: impl Fn(String)) {
-    for device in ["cpu", "cuda"] {
+    for device in ["cpu", "cuda", "hip"] {
         let mut command = Command::new(example);
         check(stdout(
             command
                 .env("LD_PRELOAD", Fake::path())
+                .env(HIP_LIBRARY, Fake::path())
                 .env("DEVICE_SYNC_DEVICE", device)
                 .output()
                 .unwrap(),

@@ -15,7 +15,8 @@ fn why_no_cuda() -> Error {
     let error = select("cuda").unwrap_err();
     let selection = explain("auto").unwrap();
     assert_eq!(selection.device, select("cpu").unwrap());
-    assert_eq!(selection.skipped, [(backends()[0].device_type, error.clone())]);
+    let reasons = backends().into_iter().filter_map(|it| Some((it.device_type, it.devices.err()?)));
+    assert_eq!(selection.skipped, reasons.collect::<Vec<_>>());
     assert_eq!(backends()[0].devices, Err(error.clone()));
     assert!(selection.to_string().contains(&error.to_string()));
     let gpu = select("gpu").unwrap_err();

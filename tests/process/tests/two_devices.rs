@@ -8,7 +8,7 @@ use std::sync::Arc;
 use device_sync::cuda::cudarc::driver::{CudaContext, sys};
 use device_sync::cuda::{CudaStreamExt, from_cudarc};
 use device_sync::{Error, Stream, select};
-use device_sync_cuda_cases::trap;
+use device_sync_gpu_cases::trap;
 use device_sync_process_tests::{Fake, in_own_process};
 
 /// Gives `body` a way to make streams on device 0 and on device 1.

@@ -3,6 +3,7 @@
 //! Implement [`DeviceGuardImpl`], pass it to [`registry::register`](crate::registry::register), and
 //! run `device-sync-conformance` against it. [`Backend`] gives the way to and from native handles.
 
+mod capture;
 mod counter_gates;
 mod host_fn;
 mod typed;
@@ -12,6 +13,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 pub use crate::thread_pool::{Job, ThreadPool};
+pub use capture::in_capture_mode;
 pub use counter_gates::{CounterGates, GateCounter};
 pub use host_fn::HostFn;
 pub use typed::Backend;

@@ -44,6 +44,16 @@ bitflags::bitflags! {
     }
 }
 
+impl EventFlags {
+    /// The flags in a driver's own bits, for one whose events are timed unless told otherwise.
+    pub fn to_native(self, untimed: u32, blocking: u32, interprocess: u32) -> u32 {
+        let bit = |set: bool, bit: u32| if set { bit } else { 0 };
+        bit(!self.contains(Self::TIMING), untimed)
+            | bit(self.contains(Self::BLOCKING), blocking)
+            | bit(self.contains(Self::INTERPROCESS), interprocess)
+    }
+}
+
 /// Which stream goes first when several have work and the device is full. It orders nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -86,6 +96,13 @@ pub enum StreamKind {
     PerThread,
 }
 
+impl StreamKind {
+    /// `Blocking` or `NonBlocking`.
+    pub fn blocking(blocking: bool) -> Self {
+        if blocking { Self::Blocking } else { Self::NonBlocking }
+    }
+}
+
 /// What [`create_stream`](super::DeviceGuardImpl::create_stream) is asked for.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -103,6 +120,11 @@ impl StreamOptions {
     pub fn new(kind: StreamKind, level: i32) -> Self {
         let priority = if level == 0 { Priority::Normal } else { Priority::Level(level) };
         Self { kind, priority, name: None }
+    }
+
+    /// The priority's level, in a range that no driver overflows on, for it to clamp to its own.
+    pub fn level(&self) -> i32 {
+        self.priority.level().clamp(-1000, 1000)
     }
 }
 

@@ -40,7 +40,7 @@ impl StreamBuilder {
     /// with CUDA's legacy stream. Off unless set.
     #[doc(alias = "non_blocking")]
     pub fn blocking(mut self, blocking: bool) -> Self {
-        self.options.kind = if blocking { StreamKind::Blocking } else { StreamKind::NonBlocking };
+        self.options.kind = StreamKind::blocking(blocking);
         self
     }
 

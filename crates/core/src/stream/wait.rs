@@ -138,6 +138,11 @@ impl Stream {
         {
             return self.wait_on_host(version);
         }
+        // Only a default stream comes here with a finished version. Some drivers ignore a wait, and
+        // so its barrier, once the recording stream has been destroyed.
+        if version.has_finished() {
+            return self.wait_on_host(version);
+        }
         if version.is_shared() && self.0.is_capturing()? {
             return self.wait_shared_in_capture(version);
         }

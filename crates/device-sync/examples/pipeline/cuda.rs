@@ -8,11 +8,10 @@ use device_sync::cuda::cudarc::driver::{result, sys};
 use device_sync::{Device, DeviceGuard, Stream};
 
 use crate::Result;
-use crate::schedule::{CHUNK, SLOTS, Stages};
+use crate::schedule::{CHUNK, HISTOGRAM, SLOTS, Stages};
 use crate::source::read_full;
 
 const PTX: &str = concat!(include_str!("count.ptx"), "\0");
-const HISTOGRAM: usize = size_of::<[u32; 256]>();
 
 /// On each side, a chunk and then its histogram. Both live until the process ends.
 struct Slot {
@@ -46,6 +45,10 @@ impl CudaStages {
 }
 
 impl Stages for CudaStages {
+    fn method(&self) -> String {
+        "a kernel".into()
+    }
+
     fn fill(&mut self, slot: usize, source: &mut dyn Read) -> Result<usize> {
         // SAFETY: the schedule has waited for the slot's last upload.
         let input = unsafe { slice::from_raw_parts_mut(self.slots[slot].host, CHUNK) };

@@ -10,6 +10,12 @@ use crate::Result;
 use crate::schedule::{CHUNK, SLOTS, Stages};
 use crate::source::read_full;
 
+pub(crate) fn count(bytes: &[u8]) -> [u32; 256] {
+    let mut counts = [0; 256];
+    bytes.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
+    counts
+}
+
 /// The locks are for the compiler. The events are what keep them uncontended.
 struct Slot {
     input: Mutex<Vec<u8>>,
@@ -45,6 +51,10 @@ impl HostStages {
 }
 
 impl Stages for HostStages {
+    fn method(&self) -> String {
+        "host work".into()
+    }
+
     fn fill(&mut self, slot: usize, source: &mut dyn Read) -> Result<usize> {
         Ok(read_full(source, &mut self.0[slot].input.lock())?)
     }
@@ -57,9 +67,7 @@ impl Stages for HostStages {
 
     fn count(&self, slot: usize, len: usize, stream: &Stream) -> Result<()> {
         self.queue(slot, stream, move |slot| {
-            let mut counts = [0; 256];
-            slot.uploaded.lock()[..len].iter().for_each(|&byte| counts[usize::from(byte)] += 1);
-            *slot.counted.lock() = counts;
+            *slot.counted.lock() = count(&slot.uploaded.lock()[..len])
         })
     }
 

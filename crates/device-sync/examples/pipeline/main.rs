@@ -4,6 +4,10 @@
 
 #[cfg(feature = "cuda")]
 mod cuda;
+#[cfg(feature = "hip")]
+mod hip;
+#[cfg(feature = "hip")]
+mod hiprtc;
 mod host;
 mod schedule;
 mod source;
@@ -18,6 +22,8 @@ use std::time::Instant;
 
 use clap::Parser;
 use device_sync::Device;
+#[cfg(feature = "hip")]
+use device_sync::hip as hip_backend;
 use schedule::{Mode, Stages};
 use source::Counted;
 
@@ -28,7 +34,7 @@ type Counts = [u64; 256];
 #[derive(Parser)]
 #[command(name = "pipeline")]
 struct Arguments {
-    /// auto, gpu, cpu, cuda, cuda:1, ... [default: $DEVICE_SYNC_DEVICE, else auto]
+    /// auto, gpu, cpu, cuda, hip, cuda:1, ... [default: $DEVICE_SYNC_DEVICE, else auto]
     #[arg(long, value_name = "D")]
     device: Option<String>,
     /// Print only the 256 lines `VALUE COUNT`
@@ -42,6 +48,8 @@ fn stages_for(device: Device) -> Result<Box<dyn Stages>> {
     match device.device_type().name() {
         #[cfg(feature = "cuda")]
         "cuda" => Ok(Box::new(cuda::CudaStages::new(device)?)),
+        #[cfg(feature = "hip")]
+        "hip" => Ok(Box::new(hip::HipStages::new(device)?)),
         _ => Ok(Box::new(host::HostStages::new())),
     }
 }
@@ -69,7 +77,7 @@ fn report(arguments: &Arguments) -> Result<String> {
     }
     let bytes: u64 = counts.iter().sum();
     writeln!(text, "device      {device} ({})", device.name()?)?;
-    writeln!(text, "counted     {bytes} bytes, equal to a direct count")?;
+    writeln!(text, "counted     {bytes} bytes, equal to a direct count, by {}", stages.method())?;
 
     // The timed runs are two more, so that they leave out the direct count and start equally warm.
     if arguments.file.as_ref().is_some_and(|path| !path.is_file()) {

@@ -11,9 +11,13 @@ use crate::{Counts, Result};
 
 pub(crate) const SLOTS: usize = 3;
 pub(crate) const CHUNK: usize = 4 << 20;
+#[cfg(any(feature = "cuda", feature = "hip"))]
+pub(crate) const HISTOGRAM: usize = size_of::<[u32; 256]>();
 
 /// What a backend does for each stage. Its methods queue work and return at once.
 pub(crate) trait Stages {
+    /// What does the counting.
+    fn method(&self) -> String;
     /// Lets the host fill a slot's input. The slot must have no work in flight.
     fn fill(&mut self, slot: usize, source: &mut dyn Read) -> Result<usize>;
     fn upload(&self, slot: usize, len: usize, stream: &Stream) -> Result<()>;

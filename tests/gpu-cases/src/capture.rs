@@ -1,16 +1,15 @@
 //! Graph capture survives us.
 
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
-use std::{ptr, thread};
 
-use cudarc::driver::{result, sys};
 use device_sync_core::{
-    Completion, Device, DeviceGuard, Error, Event, EventFlags, Stream, pending,
+    Capabilities, Completion, Device, Error, Event, EventFlags, Stream, pending,
 };
-use device_sync_cuda::{CudaEventExt, CudaStreamExt, import_stream};
 
-use crate::{Outcome, kernels};
+use crate::raw::{self, made};
+use crate::{Outcome, kernels, need};
 
 cases![
     a_bare_query_does_ruin_a_capture,
@@ -25,22 +24,27 @@ cases![
 
 /// Runs `body` while `stream` is captured in the strictest mode, and fails if that is ruined.
 fn capture(stream: &Stream, body: impl FnOnce() -> Outcome) -> Outcome {
-    let (raw, mode) =
-        (stream.cuda_stream()?, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL);
+    const GLOBAL: u32 = 0;
+    let (device, stream) = (stream.device(), raw::stream(stream)?);
+    need(device, Capabilities::CAPTURE | Capabilities::GATES)?;
     // SAFETY: a live stream.
-    unsafe { sys::cuStreamBeginCapture_v2(raw, mode) }.result()?;
+    unsafe { raw::begin_capture(device, stream, GLOBAL) }?;
     let outcome = body();
     // SAFETY: as above. The graph is left to the end of the process.
-    let ended = unsafe { sys::cuStreamEndCapture(raw, &mut ptr::null_mut()) }.result();
-    outcome.and(ended.map_err(|error| format!("the capture was ruined: {:?}", error.0).into()))
+    let ended = unsafe { made(|graph| raw::end_capture(device, stream, graph)) };
+    outcome.and(ended.map(drop).map_err(|error| format!("the capture was ruined: {error}").into()))
 }
 
 /// The control: without this, the other cases would show nothing.
 fn a_bare_query_does_ruin_a_capture(device: Device) -> Outcome {
     let (captured, other) = (Stream::new(device)?, Stream::new(device)?);
-    let older = other.to_cudarc()?.record_event(None)?;
+    need(device, Capabilities::CAPTURE)?;
+    let mut older = Event::new(device.device_type());
+    older.record(&other)?;
+    // SAFETY: a live handle.
+    let ask = || raw::event(&older).and_then(|event| unsafe { raw::query(device, event) });
     let ruined = capture(&captured, || {
-        thread::scope(|scope| drop(scope.spawn(|| older.is_complete())));
+        thread::scope(|scope| drop(scope.spawn(ask)));
         Ok(())
     });
     assert!(ruined.is_err());
@@ -129,10 +133,10 @@ fn a_shared_event_can_be_waited_for_from_either_side(device: Device) -> Outcome 
     let (origin, side, outside) =
         (Stream::new(device)?, Stream::new(device)?, Stream::new(device)?);
     let mut event = Event::on(device, EventFlags::empty())?;
-    let raw = event.cuda_event()?;
+    let handle = raw::event(&event)?;
     let others_record = |on: &Stream| -> Outcome {
         // SAFETY: live handles.
-        Ok(unsafe { result::event::record(raw, on.cuda_stream()?) }?)
+        Ok(unsafe { raw::record(device, handle, raw::stream(on)?) }?)
     };
     others_record(&outside)?;
     capture(&origin, || {
@@ -151,19 +155,20 @@ fn a_shared_event_can_be_waited_for_from_either_side(device: Device) -> Outcome 
 }
 
 fn a_buffer_may_be_freed_during_a_capture(device: Device) -> Outcome {
-    struct Buffer(Device, sys::CUdeviceptr, mpsc::Sender<bool>);
+    struct Buffer(Device, usize, mpsc::Sender<bool>);
     impl Drop for Buffer {
         fn drop(&mut self) {
-            let _current = DeviceGuard::new(self.0);
             // SAFETY: it was allocated below, and no kernel uses it.
-            self.2.send(unsafe { result::free_sync(self.1) }.is_ok()).unwrap_or_default();
+            self.2
+                .send(unsafe { raw::free(self.0, self.1 as raw::Handle) }.is_ok())
+                .unwrap_or_default();
         }
     }
     let (captured, other, (sender, freed)) =
         (Stream::new(device)?, Stream::new(device)?, mpsc::channel());
-    let _current = DeviceGuard::new(device)?;
     // SAFETY: the memory is never read.
-    let buffer = Buffer(device, unsafe { result::malloc_sync(1024) }?, sender);
+    let buffer =
+        Buffer(device, unsafe { made(|out| raw::allocate(device, out, 1024)) }? as usize, sender);
     let gate = other.hold()?;
     other.keep_alive(buffer)?;
     capture(&captured, || {
@@ -178,7 +183,7 @@ fn a_stream_can_be_imported_inside_its_capture(device: Device) -> Outcome {
         let theirs = Stream::builder(device).blocking(blocking).build()?;
         capture(&theirs, || {
             // SAFETY: `theirs` outlives it.
-            let ours = unsafe { import_stream(device, theirs.cuda_stream()?, ()) }?;
+            let ours = unsafe { raw::import_stream(device, raw::stream(&theirs)?, ()) }?;
             assert_eq!((ours.is_blocking(), ours.is_capturing()?), (blocking, true));
             Ok(())
         })?;
@@ -190,7 +195,7 @@ fn a_stream_dropped_inside_a_capture_is_let_go_later(device: Device) -> Outcome 
     let (origin, base, (alive, dropped)) =
         (Stream::new(device)?, Stream::new(device)?, mpsc::channel::<()>());
     // SAFETY: the owner keeps the handle valid.
-    let side = unsafe { import_stream(device, base.cuda_stream()?, (base, alive)) }?;
+    let side = unsafe { raw::import_stream(device, raw::stream(&base)?, (base, alive)) }?;
     capture(&origin, || {
         side.wait_stream(&origin)?;
         origin.wait_stream(&side)?;

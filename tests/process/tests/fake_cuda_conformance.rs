@@ -4,7 +4,7 @@
 fn main() -> std::process::ExitCode {
     let fake = device_sync_process_tests::Fake::install();
     // SAFETY: loading the fake driver starts no thread.
-    let code = unsafe { device_sync_cuda_cases::subject() }.main();
+    let code = unsafe { device_sync_gpu_cases::cuda() }.main();
     assert_eq!(fake.violations(), 0, "calls from a host function, or with a dead handle");
     code
 }

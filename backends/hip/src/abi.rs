@@ -1,0 +1,142 @@
+//! The part of HIP's C interface that this crate uses, which is the same from version 5 on.
+//!
+//! `header.rs` checks all of it against AMD's header, and `linked.rs` against hip-sys.
+
+#![allow(non_upper_case_globals, non_snake_case, reason = "the runtime's names")]
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+/// A `hipStream_t`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct RawStream(pub *mut c_void);
+
+/// A `hipEvent_t`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct RawEvent(pub *mut c_void);
+
+// SAFETY: for all four, a handle is only an address, and the runtime takes it from any thread.
+unsafe impl Send for RawStream {}
+// SAFETY: as above.
+unsafe impl Sync for RawStream {}
+// SAFETY: as above.
+unsafe impl Send for RawEvent {}
+// SAFETY: as above.
+unsafe impl Sync for RawEvent {}
+
+/// A `hipError_t`. Not an enum, since newer runtimes have codes that older headers lack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Code(pub(crate) u32);
+
+#[repr(transparent)]
+pub(crate) struct Attribute(pub(crate) u32);
+
+#[repr(transparent)]
+pub(crate) struct CaptureMode(pub(crate) u32);
+
+#[repr(transparent)]
+pub(crate) struct CaptureStatus(pub(crate) u32);
+
+#[repr(C)]
+pub(crate) struct RawIpcHandle(pub(crate) [u8; 64]);
+
+#[repr(transparent)]
+pub(crate) struct Callback(pub(crate) unsafe extern "C" fn(RawStream, Code, *mut c_void));
+
+/// `hipStreamPerThread`.
+pub(crate) const PER_THREAD: usize = 2;
+
+macro_rules! constants {
+    ($($name:ident = $value:literal,)*) => {
+        $(pub(crate) const $name: u32 = $value;)*
+        #[cfg(test)]
+        pub(crate) const CONSTANTS: &[(&str, u32)] = &[$((stringify!($name), $name)),*];
+    };
+}
+
+constants! {
+    hipSuccess = 0,
+    hipErrorNoDevice = 100,
+    hipErrorInvalidDevice = 101,
+    hipErrorECCNotCorrectable = 214,
+    hipErrorNotReady = 600,
+    hipErrorIllegalAddress = 700,
+    hipErrorLaunchTimeOut = 702,
+    hipErrorAssert = 710,
+    hipErrorLaunchFailure = 719,
+    hipErrorStreamCaptureImplicit = 906,
+    hipDeviceAttributeCanUseStreamWaitValue = 10013,
+    hipEventBlockingSync = 1,
+    hipEventDisableTiming = 2,
+    hipEventInterprocess = 4,
+    hipHostMallocPortable = 1,
+    hipHostMallocMapped = 2,
+    hipHostMallocCoherent = 0x4000_0000,
+    hipMallocSignalMemory = 2,
+    hipStreamCaptureModeRelaxed = 2,
+    hipStreamCaptureStatusNone = 0,
+    hipStreamNonBlocking = 1,
+    hipStreamWaitValueGte = 0,
+}
+
+/// Hands the list of functions to another macro, so that it stands once.
+macro_rules! functions {
+    ($then:ident) => {
+        $then! {
+            required {
+                hipDeviceGetName(*mut c_char, c_int, c_int) -> Code;
+                hipDeviceSynchronize() -> Code;
+                hipEventCreateWithFlags(*mut RawEvent, c_uint) -> Code;
+                hipEventDestroy(RawEvent) -> Code;
+                hipEventQuery(RawEvent) -> Code;
+                hipEventRecord(RawEvent, RawStream) -> Code;
+                hipGetDevice(*mut c_int) -> Code;
+                hipGetDeviceCount(*mut c_int) -> Code;
+                hipGetErrorName(Code) -> *const c_char;
+                hipGetErrorString(Code) -> *const c_char;
+                hipGetLastError() -> Code;
+                hipPeekAtLastError() -> Code;
+                hipRuntimeGetVersion(*mut c_int) -> Code;
+                hipSetDevice(c_int) -> Code;
+                hipStreamAddCallback(RawStream, Callback, *mut c_void, c_uint) -> Code;
+                hipStreamCreateWithFlags(*mut RawStream, c_uint) -> Code;
+                hipStreamDestroy(RawStream) -> Code;
+                hipStreamGetFlags(RawStream, *mut c_uint) -> Code;
+                hipStreamQuery(RawStream) -> Code;
+                hipStreamSynchronize(RawStream) -> Code;
+                hipStreamWaitEvent(RawStream, RawEvent, c_uint) -> Code;
+            }
+            optional {
+                hipDeviceGetAttribute(*mut c_int, Attribute, c_int) -> Code;
+                hipEventElapsedTime(*mut f32, RawEvent, RawEvent) -> Code;
+                hipExtMallocWithFlags(*mut *mut c_void, usize, c_uint) -> Code;
+                hipHostGetDevicePointer(*mut *mut c_void, *mut c_void, c_uint) -> Code;
+                hipHostMalloc(*mut *mut c_void, usize, c_uint) -> Code;
+                hipIpcGetEventHandle(*mut RawIpcHandle, RawEvent) -> Code;
+                hipIpcOpenEventHandle(*mut RawEvent, RawIpcHandle) -> Code;
+                hipStreamCreateWithPriority(*mut RawStream, c_uint, c_int) -> Code;
+                hipStreamGetPriority(RawStream, *mut c_int) -> Code;
+                hipStreamIsCapturing(RawStream, *mut CaptureStatus) -> Code;
+                hipStreamWaitValue64(RawStream, *mut c_void, u64, c_uint, u64) -> Code;
+                hipThreadExchangeStreamCaptureMode(*mut CaptureMode) -> Code;
+            }
+        }
+    };
+}
+pub(crate) use functions;
+
+macro_rules! table {
+    (required { $($must:ident($($a:ty),*) -> $out:ty;)* } optional { $($may:ident($($b:ty),*) -> Code;)* }) => {
+        /// The runtime's functions, wherever they came from.
+        pub(crate) struct Table {
+            $(pub(crate) $must: unsafe extern "C" fn($($a),*) -> $out,)*
+            $(pub(crate) $may: Option<unsafe extern "C" fn($($b),*) -> Code>,)*
+        }
+    };
+}
+functions!(table);
+
+/// Newer than Debian's header and than hip-sys, so it is always looked up by name.
+pub(crate) type StreamGetDevice = unsafe extern "C" fn(RawStream, *mut c_int) -> Code;

@@ -1,0 +1,165 @@
+//! The backend trait, as runtime calls.
+//!
+//! There is no sleeping wait: `hipEventSynchronize` locks the event against every other thread, so
+//! core polls.
+
+use std::env;
+
+use device_sync_core::backend::{
+    EventOptions, HostFn, IpcHandle, NativeGate, Progress, RecordOutcome, SavedDevice,
+    StreamOptions,
+};
+use device_sync_core::{Capabilities, DeviceGuardImpl, Result};
+
+use crate::device::{self, Gpu};
+use crate::driver::{Runtime, call};
+use crate::{HipEvent, HipStream, abi, gate};
+
+/// The HIP backend. `device-sync` registers one as `hip`; see also [`device_type`](crate::device_type).
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Hip;
+
+impl Hip {
+    /// The backend. This loads nothing.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+// SAFETY: the runtime documents each of these orderings for the calls below, and a `HipStream`'s or
+// `HipEvent`'s handle is live for as long as it is.
+unsafe impl DeviceGuardImpl for Hip {
+    type Stream = HipStream;
+    type Event = HipEvent;
+
+    fn name(&self) -> &str {
+        "HIP"
+    }
+
+    fn is_gpu(&self) -> bool {
+        true
+    }
+
+    fn driver_version(&self) -> Option<String> {
+        Runtime::get().ok()?.version()
+    }
+
+    fn visibility(&self) -> Option<String> {
+        // The runtime takes the last of these in place of the first.
+        let names = ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"];
+        let quote = |name| env::var_os(name).map(|list| format!("{name}={list:?}"));
+        names.into_iter().filter_map(quote).reduce(|all, next| format!("{all}, {next}"))
+    }
+
+    fn device_count(&self) -> Result<usize> {
+        Ok(Gpu::all()?.len())
+    }
+
+    fn prepare_worker(&self) {
+        if let Ok(runtime) = Runtime::get() {
+            runtime.swap_capture_mode(&mut { abi::hipStreamCaptureModeRelaxed });
+        }
+    }
+
+    fn device_name(&self, device: usize) -> Result<String> {
+        Gpu::get(device)?.name()
+    }
+
+    fn capabilities(&self, device: usize) -> Capabilities {
+        Gpu::get(device).map(|gpu| gpu.capabilities).unwrap_or_default()
+    }
+
+    fn current_device(&self) -> Result<Option<usize>> {
+        device::current(Runtime::get()?).map(Some)
+    }
+
+    #[inline]
+    fn exchange_device(&self, device: usize) -> Result<SavedDevice> {
+        device::exchange(device).map(|found| SavedDevice::new(found, Some(found)))
+    }
+
+    #[inline]
+    unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()> {
+        device::exchange(saved.word()).map(drop)
+    }
+
+    fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<HipStream> {
+        HipStream::create(Gpu::get(device)?, options)
+    }
+
+    #[inline]
+    fn query_stream(&self, stream: &HipStream) -> Result<Progress> {
+        let runtime = stream.gpu.runtime;
+        // SAFETY: a live handle.
+        let ask = || unsafe { (runtime.table.hipStreamQuery)(stream.raw) };
+        runtime.relaxed(|| runtime.progress("hipStreamQuery", ask()))
+    }
+
+    fn synchronize_stream(&self, stream: &HipStream) -> Result<()> {
+        let runtime = stream.gpu.runtime;
+        // SAFETY: a live handle.
+        runtime.relaxed(|| unsafe { call!(runtime, hipStreamSynchronize(stream.raw)) })
+    }
+
+    fn synchronize_device(&self, _device: usize) -> Result<()> {
+        let runtime = Runtime::get()?;
+        // SAFETY: the call takes no argument.
+        runtime.relaxed(|| unsafe { call!(runtime, hipDeviceSynchronize()) })
+    }
+
+    fn launch_host_fn(&self, stream: &HipStream, work: HostFn) -> Result<()> {
+        stream.launch(work)
+    }
+
+    fn hold(&self, stream: &HipStream) -> Result<Box<dyn NativeGate>> {
+        stream.gpu.runtime.relaxed(|| gate::hold(stream))
+    }
+
+    fn create_event(&self, _device: usize, options: &EventOptions) -> Result<HipEvent> {
+        HipEvent::create(Runtime::get()?, options.flags)
+    }
+
+    #[inline]
+    fn record_event(&self, event: &HipEvent, stream: &HipStream) -> Result<RecordOutcome> {
+        // SAFETY: live handles.
+        unsafe { call!(event.runtime, hipEventRecord(event.raw, stream.raw)) }?;
+        Ok(RecordOutcome::new(stream.is_capturing().unwrap_or(false)))
+    }
+
+    #[inline]
+    fn is_capturing(&self, stream: &HipStream) -> Result<bool> {
+        stream.is_capturing()
+    }
+
+    fn ipc_handle(&self, event: &HipEvent) -> Result<IpcHandle> {
+        event.ipc_handle()
+    }
+
+    fn open_ipc_event(&self, _device: usize, handle: &IpcHandle) -> Result<HipEvent> {
+        HipEvent::open(Runtime::get()?, handle)
+    }
+
+    #[inline]
+    fn block_event(&self, event: &HipEvent, stream: &HipStream) -> Result<()> {
+        // SAFETY: live handles.
+        unsafe { call!(event.runtime, hipStreamWaitEvent(stream.raw, event.raw, 0)) }
+    }
+
+    #[inline]
+    fn query_event(&self, event: &HipEvent) -> Result<Progress> {
+        let runtime = event.runtime;
+        // SAFETY: a live handle.
+        let ask = || unsafe { (runtime.table.hipEventQuery)(event.raw) };
+        runtime.relaxed(|| runtime.progress("hipEventQuery", ask()))
+    }
+
+    fn elapsed_ms(&self, start: &HipEvent, end: &HipEvent) -> Result<f64> {
+        let (runtime, mut ms) = (start.runtime, 0.0);
+        // SAFETY: live handles, and `ms` is valid to write.
+        runtime.relaxed(|| unsafe {
+            call!(runtime, hipEventElapsedTime(&mut ms, start.raw, end.raw) for TIMING)
+        })?;
+        Ok(ms.into())
+    }
+}

@@ -1,0 +1,181 @@
+//! The loaded runtime, and reading its return codes.
+
+use std::ffi::{CStr, c_char};
+use std::sync::{Arc, OnceLock};
+
+use device_sync_core::backend::Progress;
+use device_sync_core::{Capabilities, Error, Result};
+use libloading::Library;
+
+use crate::abi::{self, CaptureMode, Code, Table};
+
+/// Codes after which a device is unusable. AMD's own runtime aborts the process on most faults.
+const FAULTS: &[u32] = &[
+    abi::hipErrorECCNotCorrectable,
+    abi::hipErrorIllegalAddress,
+    abi::hipErrorLaunchTimeOut,
+    abi::hipErrorAssert,
+    abi::hipErrorLaunchFailure,
+];
+
+/// Where the runtime's functions are looked up.
+pub(crate) struct Source {
+    pub(crate) name: Arc<str>,
+    pub(crate) library: &'static Library,
+}
+
+impl Source {
+    /// `F` is the type of the function pointer that the runtime declares for `symbol`.
+    pub(crate) fn find<F: Copy>(&self, symbol: &str) -> Option<F> {
+        // SAFETY: callers give the declared type, and the library is never unloaded.
+        unsafe { self.library.get::<F>(symbol) }.ok().map(|found| *found)
+    }
+
+    pub(crate) fn require<F: Copy>(&self, symbol: &str) -> Result<F> {
+        let missing = || Error::MissingSymbol { library: self.name.clone(), symbol: symbol.into() };
+        self.find(symbol).ok_or_else(missing)
+    }
+}
+
+/// A runtime that has every required call.
+pub(crate) struct Runtime {
+    pub(crate) source: Source,
+    pub(crate) table: Table,
+}
+
+/// Makes a call and gives its `Result`. An optional one names the ability that it belongs to.
+macro_rules! call {
+    ($runtime:expr, $name:ident($($argument:expr),*)) => {
+        $runtime.check(stringify!($name), ($runtime.table.$name)($($argument),*))
+    };
+    ($runtime:expr, $name:ident($($argument:expr),*) for $ability:ident) => {
+        match $runtime.table.$name {
+            Some(function) => $runtime.check(stringify!($name), function($($argument),*)),
+            None => Err(device_sync_core::Error::unsupported(device_sync_core::Capabilities::$ability)),
+        }
+    };
+}
+pub(crate) use call;
+
+impl Runtime {
+    #[inline]
+    pub(crate) fn get() -> Result<&'static Self> {
+        static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
+        let load = || crate::source::load().map(|(source, table)| Self { source, table });
+        RUNTIME.get_or_init(load).as_ref().map_err(Error::clone)
+    }
+
+    /// Starts the runtime and counts its devices. `hipInit` is left out: with no device, version 5
+    /// answers it with another error than the later ones.
+    pub(crate) fn device_count(&self) -> Result<usize> {
+        let mut count = 0;
+        // SAFETY: `count` is valid to write.
+        match unsafe { call!(self, hipGetDeviceCount(&mut count)) } {
+            Err(Error::Driver(error)) if error.code == abi::hipErrorNoDevice.into() => Ok(0),
+            counted => counted.map(|()| usize::try_from(count).unwrap_or(0)),
+        }
+    }
+
+    pub(crate) fn version(&self) -> Option<String> {
+        let mut version = 0;
+        // SAFETY: `version` is valid to write.
+        unsafe { call!(self, hipRuntimeGetVersion(&mut version)) }.ok()?;
+        Some(format!("{}.{}", version / 10_000_000, version / 100_000 % 100))
+    }
+
+    /// What it has the calls for. A device may still lack gates.
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        let (table, mut all) = (&self.table, Capabilities::empty());
+        let has_memory = table.hipExtMallocWithFlags.is_some()
+            || table.hipHostMalloc.zip(table.hipHostGetDevicePointer).is_some();
+        all.set(Capabilities::GATES, table.hipStreamWaitValue64.is_some() && has_memory);
+        all.set(Capabilities::TIMING, table.hipEventElapsedTime.is_some());
+        all.set(
+            Capabilities::IPC,
+            table.hipIpcGetEventHandle.zip(table.hipIpcOpenEventHandle).is_some(),
+        );
+        all.set(
+            Capabilities::PRIORITIES,
+            table.hipStreamCreateWithPriority.zip(table.hipStreamGetPriority).is_some(),
+        );
+        all.set(
+            Capabilities::CAPTURE,
+            table.hipStreamIsCapturing.zip(table.hipThreadExchangeStreamCaptureMode).is_some(),
+        );
+        all
+    }
+
+    /// Gives this thread the capture mode in `mode`, and `mode` the one that it had.
+    #[inline]
+    pub(crate) fn swap_capture_mode(&self, mode: &mut u32) -> bool {
+        let mode = std::ptr::from_mut(mode).cast::<CaptureMode>();
+        let swap = self.table.hipThreadExchangeStreamCaptureMode;
+        // SAFETY: `mode` is valid to read and write. A failure leaves it, and the thread, as they were.
+        swap.is_some_and(|swap| unsafe { swap(mode) }.0 == abi::hipSuccess)
+    }
+
+    /// Makes calls that would otherwise ruin an unrelated capture.
+    #[inline]
+    pub(crate) fn relaxed<T>(&self, calls: impl FnOnce() -> T) -> T {
+        let swap = |mode: &mut u32| self.swap_capture_mode(mode);
+        device_sync_core::backend::in_capture_mode(abi::hipStreamCaptureModeRelaxed, swap, calls)
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, call: &str, code: Code) -> Result<()> {
+        if code.0 == abi::hipSuccess {
+            return Ok(());
+        }
+        self.forget(code);
+        Err(self.error(call, code))
+    }
+
+    #[inline]
+    pub(crate) fn progress(&self, call: &str, code: Code) -> Result<Progress> {
+        if code.0 != abi::hipErrorNotReady {
+            return self.check(call, code).map(|()| Progress::Done);
+        }
+        self.forget(code);
+        Ok(Progress::Pending)
+    }
+
+    /// The runtime keeps a thread's last error until it is read, and another library's check after
+    /// its next launch would take ours for its own. An older error of theirs stays.
+    fn forget(&self, code: Code) {
+        // SAFETY: neither call takes an argument.
+        unsafe {
+            if (self.table.hipPeekAtLastError)() == code {
+                (self.table.hipGetLastError)();
+            }
+        }
+    }
+
+    #[cold]
+    fn error(&self, call: &str, code: Code) -> Error {
+        let text = |describe: unsafe extern "C" fn(Code) -> *const c_char| {
+            // SAFETY: it takes any code, and gives null or a static C string.
+            unsafe { describe(code).as_ref().map(|text| CStr::from_ptr(text).to_string_lossy()) }
+        };
+        let message = match (text(self.table.hipGetErrorName), text(self.table.hipGetErrorString)) {
+            (Some(name), Some(meaning)) if name != meaning => format!("{name}: {meaning}"),
+            (name, _) => name.unwrap_or("an error that the runtime has no name for".into()).into(),
+        };
+        match code.0 {
+            // The default stream, while a blocking one is being captured.
+            abi::hipErrorStreamCaptureImplicit => Error::Capturing,
+            code if FAULTS.contains(&code) => Error::fault(call, code.into(), message),
+            code => Error::driver(call, code.into(), message),
+        }
+    }
+
+    /// A callback's status. It makes no call, as none is allowed there. AMD's runtime always
+    /// reports success.
+    pub(crate) fn status_in_callback(code: Code) -> Result<()> {
+        let make = match code.0 {
+            abi::hipSuccess => return Ok(()),
+            code if FAULTS.contains(&code) => Error::fault,
+            _ => Error::driver,
+        };
+        Err(make("earlier work on the stream", code.0.into(), "an error"))
+    }
+}

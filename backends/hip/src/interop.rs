@@ -1,0 +1,121 @@
+//! Native handles, out and in.
+
+use device_sync_core::backend::{StreamImport, StreamKind, StreamOptions};
+use device_sync_core::{
+    Device, DeviceGuard, DeviceType, Dispatch, Error, Event, EventFlags, Result, Stream, registry,
+};
+
+use crate::abi::PER_THREAD;
+use crate::device::Gpu;
+use crate::driver::Runtime;
+use crate::{Hip, HipEvent, HipStream, RawEvent, RawStream};
+
+/// `hipStreamLegacy`, which is never passed on: older runtimes take it for an address.
+const LEGACY: usize = 1;
+
+/// The backend named `hip`, which this registers if nobody has. Starts no runtime.
+pub fn device_type() -> Result<DeviceType> {
+    registry::find_or_register("hip", Hip::new())
+}
+
+/// Any function of the runtime that this backend uses, for a program with no bindings of its own.
+/// A second copy of the runtime would not know our streams.
+///
+/// # Safety
+///
+/// `F` is the type of the function pointer that HIP declares for `name`.
+pub unsafe fn symbol<F: Copy>(name: &str) -> Result<F> {
+    Runtime::get()?.source.require(name)
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for device_sync_core::Stream {}
+    impl<B: device_sync_core::Dispatch> Sealed for device_sync_core::Event<B> {}
+}
+
+/// The way from a [`Stream`] to HIP.
+pub trait HipStreamExt: sealed::Sealed {
+    /// The `hipStream_t`, valid while any clone of this stream lives, or [`Error::WrongBackend`].
+    /// The default stream's is null, and means this stream only under a guard for its device.
+    fn hip_stream(&self) -> Result<RawStream>;
+}
+
+impl HipStreamExt for Stream {
+    #[inline]
+    fn hip_stream(&self) -> Result<RawStream> {
+        Ok(self.device().device_type().downcast::<Hip>()?.native_stream(self)?.raw)
+    }
+}
+
+/// The way from an [`Event`] to HIP.
+pub trait HipEventExt: sealed::Sealed {
+    /// The `hipEvent_t`, valid while this event lives, which from now on is [shared](Event#shared-events).
+    ///
+    /// Fails if the event has no device yet, or if a `Marker` holds its current version.
+    fn hip_event(&self) -> Result<RawEvent>;
+}
+
+impl<B: Dispatch> HipEventExt for Event<B> {
+    fn hip_event(&self) -> Result<RawEvent> {
+        Ok(self.device_type().downcast::<Hip>()?.export_event(self)?.raw)
+    }
+}
+
+/// Another library's stream as a [`Stream`], which never destroys it.
+///
+/// `owner`, or `()`, is dropped once the last clone has been and the stream is idle. The null and
+/// legacy handles give the default stream, and `hipStreamPerThread` a stream for the calling thread
+/// alone. Another device's stream is [`Error::InvalidHandle`], where the runtime can tell.
+///
+/// # Safety
+///
+/// `raw` is a stream of `device`, valid until `owner` is dropped. If dropping `owner` does nothing,
+/// it need only be valid while the result and its clones live.
+pub unsafe fn import_stream<O: Send + Sync + 'static>(
+    device: Device,
+    raw: impl Into<RawStream>,
+    owner: O,
+) -> Result<Stream> {
+    let (backend, raw) = (device.device_type().downcast::<Hip>()?, raw.into());
+    let _current = DeviceGuard::new(device)?;
+    // SAFETY: the caller's promise.
+    let native = unsafe { HipStream::borrowed(Gpu::get(device.index())?, raw, Box::new(owner)) };
+    let options = match raw.0.addr() {
+        0 | LEGACY => StreamOptions::new(StreamKind::Default, 0),
+        PER_THREAD => StreamOptions::new(StreamKind::PerThread, 0),
+        _ if native.is_foreign()? => {
+            let problem = format!("the stream does not belong to {device}").into();
+            return Err(Error::InvalidHandle { problem });
+        }
+        _ => backend.describe_stream(device, &native, || native.options())?,
+    };
+    // SAFETY: the options are what the runtime says of the stream.
+    unsafe { backend.import_stream(device, native, StreamImport::owned_by::<O>(options)) }
+}
+
+/// Another library's event as a [shared](Event#shared-events) [`Event`], which never destroys it.
+/// `owner`, or `()`, is dropped with the result.
+///
+/// # Safety
+///
+/// `raw` is an event of `device`, created with `flags`, that stays valid while the result lives.
+pub unsafe fn import_event(
+    device: Device,
+    raw: impl Into<RawEvent>,
+    flags: EventFlags,
+    owner: impl Send + Sync + 'static,
+) -> Result<Event> {
+    let (backend, raw) = (device.device_type().downcast::<Hip>()?, raw.into());
+    if raw.0.is_null() {
+        return Err(Error::InvalidHandle { problem: "the event is null".into() });
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        backend.import_event(
+            device,
+            HipEvent::borrowed(Runtime::get()?, raw, Box::new(owner)),
+            flags,
+        )
+    }
+}

@@ -1,0 +1,97 @@
+//! Filling the table at run time.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use device_sync_core::{Error, Result};
+use libloading::Library;
+
+use crate::abi::{Table, functions};
+use crate::driver::Source;
+
+const OVERRIDE: &str = "DEVICE_SYNC_HIP_LIBRARY";
+
+/// The newest first.
+const NAMES: &[&str] = if cfg!(windows) {
+    &["amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"]
+} else {
+    &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"]
+};
+
+pub(crate) fn load() -> Result<(Source, Table)> {
+    let source = open()?;
+    macro_rules! fill {
+        (required { $($must:ident $_a:tt -> $_o:ty;)* } optional { $($may:ident $_b:tt -> Code;)* }) => {
+            Table {
+                $($must: source.require(stringify!($must))?,)*
+                $($may: source.find(stringify!($may)),)*
+            }
+        };
+    }
+    let table = functions!(fill);
+    Ok((source, table))
+}
+
+fn open() -> Result<Source> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let not_found = |library: &Path, detail: String| Error::DriverNotFound {
+        library: library.display().to_string().into(),
+        detail: detail.into(),
+    };
+    if let Some(path) = variable(OVERRIDE) {
+        return open_file(&path)
+            .map_err(|why| not_found(&path, format!("{why} (from {OVERRIDE})")));
+    }
+    // Two copies in one process would not know each other's streams.
+    if let Some(source) = NAMES.iter().find_map(|name| already_loaded(name)) {
+        return Ok(source);
+    }
+    let root = variable("ROCM_PATH").unwrap_or_else(|| "/opt/rocm".into());
+    let folder = root.join(if cfg!(windows) { "bin" } else { "lib" });
+    let paths = NAMES.iter().map(PathBuf::from).chain(NAMES.iter().map(|name| folder.join(name)));
+    // A file that is there and does not load says more than those that are absent.
+    let mut broken = None;
+    for path in paths {
+        match open_file(&path) {
+            Ok(source) => return Ok(source),
+            Err(why) if is_absent(&path, &why) => {}
+            Err(why) => broken = broken.or(Some(not_found(&path, why))),
+        }
+    }
+    let nowhere = format!(
+        "no version of it is on the library path or in {}; install ROCm, or set ROCM_PATH or {OVERRIDE}",
+        folder.display()
+    );
+    Err(broken.unwrap_or_else(|| not_found(Path::new(NAMES[NAMES.len() - 1]), nowhere)))
+}
+
+fn open_file(path: &Path) -> Result<Source, String> {
+    // SAFETY: this runs the runtime's initializers, as linking to it would.
+    match unsafe { Library::new(path) } {
+        Ok(library) => Ok(Source::new(&path.display().to_string(), library)),
+        Err(error) => Err(std::error::Error::source(&error).unwrap_or(&error).to_string()),
+    }
+}
+
+/// The loader's message is all there is to tell a missing file from a missing dependency.
+fn is_absent(path: &Path, why: &str) -> bool {
+    cfg!(windows) || why.starts_with(&format!("{}: cannot open", path.display()))
+}
+
+fn already_loaded(name: &str) -> Option<Source> {
+    // SAFETY: nothing is loaded, so no initializer runs.
+    #[cfg(unix)]
+    let library = unsafe {
+        libloading::os::unix::Library::open(Some(name), libc::RTLD_NOLOAD | libc::RTLD_LAZY)
+    };
+    #[cfg(windows)]
+    let library = libloading::os::windows::Library::open_already_loaded(name);
+    Some(Source::new(name, library.ok()?.into()))
+}
+
+impl Source {
+    fn new(name: &str, library: Library) -> Self {
+        // Never unloaded, not even when it is refused: its exit handlers would dangle.
+        Self { name: name.into(), library: Box::leak(Box::new(library)) }
+    }
+}

@@ -1,0 +1,121 @@
+//! cudarc, and other libraries' contexts.
+
+use std::ptr;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, result, sys};
+use device_sync_core::{Device, DeviceGuard, Error, Event, EventFlags, Stream};
+use device_sync_cuda::{CudaStreamExt, from_cudarc, import_stream};
+
+use crate::{Outcome, kernels, raw};
+
+cases![
+    a_guard_enables_raw_calls_and_leaves_no_context,
+    a_guard_restores_another_librarys_context,
+    a_guard_undoes_a_switch_made_under_it,
+    cudarc_works_on_our_stream_and_may_outlive_it,
+    a_cudarc_stream_orders_with_ours,
+    waiting_leaves_the_shared_contexts_flags_alone,
+];
+
+fn context() -> Outcome<sys::CUcontext> {
+    Ok(result::ctx::get_current()?.unwrap_or(ptr::null_mut()))
+}
+
+/// A context that is not the primary one, made current. cudarc's constructor is not in every version.
+fn own_context(device: Device) -> Outcome<Arc<CudaContext>> {
+    type Create = unsafe extern "C" fn(*mut sys::CUcontext, u32, sys::CUdevice) -> u32;
+    let (handle, mut context) = (result::device::get(device.index() as i32)?, ptr::null_mut());
+    // SAFETY: the driver's declared type; the new context has no other owner.
+    unsafe {
+        assert_eq!(raw::cuda_symbol::<Create>("cuCtxCreate_v2")(&mut context, 0, handle), 0);
+        Ok(CudaContext::from_raw_context(device.index(), handle, context)?)
+    }
+}
+
+fn a_guard_enables_raw_calls_and_leaves_no_context(device: Device) -> Outcome {
+    let create = || result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT);
+    assert!(context()?.is_null() && create().is_err());
+    let guard = DeviceGuard::new(device)?;
+    // SAFETY: the event was just made.
+    unsafe { result::event::destroy(create()?) }?;
+    drop(guard);
+    assert!(context()?.is_null());
+    Ok(())
+}
+
+fn a_guard_restores_another_librarys_context(device: Device) -> Outcome {
+    let theirs = own_context(device)?;
+    let guard = DeviceGuard::new(device)?;
+    assert_ne!(context()?, theirs.cu_ctx());
+    assert_eq!(guard.original_device(), Some(device));
+    drop(guard);
+    assert_eq!(context()?, theirs.cu_ctx());
+
+    device.default_stream()?.mark()?.wait()?;
+    assert_eq!(context()?, theirs.cu_ctx());
+
+    let foreign = theirs.new_stream()?;
+    assert!(matches!(from_cudarc(&foreign), Err(Error::InvalidHandle { .. })));
+    // SAFETY: `foreign` outlives the attempt.
+    let imported = unsafe { import_stream(device, foreign.cu_stream(), ()) };
+    assert!(matches!(imported, Err(Error::InvalidHandle { .. })));
+    Ok(())
+}
+
+fn a_guard_undoes_a_switch_made_under_it(device: Device) -> Outcome {
+    let _outer = DeviceGuard::new(device)?;
+    let primary = context()?;
+    let inner = DeviceGuard::new(device)?;
+    // SAFETY: null unbinds.
+    unsafe { result::ctx::set_current(ptr::null_mut()) }?;
+    drop(inner);
+    assert_eq!(context()?, primary);
+    Ok(())
+}
+
+fn cudarc_works_on_our_stream_and_may_outlive_it(device: Device) -> Outcome {
+    let ours = Stream::new(device)?;
+    let view = ours.to_cudarc()?;
+    assert!(context()?.is_null());
+    assert_eq!(view.cu_stream(), ours.cuda_stream()?);
+    drop(ours);
+    // Would be given the same address if the first had been destroyed.
+    assert_ne!(Stream::new(device)?.cuda_stream()?, view.cu_stream());
+    let on_device = view.clone_htod(&[1_u32, 2, 3])?;
+    let back = view.clone_dtoh(&on_device)?;
+    view.synchronize()?;
+    assert_eq!(back, [1, 2, 3]);
+    Ok(())
+}
+
+fn a_cudarc_stream_orders_with_ours(device: Device) -> Outcome {
+    let stamps = kernels::stamps(device)?;
+    let theirs = CudaContext::new(device.index())?.new_stream()?;
+    let (imported, ours) = (from_cudarc(&theirs)?, Stream::new(device)?);
+    assert_eq!((imported.device(), imported.cuda_stream()?), (device, theirs.cu_stream()));
+    let gate = ours.hold()?;
+    stamps.stamp(&ours, 0)?;
+    imported.wait_stream(&ours)?;
+    stamps.stamp(&imported, 1)?;
+    assert!(!theirs.record_event(None)?.is_complete());
+    gate.open();
+    theirs.synchronize()?;
+    assert_eq!((stamps.read(0), stamps.read(1)), (1, 2));
+    Ok(())
+}
+
+fn waiting_leaves_the_shared_contexts_flags_alone(device: Device) -> Outcome {
+    let flags = || -> Outcome<u32> {
+        let (_current, mut flags) = (DeviceGuard::new(device)?, 0);
+        // SAFETY: `flags` is valid to write.
+        unsafe { sys::cuCtxGetFlags(&mut flags) }.result()?;
+        Ok(flags)
+    };
+    let mut event = Event::on(device, EventFlags::BLOCKING)?;
+    event.record(&Stream::new(device)?)?;
+    event.synchronize()?;
+    // The low three bits choose how the driver waits; zero leaves it to the driver.
+    assert_eq!(flags()? & 7, 0);
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Where AMD's runtime differs from CUDA. Each test first shows, by raw calls, that the fake driver
+//! has the habit, and then that it does not reach users.
+
+#![cfg(target_os = "linux")]
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use device_sync::hip::{self, HipEventExt, HipStreamExt, RawEvent, RawStream};
+use device_sync::{Device, DeviceGuard, Error, Event, EventFlags, Gate, Stream, select};
+use device_sync_process_tests::{Fake, HIP_LIBRARY, in_own_process_with, until};
+
+const MOMENT: Duration = Duration::from_millis(30);
+
+macro_rules! raw {
+    ($name:ident($($argument:expr => $ty:ty),*)) => {
+        // SAFETY: the declared types, with live handles.
+        unsafe { hip::symbol::<unsafe extern "C" fn($($ty),*) -> u32>(stringify!($name)).unwrap()($($argument),*) }
+    };
+}
+
+fn with_hip(body: impl FnOnce(&Fake, Device)) {
+    in_own_process_with(&[(HIP_LIBRARY, Fake::path().as_os_str())], || {
+        let fake = Fake::install();
+        body(&fake, select("hip").unwrap());
+        assert_eq!(fake.violations(), 0);
+    });
+}
+
+/// A held stream, and an event recorded behind the gate.
+fn held(device: Device) -> (Stream, Gate, Event) {
+    let (stream, mut event) = (Stream::new(device).unwrap(), Event::new(device.device_type()));
+    let gate = stream.hold().unwrap();
+    event.record(&stream).unwrap();
+    (stream, gate, event)
+}
+
+/// Asserts that `call` returns only once the gate is open.
+fn blocks_until_open(gate: Gate, call: impl FnOnce() + Send) {
+    thread::scope(|scope| {
+        let caller = scope.spawn(call);
+        thread::sleep(MOMENT);
+        assert!(!caller.is_finished());
+        gate.open();
+    });
+}
+
+#[test]
+fn a_host_wait_does_not_lock_the_event() {
+    with_hip(|fake, device| {
+        let (_stream, gate, event) = held(device);
+        let handle = event.hip_event().unwrap();
+        thread::spawn(move || raw!(hipEventSynchronize(handle => RawEvent)));
+        until(|| fake.calls("cuEventSynchronize") == 1);
+        blocks_until_open(gate, || assert_eq!(raw!(hipEventQuery(handle => RawEvent)), 0));
+
+        let (_stream, gate, event) = held(device);
+        thread::scope(|scope| {
+            scope.spawn(|| event.synchronize().unwrap());
+            thread::sleep(MOMENT);
+            assert_eq!(event.query(), Ok(false));
+            gate.open();
+        });
+    });
+}
+
+#[test]
+fn dropping_a_busy_stream_neither_waits_nor_voids_later_waits() {
+    with_hip(|fake, device| {
+        let (busy, gate, event) = held(device);
+        let mut theirs = RawStream(std::ptr::null_mut());
+        raw!(hipStreamCreateWithFlags(&mut theirs => &mut RawStream, 1 => u32));
+        let handle = event.hip_event().unwrap();
+        raw!(hipStreamWaitEvent(theirs => RawStream, handle => RawEvent, 0 => u32));
+        raw!(hipEventRecord(handle => RawEvent, theirs => RawStream));
+        blocks_until_open(gate, || assert_eq!(raw!(hipStreamDestroy(theirs => RawStream)), 0));
+        let ignored = || _ = raw!(hipStreamWaitEvent(busy.hip_stream().unwrap() => RawStream, handle => RawEvent, 0 => u32));
+        assert_eq!(fake.calls_in("cuStreamWaitEvent", ignored), 0);
+
+        let (source, gate, event) = held(device);
+        drop(source);
+        event.block(&busy).unwrap();
+        blocks_until_open(gate, || busy.synchronize().unwrap());
+        until(|| fake.live_streams() == 1);
+    });
+}
+
+#[test]
+fn a_wait_on_the_default_stream_is_a_barrier_when_the_recording_stream_is_gone() {
+    with_hip(|_, device| {
+        let [a, b] = [0; 2].map(|_| Stream::builder(device).blocking(true).build().unwrap());
+        let gone = Stream::new(device).unwrap().mark().unwrap();
+        gone.wait().unwrap();
+        let gate = a.hold().unwrap();
+        device.default_stream().unwrap().wait(&gone).unwrap();
+        blocks_until_open(gate, || b.mark().unwrap().wait().unwrap());
+    });
+}
+
+#[test]
+fn dropping_an_interprocess_event_does_not_wait_for_the_device() {
+    with_hip(|fake, device| {
+        let event = Event::on(device, EventFlags::INTERPROCESS).unwrap();
+        let (_stream, gate, _pending) = held(device);
+        drop(event);
+        until(|| fake.calls("cuCtxSynchronize") == 1);
+        let live = fake.live_events();
+        gate.open();
+        until(|| fake.live_events() == live - 1);
+    });
+}
+
+#[test]
+fn a_callback_hears_of_a_known_fault_though_the_runtime_reports_success() {
+    with_hip(|_, device| {
+        let (stream, gate, _event) = held(device);
+        let (blocker, (release, released)) = (Stream::new(device).unwrap(), mpsc::channel::<()>());
+        let ((started, running), (sender, heard)) = (mpsc::channel(), mpsc::channel());
+        // Keeps the runtime's one callback thread busy until the fault has been seen.
+        blocker.enqueue(move || _ = (started.send(()), released.recv())).unwrap();
+        running.recv().unwrap();
+        device_sync_gpu_cases::trap(&stream).unwrap();
+        stream.add_callback(move |status| sender.send(status).unwrap()).unwrap();
+        gate.open();
+        assert!(matches!(Stream::new(device), Err(Error::DeviceFault(_))));
+        drop(release);
+        assert!(matches!(heard.recv().unwrap(), Err(Error::DeviceFault(_))));
+    });
+}
+
+#[test]
+fn errors_that_we_handle_are_not_left_for_another_library() {
+    with_hip(|fake, device| {
+        let (stream, _gate, event) = held(device);
+        assert_eq!(raw!(hipStreamQuery(stream.hip_stream().unwrap() => RawStream)), 600);
+        assert_eq!((raw!(hipGetLastError()), raw!(hipGetLastError())), (600, 0));
+
+        assert_eq!((stream.query(), event.query()), (Ok(false), Ok(false)));
+        assert_eq!(raw!(hipPeekAtLastError()), 0);
+        fake.fail_next("cuStreamCreate", 2);
+        let error = Stream::new(device).unwrap_err().to_string();
+        assert!(error.starts_with("hipStreamCreateWithFlags gave hipErrorOutOfMemory"), "{error}");
+        assert_eq!(raw!(hipPeekAtLastError()), 0);
+    });
+}
+
+#[test]
+fn only_the_device_in_use_is_initialised_and_another_devices_stream_is_refused() {
+    with_hip(|fake, first| {
+        let second = select("hip:1").unwrap();
+        let guard = DeviceGuard::new(second).unwrap();
+        let (stream, gate, event) = held(second);
+        drop((guard, gate));
+        thread::spawn(move || event.synchronize().unwrap()).join().unwrap();
+        second.default_stream().unwrap().synchronize().unwrap();
+        assert_eq!(
+            (fake.initialised(), first.device_type().current_device()),
+            (vec![1], Ok(Some(first)))
+        );
+        // SAFETY: a live stream.
+        let imported = unsafe { hip::import_stream(first, stream.hip_stream().unwrap(), ()) };
+        assert!(matches!(imported, Err(Error::InvalidHandle { .. })));
+    });
+}
