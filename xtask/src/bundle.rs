@@ -23,6 +23,8 @@ const PROGRAMS: &[(&str, &str, &str)] = &[
 
 const SCRIPTS: &[(&str, &str)] = &[
     ("run.sh", include_str!("run.sh")),
+    ("build.sh", include_str!("../../crates/bench/c10/build.sh")),
+    ("peer.cpp", include_str!("../../crates/bench/c10/peer.cpp")),
     ("test_clients.py", include_str!("../../tests/python-client/test_clients.py")),
 ];
 

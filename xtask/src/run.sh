@@ -13,7 +13,11 @@ examples() {
         DEVICE_SYNC_DEVICE=cuda timeout 60 ./buffer_pool
 }
 
-bench() { timeout 120 ./bench; }
+bench() {
+    local c10=(--c10 libpeer.so)
+    [ -e libpeer.so ] || timeout 180 ./build.sh libpeer.so || c10=()
+    timeout 240 ./bench "${c10[@]}" --json bench.json
+}
 
 clients() {
     if timeout 60 python3 -c 'import importlib.util as u; assert u.find_spec("torch") and u.find_spec("cupy")' 2>/dev/null; then

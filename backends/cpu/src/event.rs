@@ -34,8 +34,8 @@ impl CpuEvent {
 
     pub(crate) fn record(&self, stream: &CpuStream) {
         let time = self.flags.contains(EventFlags::TIMING).then(Arc::default);
-        stream.submit(time.clone().map(|time| Stamp(time).into()));
-        *self.record.lock() = Record { point: stream.tail(), time };
+        let point = stream.record(time.clone().map(|time| Stamp(time).into()));
+        *self.record.lock() = Record { point, time };
     }
 
     pub(crate) fn point(&self) -> Option<Point> {

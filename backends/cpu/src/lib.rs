@@ -23,6 +23,7 @@ mod current;
 mod device;
 mod event;
 mod queue;
+mod relay;
 mod stream;
 
 use std::collections::HashMap;
@@ -148,6 +149,7 @@ unsafe impl DeviceGuardImpl for Cpu {
         Ok(())
     }
 
+    #[inline]
     fn launch_host_fn(&self, stream: &CpuStream, work: HostFn) -> Result<()> {
         stream.launch(work);
         Ok(())
@@ -168,6 +170,11 @@ unsafe impl DeviceGuardImpl for Cpu {
 
     fn block_event(&self, event: &CpuEvent, stream: &CpuStream) -> Result<()> {
         stream.wait(event.point());
+        Ok(())
+    }
+
+    fn join_streams(&self, waiter: &CpuStream, source: &CpuStream, _: &CpuEvent) -> Result<()> {
+        waiter.wait(source.record(None));
         Ok(())
     }
 

@@ -3,19 +3,19 @@
 //! A queue with commands has exactly one *driver*: the thread that pushed to it when it was idle,
 //! a place in the pool, or a subscription to the point that it waits for. Each hands on to the next.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Wake, Waker};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
 
-use device_sync_core::backend::{Job, ThreadPool};
+use device_sync_core::backend::ThreadPool;
 use parking_lot::Mutex;
 
-use crate::Cpu;
 use crate::command::{Command, Execute, Needs};
 use crate::counter::{Counter, Point};
+use crate::{Cpu, relay};
 
 /// How many commands a worker runs before it checks whether other streams lack a thread.
 const TURN: u32 = 64;
@@ -23,10 +23,15 @@ const TURN: u32 = 64;
 /// An idle queue keeps room for this many commands.
 const KEPT_CAPACITY: usize = 64;
 
+/// How long a worker that has caught up with a busy producer gives it to add more.
+const PATIENCE: Duration = Duration::from_micros(2);
+
 pub(crate) struct Queue {
     state: Mutex<State>,
     /// Commands ever pushed. Written under the lock.
     pushed: AtomicU64,
+    /// `pushed` may rise to this without a look at `done`, which the driver keeps writing.
+    room_until: AtomicU64,
     /// Commands that have returned.
     done: Arc<Counter>,
     threads: Arc<ThreadPool>,
@@ -35,8 +40,21 @@ pub(crate) struct Queue {
 
 #[derive(Default)]
 struct State {
-    commands: VecDeque<Command>,
+    /// The driver takes these all at once, so that it meets producers at the lock seldom.
+    incoming: VecDeque<Command>,
+    /// What the last driver had taken and not run. They come first.
+    taken: VecDeque<Command>,
     driven: bool,
+}
+
+/// What kind of thread drives a queue.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Driver {
+    /// One that has other business, and runs only what is quick.
+    Passer,
+    /// The same, after the pool could get no thread. To run the work is better than to lose it.
+    StandIn,
+    Worker,
 }
 
 /// The duty to drive a queue, which falls to whoever pushed to it when it was idle. It is carried
@@ -45,9 +63,10 @@ struct State {
 pub(crate) struct Duty<'a>(Option<&'a Arc<Queue>>);
 
 impl Drop for Duty<'_> {
+    #[inline]
     fn drop(&mut self) {
         if let Some(queue) = self.0 {
-            Arc::clone(queue).drive(false);
+            queue.drive(Driver::Passer);
         }
     }
 }
@@ -57,12 +76,14 @@ impl Queue {
         Arc::new(Self {
             state: Mutex::default(),
             pushed: AtomicU64::new(0),
+            room_until: AtomicU64::new(Cpu::QUEUE_DEPTH as u64),
             done: Counter::new(),
             threads: Arc::clone(threads),
             urgent,
         })
     }
 
+    #[inline]
     fn pushed(&self) -> u64 {
         // Relaxed: a push that happened before this call is seen, and no other need be.
         self.pushed.load(Ordering::Relaxed)
@@ -75,110 +96,115 @@ impl Queue {
     }
 
     /// Blocks while the queue is full.
+    #[inline]
     pub(crate) fn wait_for_room(&self) {
-        loop {
-            let needed = (self.pushed() + 1).saturating_sub(Cpu::QUEUE_DEPTH as u64);
-            if needed == 0 || self.done.get() >= needed {
-                return;
-            }
-            Point::new(&self.done, needed).wait(None);
+        const DEPTH: u64 = Cpu::QUEUE_DEPTH as u64;
+        // Relaxed: an old value is only more careful.
+        while self.pushed() >= self.room_until.load(Ordering::Relaxed) {
+            Point::new(&self.done, self.pushed() + 1 - DEPTH).wait(None);
+            self.room_until.store(self.done.get() + DEPTH, Ordering::Relaxed);
         }
     }
 
+    #[inline]
     pub(crate) fn push(self: &Arc<Self>, commands: impl IntoIterator<Item = Command>) -> Duty<'_> {
-        let mut state = self.state.lock();
-        let before = state.commands.len();
-        state.commands.extend(commands);
-        let added = (state.commands.len() - before) as u64;
+        let (mut state, mut added) = (self.state.lock(), 0);
+        if state.incoming.capacity() == 0 {
+            // A stream that only ever waits needs no more.
+            state.incoming.reserve_exact(1);
+        }
+        for command in commands {
+            state.incoming.push_back(command);
+            added += 1;
+        }
         self.pushed.store(self.pushed() + added, Ordering::Relaxed);
         Duty((added > 0 && !mem::replace(&mut state.driven, true)).then_some(self))
     }
 
+    /// Gives it a place in the pool. Fails only if there is no thread to be had.
+    pub(crate) fn schedule(self: &Arc<Self>) -> bool {
+        let run = if self.urgent { ThreadPool::run_next } else { ThreadPool::run };
+        run(&self.threads, Arc::clone(self) as _).is_ok()
+    }
+
+    pub(crate) fn pool(&self) -> &Arc<ThreadPool> {
+        &self.threads
+    }
+
     /// Runs commands until the queue is empty or another driver has taken over.
-    fn drive(self: Arc<Self>, mut on_worker: bool) {
-        let mut turn = 0;
+    pub(crate) fn drive(self: &Arc<Self>, mut driver: Driver) {
+        // Producers keep writing the line that these are on.
+        let (done, pool, mut turn) = (&*self.done, Arc::as_ptr(&self.threads), 0);
+        let mut batch = mem::take(&mut self.state.lock().taken);
+        // Whether more commands have come while this driver ran the last ones.
+        let mut fed = false;
         loop {
-            let mut state = self.state.lock();
-            let Some(needs) = state.commands.front().map(Execute::needs) else {
-                state.commands.shrink_to(KEPT_CAPACITY);
-                state.driven = false;
+            let Some(needs) = batch.front().map(Execute::needs) else {
+                if self.refill(&mut batch, driver == Driver::Worker && fed) {
+                    fed = turn > 0;
+                    continue;
+                }
                 return;
             };
-            match needs {
-                Needs::Point(point) => {
-                    drop(state);
-                    if point.subscribe(&Waker::from(Arc::clone(&self))).is_some() {
-                        return;
-                    }
+            let handed_on = match needs {
+                Needs::Point(point) => self.hand_on(&mut batch, || {
+                    point.subscribe(&Waker::from(Arc::clone(self))).is_some()
+                }),
+                Needs::Worker if driver == Driver::Passer => {
+                    driver = Driver::StandIn;
+                    self.hand_on(&mut batch, || relay::keep(self) || self.schedule())
                 }
-                Needs::Worker if !on_worker => {
-                    drop(state);
-                    let schedule = if self.urgent { ThreadPool::run_next } else { ThreadPool::run };
-                    // With no thread to be had, running the work here is better than losing it.
-                    on_worker = schedule(&self.threads, Arc::clone(&self) as _).is_err();
-                    if !on_worker {
-                        return;
-                    }
-                }
-                Needs::Worker if turn >= TURN => {
-                    drop(state);
-                    turn = 0;
-                    if self.threads.is_saturated() && self.threads.run(self.clone()).is_ok() {
-                        return;
-                    }
+                Needs::Worker if turn > TURN => {
+                    turn = 1;
+                    self.threads.is_saturated()
+                        && self.hand_on(&mut batch, || self.threads.run(self.clone()).is_ok())
                 }
                 Needs::Worker | Needs::Nothing => {
-                    let command = state.commands.pop_front();
-                    drop(state);
-                    command.into_iter().for_each(Execute::execute);
-                    self.done.advance();
+                    if matches!(needs, Needs::Worker) {
+                        relay::pass_on();
+                    }
+                    batch.pop_front().into_iter().for_each(Execute::execute);
+                    if driver == Driver::Worker {
+                        relay::open(pool);
+                    }
+                    done.advance();
                     turn = turn.saturating_add(1);
+                    false
                 }
+            };
+            if handed_on {
+                return;
             }
         }
     }
-}
 
-impl Job for Queue {
-    fn run(self: Arc<Self>) {
-        self.drive(true);
+    /// Leaves `batch` for the driver that `appoint` finds, or takes it back if there is none.
+    fn hand_on(&self, batch: &mut VecDeque<Command>, appoint: impl FnOnce() -> bool) -> bool {
+        self.state.lock().taken = mem::take(batch);
+        let appointed = appoint();
+        if !appointed {
+            *batch = mem::take(&mut self.state.lock().taken);
+        }
+        appointed
     }
-}
 
-thread_local! {
-    /// Queues that this thread is to resume, while it is already resuming one.
-    static RESUMING: RefCell<Option<Vec<Arc<Queue>>>> = const { RefCell::new(None) };
-}
-
-/// Resumes the queue. That can resume others, so a list takes the place of recursion: a chain of
-/// waiting streams may be longer than the stack is deep.
-impl Wake for Queue {
-    fn wake(self: Arc<Self>) {
-        let nested = RESUMING.try_with(|list| match &mut *list.borrow_mut() {
-            Some(list) => {
-                list.push(Arc::clone(&self));
-                true
-            }
-            none => {
-                *none = Some(Vec::new());
-                false
-            }
-        });
-        match nested {
-            Ok(true) => {}
-            Ok(false) => {
-                self.drive(false);
-                while let Some(next) = RESUMING.with_borrow_mut(|list| list.as_mut()?.pop()) {
-                    next.drive(false);
-                }
-                RESUMING.set(None);
-            }
-            // The thread is exiting, so a worker keeps the list.
-            Err(_) => {
-                if self.threads.run(self.clone()).is_err() {
-                    self.drive(false);
-                }
+    /// Fills the empty `batch`, or gives up driving and returns `false`.
+    fn refill(&self, batch: &mut VecDeque<Command>, patient: bool) -> bool {
+        // A look after every command would fight the producer for the lock's cache line.
+        if patient && !relay::is_kept() {
+            let start = Instant::now();
+            thread::yield_now();
+            while self.pushed() == self.done.get() && start.elapsed() < PATIENCE {
+                thread::yield_now();
             }
         }
+        let mut state = self.state.lock();
+        mem::swap(batch, &mut state.incoming);
+        if batch.is_empty() {
+            batch.shrink_to(KEPT_CAPACITY);
+            state.incoming.shrink_to(KEPT_CAPACITY);
+            (state.taken, state.driven) = (mem::take(batch), false);
+        }
+        state.driven
     }
 }

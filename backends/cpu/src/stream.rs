@@ -35,13 +35,18 @@ impl CpuStream {
 
     /// Queues `command` after the waits that the default stream implies. With no command it queues
     /// those waits alone.
-    pub(crate) fn submit(&self, command: Option<Command>) {
+    #[inline]
+    fn submit(&self, command: Option<Command>) {
         if command.is_some() || self.kind != StreamKind::NonBlocking {
             self.queue.wait_for_room();
         }
         if self.kind == StreamKind::NonBlocking {
             return drop(command.map(|command| self.queue.push([command])));
         }
+        self.submit_coupled(command);
+    }
+
+    fn submit_coupled(&self, command: Option<Command>) {
         let mut blocking = self.device.blocking.lock();
         let implied = match self.kind {
             StreamKind::Default => blocking.tails(),
@@ -53,10 +58,13 @@ impl CpuStream {
         drop(duty);
     }
 
-    pub(crate) fn tail(&self) -> Option<Point> {
+    /// The point after `command`, and after all that is now queued or implied.
+    pub(crate) fn record(&self, command: Option<Command>) -> Option<Point> {
+        self.submit(command);
         self.queue.tail()
     }
 
+    #[inline]
     pub(crate) fn launch(&self, work: HostFn) {
         self.submit(Some(Task(work).into()));
     }
@@ -75,7 +83,7 @@ impl CpuStream {
     fn backlog(&self) -> impl Iterator<Item = Point> {
         let others =
             (self.kind == StreamKind::Default).then(|| self.device.blocking.lock().tails());
-        self.tail().into_iter().chain(others.into_iter().flatten())
+        self.queue.tail().into_iter().chain(others.into_iter().flatten())
     }
 
     pub(crate) fn query(&self) -> Progress {

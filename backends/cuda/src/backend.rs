@@ -10,7 +10,7 @@ use device_sync_core::backend::{
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
 
 use crate::capture::{is_capturing, relax_for_good, relaxed};
-use crate::device::{Gpu, current_context, index_of_current};
+use crate::device::{Gpu, current_context, index_of_current, is_current, switch_to};
 use crate::driver::{Driver, call, check, progress};
 use crate::{CudaEvent, CudaStream, gate};
 
@@ -72,24 +72,18 @@ unsafe impl DeviceGuardImpl for Cuda {
         index_of_current(current_context()?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn exchange_device(&self, device: usize) -> Result<SavedDevice> {
-        let wanted = Gpu::get(device)?.context()?;
-        let found = current_context()?;
-        if found == wanted {
-            return Ok(SavedDevice::new(found.expose_provenance(), Some(device)));
+        match Gpu::started_context(device) {
+            Some(wanted) if is_current(wanted) => Ok(SavedDevice::new(wanted, Some(device))),
+            _ => switch_to(device),
         }
-        // A context that its owner has destroyed has no device, and is put back all the same.
-        let index = index_of_current(found).unwrap_or(None);
-        // SAFETY: a primary context that we have retained.
-        unsafe { call!(cuCtxSetCurrent(wanted)) }?;
-        Ok(SavedDevice::new(found.expose_provenance(), index))
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()> {
         // Asked, not assumed: another library may have switched context under the guard.
-        if current_context()?.addr() == saved.word() {
+        if is_current(saved.word()) {
             return Ok(());
         }
         // SAFETY: the caller's promise; it is null or the context that this thread had.
@@ -100,7 +94,7 @@ unsafe impl DeviceGuardImpl for Cuda {
         CudaStream::create(Gpu::get(device)?, options)
     }
 
-    #[inline]
+    #[inline(always)]
     fn query_stream(&self, stream: &CudaStream) -> Result<Progress> {
         // SAFETY: a live handle.
         progress("cuStreamQuery", unsafe { relaxed(|| sys::cuStreamQuery(stream.raw)) } as u32)
@@ -131,15 +125,15 @@ unsafe impl DeviceGuardImpl for Cuda {
         CudaEvent::create(options.flags)
     }
 
-    #[inline]
+    #[inline(always)]
     fn record_event(&self, event: &CudaEvent, stream: &CudaStream) -> Result<RecordOutcome> {
         // SAFETY: live handles.
         unsafe { call!(cuEventRecord(event.raw, stream.raw)) }?;
-        Ok(RecordOutcome::new(self.is_capturing(stream).unwrap_or(false)))
+        Ok(RecordOutcome::new(matches!(self.is_capturing(stream), Ok(true))))
     }
 
     /// Leaves out the question of capture, whose answer would change nothing.
-    #[inline]
+    #[inline(always)]
     fn join_streams(
         &self,
         waiter: &CudaStream,
@@ -151,7 +145,7 @@ unsafe impl DeviceGuardImpl for Cuda {
         self.block_event(scratch, waiter)
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_capturing(&self, stream: &CudaStream) -> Result<bool> {
         // SAFETY: a live handle.
         unsafe { is_capturing(stream.raw) }
@@ -165,13 +159,13 @@ unsafe impl DeviceGuardImpl for Cuda {
         CudaEvent::open(handle)
     }
 
-    #[inline]
+    #[inline(always)]
     fn block_event(&self, event: &CudaEvent, stream: &CudaStream) -> Result<()> {
         // SAFETY: live handles.
         unsafe { call!(cuStreamWaitEvent(stream.raw, event.raw, 0)) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn query_event(&self, event: &CudaEvent) -> Result<Progress> {
         // SAFETY: a live handle.
         progress("cuEventQuery", unsafe { relaxed(|| sys::cuEventQuery(event.raw)) } as u32)

@@ -4,7 +4,7 @@ use cudarc::driver::sys::{self, CUstream, CUstreamCaptureMode, CUstreamCaptureSt
 use device_sync_core::backend::in_capture_mode;
 use device_sync_core::{Error, Result};
 
-use crate::driver::check;
+use crate::driver::error;
 
 /// `CUDA_ERROR_STREAM_CAPTURE_IMPLICIT`: the legacy stream, while a blocking stream is captured.
 const IMPLICIT: u32 = 906;
@@ -12,15 +12,15 @@ const IMPLICIT: u32 = 906;
 /// # Safety
 ///
 /// `stream` is live.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn is_capturing(stream: CUstream) -> Result<bool> {
     let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
     // SAFETY: the caller's promise, and `status` is valid to write.
     match unsafe { sys::cuStreamIsCapturing(stream, &mut status) } as u32 {
+        0 => Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
         // Any use of the stream would ruin that capture.
         IMPLICIT => Err(Error::Capturing),
-        code => check("cuStreamIsCapturing", code)
-            .map(|()| status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
+        code => Err(error("cuStreamIsCapturing", code)),
     }
 }
 
@@ -29,7 +29,7 @@ pub(crate) unsafe fn is_capturing(stream: CUstream) -> Result<bool> {
 /// # Safety
 ///
 /// The driver is loaded.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn relaxed<T>(calls: impl FnOnce() -> T) -> T {
     // SAFETY: `mode` is valid to read and write. A failure leaves it, and the thread, as they were.
     let swap = |mode: &mut _| unsafe { sys::cuThreadExchangeStreamCaptureMode(mode) } as u32 == 0;

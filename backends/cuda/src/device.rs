@@ -5,14 +5,16 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::CudaContext;
-use cudarc::driver::sys::{CUcontext, CUdevice};
-use device_sync_core::backend::CounterGates;
+use cudarc::driver::sys::{self, CUcontext, CUdevice};
+use device_sync_core::backend::{CounterGates, SavedDevice};
 use device_sync_core::{Capabilities, Error, Result};
 
 use crate::driver::{Driver, call};
 
 /// `CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS`, whose name cudarc's versions disagree on.
 const CAN_WAIT_FOR_VALUES: c_int = 122;
+
+static GPUS: OnceLock<Result<Vec<Gpu>>> = OnceLock::new();
 
 pub(crate) struct Gpu {
     pub(crate) handle: CUdevice,
@@ -27,7 +29,6 @@ pub(crate) struct Gpu {
 impl Gpu {
     /// Every visible GPU. They are shared by all `Cuda` values, as the driver is.
     pub(crate) fn all() -> Result<&'static [Self]> {
-        static GPUS: OnceLock<Result<Vec<Gpu>>> = OnceLock::new();
         let list = || {
             let driver = Driver::get()?;
             (0..driver.start()?).map(|index| Self::new(driver, index)).collect()
@@ -39,6 +40,12 @@ impl Gpu {
     pub(crate) fn get(index: usize) -> Result<&'static Self> {
         let missing = || Error::driver("cuDeviceGet", 101, "no such device");
         Self::all()?.get(index).ok_or_else(missing)
+    }
+
+    /// The address of the device's primary context, once it has been initialised.
+    #[inline]
+    pub(crate) fn started_context(index: usize) -> Option<usize> {
+        GPUS.get()?.as_ref().ok()?.get(index)?.context.get().copied()
     }
 
     fn new(driver: &Driver, index: usize) -> Result<Self> {
@@ -91,6 +98,26 @@ pub(crate) fn current_context() -> Result<CUcontext> {
     // SAFETY: `context` is valid to write.
     unsafe { call!(cuCtxGetCurrent(&mut context)) }?;
     Ok(context)
+}
+
+/// Whether the thread's context is the one at this address. The driver must be loaded.
+#[inline]
+pub(crate) fn is_current(context: usize) -> bool {
+    let mut found = ptr::null_mut();
+    // SAFETY: `found` is valid to write.
+    let code = unsafe { sys::cuCtxGetCurrent(&mut found) } as u32;
+    code == 0 && found.expose_provenance() == context
+}
+
+/// Makes the device's primary context current, and returns what it replaced.
+#[inline(never)]
+pub(crate) fn switch_to(device: usize) -> Result<SavedDevice> {
+    let (wanted, found) = (Gpu::get(device)?.context()?, current_context()?);
+    // A context that its owner has destroyed has no device, and is put back all the same.
+    let index = index_of_current(found).unwrap_or(None);
+    // SAFETY: a primary context that we have retained.
+    unsafe { call!(cuCtxSetCurrent(wanted)) }?;
+    Ok(SavedDevice::new(found.expose_provenance(), index))
 }
 
 /// The index of the device of `current`, which is the thread's context.

@@ -7,9 +7,11 @@ use crate::sync::{HAS_CLOCK, thread};
 /// Covers a short kernel. A sleep cannot be much shorter than this, so it would only add delay.
 const SPIN: Duration = Duration::from_micros(100);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
-const LONGEST_SLEEP: Duration = Duration::from_millis(4);
-/// Between those bounds, a wait ends late by about this fraction of its length.
-const LATENESS: u32 = 128;
+/// Sleeps grow to this as an eighth of the wait so far. Each costs a few microseconds of a core.
+const STEADY_SLEEP: Duration = Duration::from_micros(150);
+/// Then they grow again, as a thirty-second of the wait past this, up to the longest.
+const STEADY_UNTIL: Duration = Duration::from_millis(16);
+const LONGEST_SLEEP: Duration = Duration::from_millis(8);
 
 /// Spins briefly, then sleeps for longer the longer the wait has lasted.
 pub(crate) struct Backoff {
@@ -29,8 +31,14 @@ impl Backoff {
     /// How long to sleep before asking again; `None` while it is time to spin.
     pub(crate) fn next_sleep(&self) -> Option<Duration> {
         let waited = self.start.elapsed();
-        (HAS_CLOCK && waited >= self.spin)
-            .then(|| (waited / LATENESS).clamp(SHORTEST_SLEEP, LONGEST_SLEEP))
+        let early = || (waited / 8).clamp(SHORTEST_SLEEP, STEADY_SLEEP);
+        let late = || (waited.saturating_sub(STEADY_UNTIL) / 32).min(LONGEST_SLEEP);
+        (HAS_CLOCK && waited >= self.spin).then(|| early().max(late()))
+    }
+
+    /// Whether it is still time to spin.
+    pub(crate) fn spin(&self) -> bool {
+        HAS_CLOCK && self.start.elapsed() < self.spin
     }
 
     /// Lets time pass. Returns `false`, at once, if the deadline is already behind.
@@ -40,9 +48,18 @@ impl Backoff {
         match self.next_sleep() {
             _ if left.is_zero() => return false,
             Some(sleep) => std::thread::sleep(sleep.min(left)),
-            None if HAS_CLOCK => std::hint::spin_loop(),
+            None if HAS_CLOCK => {}
             None => thread::yield_now(),
         }
         true
     }
+}
+
+/// Gives way to other threads until `done`, or for `limit` at most. Says whether it is done.
+pub(crate) fn linger(limit: Duration, done: impl Fn() -> bool) -> bool {
+    let start = Instant::now();
+    while HAS_CLOCK && !done() && start.elapsed() < limit {
+        thread::yield_now();
+    }
+    done()
 }

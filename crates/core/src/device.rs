@@ -113,12 +113,18 @@ impl Device {
     #[doc(alias = "getDefaultStream", alias = "null")]
     pub fn default_stream(self) -> Result<Stream> {
         self.0.ty.enter()?;
-        if let Some(stream) = self.0.default_stream.get() {
-            return Ok(stream.clone());
-        }
-        let options = StreamOptions { kind: StreamKind::Default, ..StreamOptions::default() };
-        let stream = Stream::create(self, options)?;
-        Ok(self.0.default_stream.get_or_init(|| stream.clone()).clone())
+        self.kept_default_stream().cloned()
+    }
+
+    #[inline]
+    pub(crate) fn kept_default_stream(self) -> Result<&'static Stream> {
+        self.0.get().default_stream.get().map_or_else(|| self.create_default_stream(), Ok)
+    }
+
+    #[cold]
+    fn create_default_stream(self) -> Result<&'static Stream> {
+        let stream = Stream::create(self, StreamOptions::new(StreamKind::Default, 0))?;
+        Ok(self.0.get().default_stream.get_or_init(|| stream.clone()))
     }
 
     /// The stream of this thread's innermost guard for the device, or else the default stream.
@@ -197,9 +203,12 @@ impl Device {
     }
 
     /// Passes a backend's answer on. The first fault is kept, and stands in for all later ones.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note<T>(self, answer: Result<T>) -> Result<T> {
-        answer.map_err(|error| self.note_error(error))
+        match answer {
+            Ok(value) => Ok(value),
+            Err(error) => Err(self.note_error(error)),
+        }
     }
 
     #[cold]
@@ -211,7 +220,7 @@ impl Device {
     }
 
     /// Makes a backend call about this device, unless it is known to have faulted.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call<T>(self, call: impl FnOnce(&dyn Table) -> Result<T>) -> Result<T> {
         match self.fault() {
             Some(fault) => Err(fault.clone()),
@@ -220,6 +229,7 @@ impl Device {
     }
 
     /// As [`call`](Self::call), with this device current.
+    #[inline(never)]
     pub(crate) fn while_current<T>(self, call: impl FnOnce(&dyn Table) -> Result<T>) -> Result<T> {
         self.call(|table| {
             let _current = self.make_current()?;

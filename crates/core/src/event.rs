@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
+use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -150,9 +151,28 @@ impl<B: Dispatch> Event<B> {
     #[inline]
     #[track_caller]
     pub fn record(&mut self, stream: &Stream) -> Result<()> {
+        let origin = Origin { number: self.count + 1, site: Location::caller() };
+        let usual = |own: &&mut Version| {
+            own.device() == stream.device() && own.native().is_current() && stream.is_ready()
+        };
+        match self
+            .own
+            .as_mut()
+            .and_then(alone)
+            .filter(usual)
+            .filter(|_| self.shared.get().is_none())
+        {
+            Some(version) => stream.record_into(self.table, version, origin)?,
+            None => self.record_with_care(stream, origin)?,
+        }
+        self.count += 1;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn record_with_care(&mut self, stream: &Stream, origin: Origin) -> Result<()> {
         stream.enter()?;
         self.enter()?;
-        let origin = Origin { number: self.count + 1, site: Location::caller() };
         let device = stream.device();
         self.ty.expect(device.device_type())?;
         if let Some(expected) = self.device().filter(|&own| own != device) {
@@ -165,12 +185,10 @@ impl<B: Dispatch> Event<B> {
             }
             None => self.own.as_mut(),
         };
-        match slot.and_then(Arc::get_mut) {
-            Some(version) => stream.record_into(self.table, version, origin)?,
-            None => self.record_anew(stream, origin)?,
+        match slot.and_then(alone) {
+            Some(version) => stream.record_into(self.table, version, origin),
+            None => self.record_anew(stream, origin),
         }
-        self.count += 1;
-        Ok(())
     }
 
     /// The first record, or one while a marker holds the last version.
@@ -210,6 +228,15 @@ impl<B: Dispatch> Event<B> {
     #[inline]
     #[doc(alias = "wait_event")]
     pub fn block(&self, stream: &Stream) -> Result<()> {
+        if self.was_found_finished() && stream.skips_finished() {
+            Ok(())
+        } else {
+            self.block_with_care(stream)
+        }
+    }
+
+    #[inline(never)]
+    fn block_with_care(&self, stream: &Stream) -> Result<()> {
         match self.current() {
             Some(version) => stream.wait_version(self.table, version),
             None => stream.enter().and(self.enter()),
@@ -220,8 +247,13 @@ impl<B: Dispatch> Event<B> {
     #[inline]
     #[doc(alias = "done")]
     pub fn query(&self) -> Result<bool> {
+        if self.was_found_finished() { Ok(true) } else { self.query_with_care() }
+    }
+
+    #[inline(never)]
+    fn query_with_care(&self) -> Result<bool> {
         match self.current() {
-            Some(version) => version.status_through(self.table)?.into_result(),
+            Some(version) => version.query(|| self.table),
             None => self.enter().map(|()| true),
         }
     }
@@ -229,8 +261,13 @@ impl<B: Dispatch> Event<B> {
     /// Blocks until the newest version has ended, and returns its failure if it had one.
     #[inline]
     pub fn synchronize(&self) -> Result<()> {
+        if self.was_found_finished() { Ok(()) } else { self.synchronize_with_care() }
+    }
+
+    #[inline(never)]
+    fn synchronize_with_care(&self) -> Result<()> {
         match self.current() {
-            Some(version) => version.wait(None)?.into_result().map(drop),
+            Some(version) => version.synchronize(),
             None => self.enter(),
         }
     }
@@ -342,6 +379,12 @@ impl<B: Dispatch> Event<B> {
         self.slot().map_or_else(|| self.ty.enter(), |version| version.native().enter())
     }
 
+    /// The fast path. After a `reset` it may speak of the last version, which is as good.
+    #[inline(always)]
+    fn was_found_finished(&self) -> bool {
+        self.shared.get().is_none() && self.own.as_ref().is_some_and(|own| own.was_found_finished())
+    }
+
     #[inline]
     fn slot(&self) -> Option<&Arc<Version>> {
         self.shared.get().or(self.own.as_ref())
@@ -352,6 +395,17 @@ impl<B: Dispatch> Event<B> {
     fn current(&self) -> Option<&Arc<Version>> {
         self.shared.get().or(self.own.as_ref().filter(|_| self.count > 0))
     }
+}
+
+/// As `Arc::get_mut`, without its locked instruction.
+#[inline]
+fn alone(version: &mut Arc<Version>) -> Option<&mut Version> {
+    (Arc::strong_count(version) == 1).then(|| {
+        // Acquire: pairs with the drop of the last other reference.
+        fence(Ordering::Acquire);
+        // SAFETY: there is no other strong reference, and only `Stream::mark`'s have weak ones.
+        unsafe { &mut *Arc::as_ptr(version).cast_mut() }
+    })
 }
 
 fn shared(version: Version) -> Arc<Version> {

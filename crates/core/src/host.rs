@@ -34,6 +34,7 @@ pub(crate) fn with_running<T>(look: impl FnOnce(Option<&Track>) -> T) -> T {
 }
 
 /// Runs `work` as host work of `track`. A panic comes back as its message.
+#[inline]
 pub(crate) fn in_stream_order(track: &Track, work: impl FnOnce()) -> Result<(), Arc<str>> {
     let outer = RUNNING.with(|running| running.replace(Some(track.into())));
     let outcome = contain(work);

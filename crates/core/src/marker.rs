@@ -46,11 +46,17 @@ impl Marker {
         self.version.as_ref()
     }
 
+    /// Its version, unless the fast path shows that to be finished.
+    #[inline(always)]
+    fn unfinished(&self) -> Option<&Arc<Version>> {
+        self.version().filter(|version| !version.was_found_finished())
+    }
+
     /// Whether the work has finished. Never blocks. A failure is an error here, as is not being
     /// able to ask; [`status`](Self::status) tells the two apart.
     #[inline]
     pub fn query(&self) -> Result<bool> {
-        self.status()?.into_result()
+        self.unfinished().map_or(Ok(true), |version| version.query(|| version.device().table()))
     }
 
     /// Pending, finished or failed. Never blocks. An error means that the driver could not be
@@ -64,7 +70,7 @@ impl Marker {
     /// then sleeps.
     #[inline]
     pub fn wait(&self) -> Result<()> {
-        self.version().map_or(Ok(()), |version| version.wait(None)?.into_result().map(drop))
+        self.unfinished().map_or(Ok(()), |version| version.synchronize())
     }
 
     /// As [`wait`](Self::wait), for at most `timeout`. Running out of time is [`Error::Timeout`],
@@ -91,10 +97,9 @@ impl Marker {
         }
         // On each stream only the earliest, or one whose record raced with it, can end first.
         let mut earliest: Vec<&Marker> = markers.iter().collect();
-        earliest
-            .sort_by_key(|marker| (marker.stream_id(), marker.record().map(|own| own.position)));
+        earliest.sort_by_key(|marker| (marker.stream_id(), marker.record().map(Record::position)));
         earliest.dedup_by(|later, kept| {
-            let behind = |(later, kept): (&Record, &Record)| later.position > kept.landed_by;
+            let behind = |(later, kept): (&Record, &Record)| later.position() > kept.landed_by;
             later == kept
                 || (later.stream_id() == kept.stream_id()
                     && later.record().zip(kept.record()).is_some_and(behind))
@@ -154,7 +159,7 @@ impl Marker {
 
 fn timed_out<'a>(after: Duration, markers: impl IntoIterator<Item = &'a Marker>) -> Error {
     let records = markers.into_iter().filter_map(Marker::record);
-    let pending = records.map(|own| report::explain(&own.timeline, own.position, Some(own.origin)));
+    let pending = records.map(|own| report::explain(&own.timeline, own.point, Some(own.origin)));
     Error::Timeout { after, pending: Arc::new(pending.collect()) }
 }
 

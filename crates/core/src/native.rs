@@ -1,19 +1,30 @@
 //! A backend's stream or event, with its type erased.
 
 use std::any::{Any, TypeId, type_name};
-use std::collections::BTreeMap;
+use std::hint::cold_path;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::device_type::Generation;
 use crate::sync::Mutex;
-use crate::{Device, Error, Result, host};
+use crate::{Device, DeviceType, Error, Result, host};
 
-pub(crate) type Erased = Box<dyn Any + Send + Sync>;
+/// A backend's value, and its place in the ledger.
+pub(crate) struct Entry<T: ?Sized = dyn Any + Send + Sync> {
+    /// Read and written under the ledger's lock.
+    slot: AtomicUsize,
+    value: T,
+}
+
+pub(crate) type Erased = Box<Entry>;
+
+pub(crate) fn erase(value: impl Any + Send + Sync) -> Erased {
+    Box::new(Entry { slot: AtomicUsize::new(0), value })
+}
 
 /// An `Erased` that a `Native` and the ledger both point to. Whoever takes it out of the ledger owns it.
 #[derive(Clone, Copy)]
-struct Shared(NonNull<dyn Any + Send + Sync>);
+struct Shared(NonNull<Entry>);
 
 // SAFETY: it points to a value that is `Send + Sync`.
 unsafe impl Send for Shared {}
@@ -23,12 +34,12 @@ unsafe impl Sync for Shared {}
 /// Owns a backend's handle, and destroys it where and how the backend trait promises.
 pub(crate) struct Native {
     device: Device,
+    /// The device's, kept here to spare the fast paths a load.
+    ty: DeviceType,
     /// Live while the backend is still in `generation`, or for good if `permanent`.
-    value: Shared,
-    /// The type of `value`, kept here because `Any` would charge a virtual call for it.
+    entry: Shared,
+    /// The type of the value, kept here because `Any` would charge a virtual call for it.
     type_id: TypeId,
-    /// Its key in the ledger.
-    serial: u64,
     generation: Generation,
     /// A default stream, which `release_all` leaves alone.
     permanent: bool,
@@ -39,21 +50,28 @@ impl Native {
         Self::with_lifetime(device, value, false)
     }
 
-    pub(crate) fn with_lifetime(device: Device, value: Erased, permanent: bool) -> Self {
-        let (ty, type_id) = (device.device_type(), (*value).type_id());
-        let value = Shared(NonNull::from(Box::leak(value)));
-        static SERIALS: AtomicU64 = AtomicU64::new(0);
-        // Relaxed: only uniqueness matters.
-        let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+    pub(crate) fn with_lifetime(device: Device, entry: Erased, permanent: bool) -> Self {
+        let (ty, type_id) = (device.device_type(), entry.value.type_id());
+        let entry = Shared(NonNull::from(Box::leak(entry)));
         if !permanent && !ty.is_forked() {
-            ty.ledger().0.lock().insert(serial, (device, value));
+            ty.ledger().insert(device, entry);
         }
-        Self { device, value, type_id, serial, generation: ty.generation(), permanent }
+        Self { device, ty, entry, type_id, generation: ty.generation(), permanent }
     }
 
     #[inline]
     pub(crate) fn device(&self) -> Device {
         self.device
+    }
+
+    #[inline]
+    pub(crate) fn backend(&self) -> DeviceType {
+        self.ty
+    }
+
+    #[inline]
+    pub(crate) fn generation(&self) -> Generation {
+        self.generation
     }
 
     /// The check that every use of the handle starts with.
@@ -62,11 +80,21 @@ impl Native {
         if self.is_live() && !host::is_in_stream_order() { Ok(()) } else { Err(self.refusal()) }
     }
 
+    /// Whether `enter` is sure to pass.
+    #[inline]
+    pub(crate) fn is_ready(&self) -> bool {
+        self.is_current() && !host::is_in_stream_order()
+    }
+
+    #[inline]
+    pub(crate) fn is_current(&self) -> bool {
+        self.generation == self.ty.generation()
+    }
+
     /// Neither released nor inherited through a fork.
     #[inline]
     pub(crate) fn is_live(&self) -> bool {
-        let ty = self.device.device_type();
-        self.generation == ty.generation() || (self.permanent && !ty.is_forked())
+        self.is_current() || (self.permanent && !self.ty.is_forked())
     }
 
     #[cold]
@@ -75,14 +103,15 @@ impl Native {
         backend.enter().err().unwrap_or(Error::Released { backend })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get<T: 'static>(&self) -> Result<&T> {
         if self.type_id != TypeId::of::<T>() || !self.is_live() {
+            cold_path();
             return Err(self.is_not(type_name::<T>()));
         }
         // SAFETY: `type_id` was read from this very value. Only `release_all` frees it under us, and
         // its caller promises that no reference is in use.
-        Ok(unsafe { self.value.0.cast().as_ref() })
+        Ok(unsafe { &self.entry.0.cast::<Entry<T>>().as_ref().value })
     }
 
     #[cold]
@@ -100,9 +129,11 @@ impl Drop for Native {
         if ty.is_forked() || !self.is_live() {
             return;
         }
-        ty.ledger().0.lock().remove(&self.serial);
+        if !self.permanent {
+            ty.ledger().remove(self.entry);
+        }
         // SAFETY: it is out of the ledger, and we are its only other holder.
-        let value = unsafe { Box::from_raw(self.value.0.as_ptr()) };
+        let value = unsafe { Box::from_raw(self.entry.0.as_ptr()) };
         if host::is_in_stream_order() {
             ty.reap(move || destroy(device, value));
         } else {
@@ -119,15 +150,40 @@ fn destroy(device: Device, value: Erased) {
 
 /// Every handle of one backend, so that `release_all` can reach those that users still hold.
 #[derive(Default)]
-pub(crate) struct Ledger(Mutex<BTreeMap<u64, (Device, Shared)>>);
+pub(crate) struct Ledger(Mutex<Vec<(Device, Shared)>>);
+
+impl Shared {
+    fn slot(&self) -> &AtomicUsize {
+        // SAFETY: this is used on entries that are in the ledger, or on their way in.
+        unsafe { &self.0.as_ref().slot }
+    }
+}
 
 impl Ledger {
+    fn insert(&self, device: Device, entry: Shared) {
+        let mut all = self.0.lock();
+        entry.slot().store(all.len(), Ordering::Relaxed);
+        all.push((device, entry));
+    }
+
+    fn remove(&self, entry: Shared) {
+        let mut all = self.0.lock();
+        let (slot, left) = (entry.slot().load(Ordering::Relaxed), all.len() - 1);
+        all.swap_remove(slot);
+        all.get(slot)
+            .into_iter()
+            .for_each(|(_, moved)| moved.slot().store(slot, Ordering::Relaxed));
+        if left < all.capacity() / 4 {
+            all.shrink_to(2 * left);
+        }
+    }
+
     /// # Safety
     ///
     /// The backend has left the generation of these handles, and no reference to one is in use.
     pub(crate) unsafe fn destroy_all(&self) {
         let all = std::mem::take(&mut *self.0.lock());
-        for (device, value) in all.into_values() {
+        for (device, value) in all {
             // SAFETY: it is out of the ledger, and its `Native` is no longer live.
             destroy(device, unsafe { Box::from_raw(value.0.as_ptr()) });
         }

@@ -1,19 +1,19 @@
 //! What a stream remembers in order to explain a long wait. Always on, so it is small and bounded.
 
-use std::collections::VecDeque;
 use std::panic::Location;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use crate::backend::Progress;
 use crate::sync::Mutex;
+use crate::timeline::Point;
 use crate::track::Position;
 use crate::{DeviceType, StreamId};
 
 /// This many of a stream's latest waits are kept as they are. Older ones for one source are merged.
 const EXACT_WAITS: usize = 8;
 /// Past this many sources, the oldest wait is forgotten.
-const MAX_WAITS: usize = 256;
+const OLDER_SOURCES: usize = 256;
 
 pub(crate) type Site = &'static Location<'static>;
 
@@ -39,7 +39,7 @@ pub(crate) struct WaitNote {
     pub(crate) position: Position,
     pub(crate) backend: DeviceType,
     pub(crate) source: StreamId,
-    pub(crate) awaited: Position,
+    pub(crate) awaited: Point,
     pub(crate) origin: Origin,
 }
 
@@ -56,8 +56,37 @@ pub(crate) struct Notes {
 
 #[derive(Default)]
 struct Blockers {
-    waits: VecDeque<WaitNote>,
+    /// A ring of the latest waits, and after it the older ones.
+    waits: Vec<WaitNote>,
+    /// In the ring.
+    oldest: usize,
     shut_gates: Vec<(Position, Site)>,
+}
+
+impl Blockers {
+    #[cold]
+    fn add(&mut self, note: WaitNote) {
+        self.waits.reserve_exact(1);
+        self.waits.push(note);
+    }
+
+    /// Keeps what matters of the wait in `slot`, which is about to be overwritten.
+    #[inline(never)]
+    fn merge(&mut self, slot: usize, ended: Position) {
+        let mut old = self.waits[slot];
+        let mut later = (1..EXACT_WAITS).map(|step| (slot + step) % EXACT_WAITS);
+        if let Some(index) = later.find(|&index| self.waits[index].source == old.source) {
+            self.waits[index].position = self.waits[index].position.min(old.position);
+            return;
+        }
+        let replaced = |wait: &mut WaitNote| wait.position <= ended || wait.source == old.source;
+        let earliest = self.waits.extract_if(EXACT_WAITS.., replaced).map(|wait| wait.position);
+        old.position = earliest.filter(|&at| at > ended).fold(old.position, Position::min);
+        if self.waits.len() == EXACT_WAITS + OLDER_SOURCES {
+            self.waits.remove(EXACT_WAITS);
+        }
+        self.waits.push(old);
+    }
 }
 
 // Relaxed throughout: nothing is ordered by a report.
@@ -87,27 +116,29 @@ impl Notes {
     }
 
     /// `ended` is how far this stream is known to have got.
+    #[inline(always)]
     pub(crate) fn waited(&self, note: WaitNote, ended: Position) {
-        let waits = &mut self.blockers.lock().waits;
-        if waits.capacity() == 0 {
-            waits.reserve_exact(EXACT_WAITS);
+        let blockers = &mut *self.blockers.lock();
+        let Some(recent) = blockers.waits.first_chunk_mut::<EXACT_WAITS>() else {
+            return blockers.add(note);
+        };
+        let slot = blockers.oldest % EXACT_WAITS;
+        blockers.oldest = slot + 1;
+        let (source, position) = (recent[slot].source, recent[slot].position);
+        let next = &mut recent[(slot + 1) % EXACT_WAITS];
+        if position <= ended {
+            // It is over.
+        } else if next.source == source {
+            next.position = next.position.min(position);
+        } else {
+            blockers.merge(slot, ended);
         }
-        while waits.pop_front_if(|oldest| oldest.position <= ended).is_some() {}
-        if waits.len() >= EXACT_WAITS
-            && let Some(oldest) = waits.pop_front()
-        {
-            match waits.iter().position(|later| later.source == oldest.source) {
-                Some(index) => waits[index].position = waits[index].position.min(oldest.position),
-                None if waits.len() + 2 <= MAX_WAITS => waits.push_back(oldest),
-                None => {}
-            }
-        }
-        waits.push_back(note);
+        blockers.waits[slot] = note;
     }
 
     /// The waits that come before `position`, earliest first.
     pub(crate) fn waits_before(&self, position: Position) -> Vec<WaitNote> {
-        let mut waits = Vec::from(self.blockers.lock().waits.clone());
+        let mut waits = self.blockers.lock().waits.clone();
         waits.retain(|wait| wait.position < position);
         waits.sort_by_key(|wait| wait.position);
         waits

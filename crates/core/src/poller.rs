@@ -9,9 +9,10 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
+use std::time::Duration;
 
-use crate::backoff::Backoff;
-use crate::sync::{Mutex, thread};
+use crate::backoff::{Backoff, linger};
+use crate::sync::{HAS_CLOCK, Mutex, thread};
 use crate::thread_pool::{Job, ThreadPool};
 use crate::track::{Position, Track};
 use crate::version::Version;
@@ -19,6 +20,10 @@ use crate::{Capabilities, Error, Result, Status, host, process};
 
 /// How many actions of one stream run before the others get a turn.
 const BATCH: usize = 256;
+
+/// While a thread keeps adding watches to a busy stream it is launching work, and each of the
+/// poller's questions holds it up in the driver. So the poller then asks only this often.
+const BESIDE_LAUNCHES: Duration = Duration::from_micros(25);
 
 /// Runs on the poller's thread, so it must not block.
 pub(crate) enum Action {
@@ -38,6 +43,8 @@ pub(crate) struct Watches(Mutex<WatchList>);
 struct WatchList {
     watches: BTreeMap<Key, Watch>,
     added: u64,
+    /// A watch has joined others since the poller last looked.
+    growing: bool,
     /// The poller will look at this stream again without being told.
     listed: bool,
     /// The position that the backend is to announce.
@@ -60,11 +67,12 @@ pub(crate) fn watch(version: &Arc<Version>, action: Action) -> Result<Key> {
     }
     let track = record.timeline.track();
     let mut list = track.watches().0.lock();
-    let key = (record.position, list.added);
+    let key = (record.position(), list.added);
     if key.0 <= list.horizon() {
         list.enlist(track)?;
     }
     list.added += 1;
+    list.growing = !list.watches.is_empty();
     list.watches.insert(key, Watch { version: Arc::clone(version), action });
     Ok(key)
 }
@@ -194,7 +202,13 @@ impl Job for Poller {
 
             tracks.retain(|track| visit(track, &mut progress));
 
-            if progress {
+            // Every stream is cleared, so no short cut.
+            let growing =
+                tracks.iter().filter(|track| mem::take(&mut track.watches().0.lock().growing));
+            if HAS_CLOCK && growing.count() > 0 {
+                linger(BESIDE_LAUNCHES, || false);
+                backoff = Backoff::spinning();
+            } else if progress {
                 backoff = Backoff::spinning();
             } else if let Some(sleep) = backoff.next_sleep() {
                 let mut inbox = self.inbox.lock();

@@ -52,7 +52,7 @@ impl DeviceType {
                     problem: "a gate of this backend is still shut",
                 });
             }
-            idle &= track.watches().is_idle() && !listed.life.has_risk_before(u64::MAX);
+            idle &= track.watches().is_idle() && !listed.life.has_risk_before(listed.life.end());
             idle &= match listed.stream().map(|stream| stream.query()) {
                 Some(Ok(done)) => done,
                 Some(Err(error @ (Error::Capturing | Error::Driver(_)))) => return Err(error),

@@ -9,7 +9,7 @@ use crate::backend::{
     Capabilities, DeviceGuardImpl, EventOptions, HostFn, IpcHandle, NativeGate, Progress,
     RecordOutcome, SavedDevice, StreamOptions,
 };
-use crate::native::{Erased, Native};
+use crate::native::{Erased, Native, erase};
 
 /// Declares each entry once, for both the erased trait and its blanket implementation.
 macro_rules! table {
@@ -60,7 +60,7 @@ table! { b;
     }
 
     fn create_stream(device: usize, options: &StreamOptions) -> Result<Erased> {
-        Ok(Box::new(DeviceGuardImpl::create_stream(b, device, options)?))
+        Ok(erase(DeviceGuardImpl::create_stream(b, device, options)?))
     }
     fn query_stream(stream: &Native) -> Result<Progress> {
         DeviceGuardImpl::query_stream(b, stream.get()?)
@@ -76,7 +76,7 @@ table! { b;
     }
 
     fn create_event(device: usize, options: &EventOptions) -> Result<Erased> {
-        Ok(Box::new(DeviceGuardImpl::create_event(b, device, options)?))
+        Ok(erase(DeviceGuardImpl::create_event(b, device, options)?))
     }
     fn record_event(event: &Native, stream: &Native) -> Result<RecordOutcome> {
         DeviceGuardImpl::record_event(b, event.get()?, stream.get()?)
@@ -103,7 +103,7 @@ table! { b;
         DeviceGuardImpl::ipc_handle(b, event.get()?)
     }
     fn open_ipc_event(device: usize, handle: &IpcHandle) -> Result<Erased> {
-        Ok(Box::new(DeviceGuardImpl::open_ipc_event(b, device, handle)?))
+        Ok(erase(DeviceGuardImpl::open_ipc_event(b, device, handle)?))
     }
     fn elapsed_ms(start: &Native, end: &Native) -> Result<f64> {
         DeviceGuardImpl::elapsed_ms(b, start.get()?, end.get()?)

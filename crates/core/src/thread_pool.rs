@@ -3,13 +3,19 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use crate::backoff::linger;
 use crate::sync::{HAS_CLOCK, Mutex, thread};
 use crate::{Error, Result, host};
 
 /// How long a thread waits for more work before it exits.
 const LINGER: Duration = Duration::from_secs(if HAS_CLOCK { 1 } else { 0 });
+
+/// How long one thread at a time looks out for more work before it sleeps. To wake a sleeper costs
+/// whoever brings the work a system call, and the work tens of microseconds.
+const LOOKOUT: Duration = Duration::from_micros(50);
 
 /// How many streams can have a callback blocked before another's must wait.
 pub(crate) const MAX_WORKERS: usize = 512;
@@ -30,6 +36,8 @@ struct Shared {
     name: String,
     limit: usize,
     state: Mutex<State>,
+    /// Whether `state` has jobs, for the lookout to read without the lock. Only a hint.
+    has_jobs: AtomicBool,
 }
 
 #[derive(Default)]
@@ -37,7 +45,7 @@ struct State {
     jobs: VecDeque<Arc<dyn Job>>,
     /// Parked threads, the most recent last, so that the others time out.
     idle: Vec<thread::Thread>,
-    /// Threads that have been woken or spawned and have not yet looked for a job. Each that finds
+    /// Threads that have been woken or spawned, or look out, and will look for a job. Each that finds
     /// one summons the next, so a burst of short jobs does not become a burst of threads.
     summoned: usize,
     threads: usize,
@@ -47,7 +55,12 @@ impl ThreadPool {
     /// A pool of at most `limit` threads, and at least one, each called `name`.
     pub fn new(name: &str, limit: usize) -> Self {
         let name = name.replace('\0', "");
-        Self(Arc::new(Shared { name, limit: limit.max(1), state: Mutex::default() }))
+        Self(Arc::new(Shared {
+            name,
+            limit: limit.max(1),
+            state: Mutex::default(),
+            has_jobs: AtomicBool::new(false),
+        }))
     }
 
     /// Queues `job` last. Fails, with nothing queued, only if the pool has no thread and the system
@@ -64,6 +77,7 @@ impl ThreadPool {
     /// As [`run`](Self::run), but with no thread to be had, the job stays queued for a later call.
     pub(crate) fn keep(&self, job: Arc<dyn Job>) {
         self.0.state.lock().jobs.push_back(job);
+        self.0.has_jobs.store(true, Ordering::Relaxed);
         let _ = self.attend();
     }
 
@@ -92,6 +106,7 @@ impl ThreadPool {
         let sleeper = self.0.summon(&mut state)?;
         push(&mut state.jobs, job);
         drop(state);
+        self.0.has_jobs.store(true, Ordering::Relaxed);
         sleeper.iter().for_each(thread::Thread::unpark);
         Ok(())
     }
@@ -124,6 +139,7 @@ impl Shared {
         let mut state = self.state.lock();
         loop {
             state.summoned -= 1;
+            let worked = !state.jobs.is_empty();
             while let Some(job) = state.jobs.pop_front() {
                 let next = (!state.jobs.is_empty()).then(|| self.summon(&mut state));
                 drop(state);
@@ -132,6 +148,14 @@ impl Shared {
                 }
                 let _ = host::contain(|| job.run());
                 state = self.state.lock();
+            }
+            if HAS_CLOCK && worked && state.summoned == 0 {
+                state.summoned += 1;
+                self.has_jobs.store(false, Ordering::Relaxed);
+                drop(state);
+                linger(LOOKOUT, || self.has_jobs.load(Ordering::Relaxed));
+                state = self.state.lock();
+                continue;
             }
             state.idle.push(me.clone());
             let exit_at = Instant::now() + LINGER;

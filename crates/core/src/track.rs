@@ -101,15 +101,16 @@ impl Track {
     /// Takes the next position.
     #[inline]
     pub(crate) fn tick(&self) -> Position {
-        // AcqRel: what a thread queued before its tick precedes any driver call after a later tick.
-        self.clock.fetch_add(1, Ordering::AcqRel) + 1
+        // What a thread queued before its tick precedes any driver call after a later tick. SeqCst is
+        // for `Life::turn`.
+        self.clock.fetch_add(1, Ordering::SeqCst) + 1
     }
 
     /// A position after all taken so far. It is not taken, so it must never be settled.
     #[inline]
     pub(crate) fn peek(&self) -> Position {
-        // Acquire: as for `tick`.
-        self.clock.load(Ordering::Acquire) + 1
+        // SeqCst: as for `tick`.
+        self.clock.load(Ordering::SeqCst) + 1
     }
 }
 

@@ -8,11 +8,11 @@ use crate::backend::Progress;
 use crate::backoff::Backoff;
 use crate::native::Native;
 use crate::notes::Origin;
-use crate::sync::{AtomicBool, Ordering};
+use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::table::Table;
-use crate::timeline::Timeline;
+use crate::timeline::{Point, Timeline};
 use crate::track::Position;
-use crate::{Capabilities, Device, Error, EventFlags, Result, Status, event_pool};
+use crate::{Capabilities, Device, Error, EventFlags, Result, Status, event_pool, host};
 
 /// An `Event` and its `Marker`s share one of these. While they do it never changes, and the event
 /// records into another; once alone, the event records into it again.
@@ -21,6 +21,9 @@ pub(crate) struct Version {
     native: ManuallyDrop<Native>,
     flags: EventFlags,
     record: Option<Record>,
+    /// The backend's generation in which it was found finished, so that one comparison can say so
+    /// again. It means nothing once the version is shared.
+    finished_in: AtomicU64,
     /// The driver itself has said that this record was reached, so its time can be read.
     stamped: AtomicBool,
     /// Others can re-record the native event, so `record` may be out of date.
@@ -29,16 +32,21 @@ pub(crate) struct Version {
 
 pub(crate) struct Record {
     pub(crate) timeline: Arc<Timeline>,
-    /// [`CAPTURED`] for a record that is part of a graph.
-    pub(crate) position: Position,
+    pub(crate) point: Point,
     /// The last position taken when the driver had accepted it. Racing records with positions up to
     /// here may be ahead of this one in the driver's queue, and so be reached first.
     pub(crate) landed_by: Position,
     pub(crate) origin: Origin,
 }
 
-/// A position that is never reached.
-pub(crate) const CAPTURED: Position = Position::MAX;
+const NEVER: u64 = u64::MAX;
+
+impl Record {
+    #[inline]
+    pub(crate) fn position(&self) -> Position {
+        self.point.position
+    }
+}
 
 impl Version {
     pub(crate) fn new(native: Native, flags: EventFlags) -> Self {
@@ -46,6 +54,7 @@ impl Version {
             native: ManuallyDrop::new(native),
             flags,
             record: None,
+            finished_in: AtomicU64::new(NEVER),
             stamped: AtomicBool::new(false),
             shared: AtomicBool::new(false),
         }
@@ -73,22 +82,17 @@ impl Version {
 
     /// Notes a record that the driver has accepted.
     #[inline]
-    pub(crate) fn set_record(
-        &mut self,
-        timeline: &Arc<Timeline>,
-        position: Position,
-        origin: Origin,
-    ) {
+    pub(crate) fn set_record(&mut self, timeline: &Arc<Timeline>, point: Point, origin: Origin) {
         // Relaxed: `&mut self` is exclusive.
         self.stamped.store(false, Ordering::Relaxed);
+        self.finished_in.store(NEVER, Ordering::Relaxed);
         let landed_by = timeline.track().peek() - 1;
         match &mut self.record {
             Some(record) if Arc::ptr_eq(&record.timeline, timeline) => {
-                (record.position, record.landed_by, record.origin) = (position, landed_by, origin)
+                (record.point, record.landed_by, record.origin) = (point, landed_by, origin)
             }
             record => {
-                *record =
-                    Some(Record { timeline: Arc::clone(timeline), position, landed_by, origin })
+                *record = Some(Record { timeline: Arc::clone(timeline), point, landed_by, origin })
             }
         }
     }
@@ -106,7 +110,7 @@ impl Version {
 
     #[inline]
     pub(crate) fn is_captured(&self) -> bool {
-        self.record().is_some_and(|record| record.position == CAPTURED)
+        self.record().is_some_and(|record| record.position() == Point::CAPTURED.position)
     }
 
     #[inline]
@@ -114,7 +118,8 @@ impl Version {
         self.shared.load(Ordering::Relaxed)
     }
 
-    /// Whether a question could ruin a capture. Once ours has ended, others may have re-recorded.
+    /// Whether a question about a captured record could ruin the capture. Once that has ended, others may have re-recorded.
+    #[cold]
     fn is_in_capture(&self) -> bool {
         let has_ended = |record: &Record| {
             let listed = self.device().device_type().roster().get(record.timeline.track().id());
@@ -122,13 +127,32 @@ impl Version {
                 .and_then(|listed| listed.stream())
                 .is_some_and(|stream| stream.is_capturing() == Ok(false))
         };
-        self.is_captured() && !(self.is_shared() && self.record().is_some_and(has_ended))
+        !(self.is_shared() && self.record().is_some_and(has_ended))
     }
 
     /// Whether the work before it is already known to have finished.
     #[inline]
     pub(crate) fn has_finished(&self) -> bool {
-        self.own_record().is_some_and(|record| record.timeline.has_finished(record.position))
+        self.own_record().is_some_and(|record| record.timeline.has_finished(record.position()))
+    }
+
+    /// Whether a question or a wait can be answered with success at once.
+    #[inline]
+    pub(crate) fn is_plainly_finished(&self) -> bool {
+        let finished = self.native.is_ready() && self.has_finished() && !self.awaits_stamp();
+        // Written once, so that threads which share the version share its cache line.
+        if finished && self.finished_in.load(Ordering::Relaxed) == NEVER {
+            self.finished_in.store(self.native.generation().into(), Ordering::Release);
+        }
+        finished
+    }
+
+    /// Whether `is_plainly_finished` has said so, and would again. Not for a shared version.
+    #[inline(always)]
+    pub(crate) fn was_found_finished(&self) -> bool {
+        // Acquire: the work's effects reach us through the thread that found it.
+        self.finished_in.load(Ordering::Acquire) == self.native.backend().generation().into()
+            && !host::is_in_stream_order()
     }
 
     /// A timed event may be reached a moment after later positions, and has no time until then.
@@ -140,18 +164,36 @@ impl Version {
 
     #[inline]
     pub(crate) fn status(&self) -> Result<Status> {
-        self.status_through(self.device().table())
-    }
-
-    /// `table` is that of this version's backend.
-    #[inline]
-    pub(crate) fn status_through<T: Table + ?Sized>(&self, table: &T) -> Result<Status> {
-        self.native.enter()?;
-        if self.has_finished() && !self.awaits_stamp() {
+        if self.is_plainly_finished() {
             Ok(Status::Finished)
         } else {
-            self.ask(table)
+            self.ask(self.device().table())
         }
+    }
+
+    /// Whether it has finished, with a failure as the error. `table` gives that of its backend.
+    #[inline(always)]
+    pub(crate) fn query<T: Table + ?Sized>(
+        &self,
+        table: impl FnOnce() -> &'static T,
+    ) -> Result<bool> {
+        if self.is_plainly_finished() { Ok(true) } else { self.ask_plainly(table()) }
+    }
+
+    #[inline(never)]
+    fn ask_plainly<T: Table + ?Sized>(&self, table: &T) -> Result<bool> {
+        self.ask(table)?.into_result()
+    }
+
+    /// Blocks until the work has ended, and returns its failure if it had one.
+    #[inline]
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        if self.is_plainly_finished() { Ok(()) } else { self.wait_plainly() }
+    }
+
+    #[inline(never)]
+    fn wait_plainly(&self) -> Result<()> {
+        self.wait(None)?.into_result().map(drop)
     }
 
     /// Blocks until the work has ended, or until `deadline`, which gives `Pending`.
@@ -183,18 +225,23 @@ impl Version {
         Ok(status)
     }
 
+    #[inline(always)]
     fn ask<T: Table + ?Sized>(&self, table: &T) -> Result<Status> {
-        if self.is_in_capture() {
+        self.native.enter()?;
+        if self.is_captured() && self.is_in_capture() {
             // The driver would answer by ruining the capture.
             return Err(Error::Capturing);
         }
         match self.own_record() {
-            Some(Record { timeline, position, .. })
-                if timeline.has_ended(*position) && !self.awaits_stamp() =>
+            Some(Record { timeline, point, .. })
+                if timeline.has_ended(point.position) && !self.awaits_stamp() =>
             {
-                Ok(timeline.settle(*position))
+                Ok(timeline.settle(point.position))
             }
-            _ => self.conclude(self.device().call(|_| table.query_event(&self.native))),
+            _ => match self.device().call(|_| table.query_event(&self.native)) {
+                Ok(Progress::Pending) => Ok(Status::Pending),
+                answer => self.conclude(answer),
+            },
         }
     }
 
@@ -209,11 +256,15 @@ impl Version {
         };
         self.stamped.store(true, Ordering::Release);
         if let Some(record) = self.own_record() {
-            return Ok(record.timeline.settle(record.position));
+            let status = record.timeline.settle(record.position());
+            if let Some(later) = record.timeline.lookout_past(record.position()) {
+                let _ = later.status();
+            }
+            return Ok(status);
         }
         // The answer may be about another's record, so it shows nothing of our stream's progress.
         // A failure before our own last record is still reported rather than lost.
-        let failure = self.record().and_then(|own| own.timeline.failure_before(own.position));
+        let failure = self.record().and_then(|own| own.timeline.failure_before(own.position()));
         Ok(failure.or(fault).map_or(Status::Finished, Status::Failed))
     }
 }

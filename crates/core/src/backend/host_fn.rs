@@ -3,7 +3,9 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use crate::timeline::Risk;
+use smallbox::{SmallBox, smallbox};
+
+use crate::timeline::Turn;
 use crate::{Error, Result, host};
 
 /// A piece of host work that a backend runs in stream order.
@@ -11,25 +13,33 @@ use crate::{Error, Result, host};
 /// Core wraps the user's closure: it catches panics, skips the work on a failed stream and keeps
 /// the closure from calling the library. Drop it unrun only when refusing to queue it.
 pub struct HostFn {
-    risk: Risk,
-    work: Box<dyn FnOnce(Result<()>) + Send>,
+    turn: Turn,
+    /// Called once. A closure of up to three words is kept in place, which spares an allocation.
+    work: SmallBox<dyn FnMut(Result<()>) + Send, [usize; 3]>,
 }
 
 impl HostFn {
-    pub(crate) fn new(risk: Risk, work: Box<dyn FnOnce(Result<()>) + Send>) -> Self {
-        Self { risk, work }
+    #[inline]
+    pub(crate) fn new(turn: Turn, work: impl FnOnce(Result<()>) + Send + 'static) -> Self {
+        let mut work = Some(work);
+        let once = move |status| {
+            if let Some(work) = work.take() {
+                work(status);
+            }
+        };
+        Self { turn, work: smallbox!(once) }
     }
 
     /// Runs the work on this thread. `status` is the device's: `Ok`, or its fault. Never unwinds.
+    #[inline]
     pub fn run(self, status: Result<()>) {
-        let Self { risk, work } = self;
-        let track = risk.timeline().track();
-        let status = track.device().note(status).and_then(|()| risk.admit());
-        let given = status.clone();
-        let outcome = host::in_stream_order(track, || work(given)).map_err(|message| {
+        let Self { mut turn, mut work } = self;
+        let status = turn.timeline().track().device().note(status).and_then(|()| turn.begin());
+        let track = turn.timeline().track();
+        let outcome = host::in_stream_order(track, || work(status.clone())).map_err(|message| {
             Error::Panicked { stream: track.id(), origin: track.to_string().into(), message }
         });
-        risk.end(status.and(outcome));
+        turn.end(status.and(outcome));
     }
 
     /// Turns the work into the `void *` of a C callback, and gives that to `queue`.
@@ -57,6 +67,6 @@ impl HostFn {
 
 impl fmt::Debug for HostFn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HostFn").field("stream", &self.risk.timeline().track().id()).finish()
+        f.debug_struct("HostFn").field("stream", &self.turn.timeline().track().id()).finish()
     }
 }

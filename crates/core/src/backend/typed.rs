@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use super::{DeviceGuardImpl, StreamImport, StreamKind, StreamOptions};
-use crate::native::Native;
+use crate::native::{Native, erase};
 use crate::{Capabilities, Device, DeviceType, Dispatch, Event, EventFlags, Result, Stream};
 
 /// A registered backend whose type is known, from [`DeviceType::downcast`].
@@ -77,7 +77,7 @@ impl<B: DeviceGuardImpl> Backend<B> {
         import: StreamImport,
     ) -> Result<Stream> {
         self.ty.expect(device.device_type())?;
-        let native = Native::new(device, Box::new(native));
+        let native = Native::new(device, erase(native));
         self.ty.enter()?;
         if import.options.kind == StreamKind::Default {
             return device.default_stream();
@@ -97,7 +97,7 @@ impl<B: DeviceGuardImpl> Backend<B> {
         flags: EventFlags,
     ) -> Result<Event> {
         self.ty.expect(device.device_type())?;
-        let native = Native::new(device, Box::new(native));
+        let native = Native::new(device, erase(native));
         self.ty.enter()?;
         Event::from_native(native, flags)
     }

@@ -188,13 +188,15 @@ pub enum Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SavedDevice {
     word: usize,
-    device: Option<usize>,
+    /// `usize::MAX` for none, so that the two travel in registers.
+    device: usize,
 }
 
 impl SavedDevice {
     /// `word` is the backend's own, such as a context's address; `device` is the index it stands for.
+    #[inline]
     pub fn new(word: usize, device: Option<usize>) -> Self {
-        Self { word, device }
+        Self { word, device: device.unwrap_or(usize::MAX) }
     }
 
     /// The backend's own word.
@@ -204,7 +206,7 @@ impl SavedDevice {
 
     /// The device that was current, if any.
     pub fn device(self) -> Option<usize> {
-        self.device
+        (self.device != usize::MAX).then_some(self.device)
     }
 }
 

@@ -31,24 +31,22 @@ use crate::{Device, Result};
 #[doc(alias = "CUDAGuard", alias = "OptionalDeviceGuard")]
 pub struct DeviceGuard {
     frame: DeviceFrame,
-    original: Option<Device>,
 }
 
 impl DeviceGuard {
     /// Makes `device` current, initialising it and no other.
-    #[inline]
+    #[inline(always)]
     pub fn new(device: Device) -> Result<Self> {
-        let frame = DeviceFrame::enter(device)?;
-        Ok(Self { original: frame.found(), frame })
+        Ok(Self { frame: DeviceFrame::enter(device)? })
     }
 
     /// Points the guard at another device, of any backend, and makes it the innermost guard. On an
     /// error nothing changes.
     #[doc(alias = "reset_device", alias = "set_index")]
     pub fn set_device(&mut self, device: Device) -> Result<()> {
-        let frame = DeviceFrame::enter(device)?;
-        if device.device_type() != self.current_device().device_type() {
-            self.original = frame.found();
+        let mut frame = DeviceFrame::enter(device)?;
+        if device.device_type() == self.current_device().device_type() {
+            frame.found = self.frame.found;
         }
         self.frame = frame;
         Ok(())
@@ -56,19 +54,19 @@ impl DeviceGuard {
 
     /// The backend's device from before the guard, if it had one.
     pub fn original_device(&self) -> Option<Device> {
-        self.original
+        self.current_device().device_type().started_device(self.frame.found.device()?)
     }
 
     /// The device that the guard last set.
     pub fn current_device(&self) -> Device {
-        self.frame.device()
+        self.frame.device
     }
 }
 
 impl fmt::Debug for DeviceGuard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DeviceGuard")
-            .field("original", &self.original)
+            .field("original", &self.original_device())
             .field("current", &self.current_device())
             .finish()
     }

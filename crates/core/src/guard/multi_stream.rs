@@ -54,7 +54,10 @@ impl MultiStreamGuard {
             known.cloned().map_or_else(|| stream.device().current_stream(), Ok)
         };
         let original = current.iter().map(original_of).collect::<Result<_>>()?;
-        let frames = current.iter().map(StreamFrame::enter).collect::<Result<_>>()?;
+        let frames = current
+            .iter()
+            .map(|stream| Ok(stream.enter().and_then(|()| StreamFrame::enter(stream))?.0))
+            .collect::<Result<_>>()?;
         Ok(Self { _frames: frames, original, current })
     }
 

@@ -1,5 +1,6 @@
 //! The guard for a stream and its device.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use super::frames::StreamFrame;
@@ -29,31 +30,28 @@ use crate::{Device, DeviceGuard, Result, Stream};
 pub struct StreamGuard {
     frame: StreamFrame,
     device: DeviceGuard,
-    original: Stream,
-    current: Stream,
+    /// The device's default stream is kept for good, so that usual case takes no count.
+    original: Cow<'static, Stream>,
 }
 
 impl StreamGuard {
     /// Makes `stream` and its device current.
-    #[inline]
+    #[inline(always)]
     pub fn new(stream: &Stream) -> Result<Self> {
-        let original = stream.device().current_stream()?;
-        let frame = StreamFrame::enter(stream)?;
-        let device = DeviceGuard::new(stream.device())?;
-        Ok(Self { frame, device, original, current: stream.clone() })
+        let (frame, original) = enter(stream)?;
+        Ok(Self { frame, device: DeviceGuard::new(stream.device())?, original })
     }
 
     /// Points the guard at another stream and makes it the innermost guard. If that is on another
     /// device, the old device gets its stream back. On an error nothing changes.
     #[doc(alias = "reset_stream")]
     pub fn set_stream(&mut self, stream: &Stream) -> Result<()> {
-        let found = stream.device().current_stream()?;
-        let frame = StreamFrame::enter(stream)?;
+        let (frame, found) = enter(stream)?;
         self.device.set_device(stream.device())?;
-        if stream.device() != self.current.device() {
+        if stream.device() != self.current_stream().device() {
             self.original = found;
         }
-        (self.frame, self.current) = (frame, stream.clone());
+        self.frame = frame;
         Ok(())
     }
 
@@ -64,7 +62,7 @@ impl StreamGuard {
 
     /// The stream that the guard last set.
     pub fn current_stream(&self) -> &Stream {
-        &self.current
+        self.frame.stream()
     }
 
     /// The backend's device from before the guard, if it had one.
@@ -78,9 +76,18 @@ impl StreamGuard {
     }
 }
 
+/// The stream's frame, and the stream that was current on its device.
+#[inline(always)]
+fn enter(stream: &Stream) -> Result<(StreamFrame, Cow<'static, Stream>)> {
+    stream.enter()?;
+    let default = stream.device().kept_default_stream()?;
+    let (frame, found) = StreamFrame::enter(stream)?;
+    Ok((frame, found.map_or(Cow::Borrowed(default), Cow::Owned)))
+}
+
 impl fmt::Debug for StreamGuard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { original, current, .. } = self;
+        let (original, current) = (self.original_stream(), self.current_stream());
         f.debug_struct("StreamGuard").field("original", original).field("current", current).finish()
     }
 }

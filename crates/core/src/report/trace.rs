@@ -7,8 +7,7 @@ use super::{Cause, Link, PendingWork};
 use crate::backend::StreamKind;
 use crate::notes::Origin;
 use crate::stream::Listed;
-use crate::timeline::Timeline;
-use crate::track::Position;
+use crate::timeline::{Point, Timeline};
 use crate::{DeviceType, Result, registry};
 
 /// Every stream with a pending version, wait, gate or piece of host work, and what holds it. For a
@@ -33,7 +32,7 @@ pub fn pending() -> Result<Vec<PendingWork>> {
         ty.enter()?;
         for Listed { life, .. } in ty.roster().all().into_iter().filter(Listed::is_busy) {
             let last = life.track().notes().last_record().filter(|(at, _)| !life.has_ended(*at));
-            all.push(explain(&life, life.track().peek(), last.map(|(_, origin)| origin)));
+            all.push(explain(&life, life.end(), last.map(|(_, origin)| origin)));
         }
     }
     Ok(all)
@@ -41,19 +40,15 @@ pub fn pending() -> Result<Vec<PendingWork>> {
 
 struct Node {
     life: Arc<Timeline>,
-    position: Position,
+    point: Point,
     origin: Option<Origin>,
     /// The index of the node that waits for this one.
     waiter: Option<usize>,
 }
 
-/// Why `position` has not been reached.
-pub(crate) fn explain(
-    life: &Arc<Timeline>,
-    position: Position,
-    origin: Option<Origin>,
-) -> PendingWork {
-    let start = || Node { life: Arc::clone(life), position, origin, waiter: None };
+/// Why `point` has not been reached.
+pub(crate) fn explain(life: &Arc<Timeline>, point: Point, origin: Option<Origin>) -> PendingWork {
+    let start = || Node { life: Arc::clone(life), point, origin, waiter: None };
     // The default stream's waits have no positions, so they are tried only if nothing else explains.
     let noted = conclude(&reachable(start(), false));
     if noted.cause == Cause::NativeWork { conclude(&reachable(start(), true)) } else { noted }
@@ -61,7 +56,7 @@ pub(crate) fn explain(
 
 /// All pending points that `start` waits for, nearest first.
 fn reachable(start: Node, with_implied: bool) -> Vec<Node> {
-    let mut furthest = HashMap::from([(start.life.track().id(), start.position)]);
+    let mut furthest = HashMap::from([(start.life.track().id(), start.point.position)]);
     let mut nodes = vec![start];
     let mut next = 0;
     while let Some(node) = nodes.get(next) {
@@ -69,11 +64,11 @@ fn reachable(start: Node, with_implied: bool) -> Vec<Node> {
         if with_implied {
             sources.extend(implied_sources(node));
         }
-        for (source, position, origin) in sources {
+        for (source, point, origin) in sources {
             let seen = furthest.entry(source.life.track().id()).or_default();
-            if *seen < position && source.is_pending(position) {
-                *seen = position;
-                nodes.push(Node { life: source.life, position, origin, waiter: Some(next) });
+            if *seen < point.position && source.is_pending(point) {
+                *seen = point.position;
+                nodes.push(Node { life: source.life, point, origin, waiter: Some(next) });
             }
         }
         next += 1;
@@ -81,10 +76,10 @@ fn reachable(start: Node, with_implied: bool) -> Vec<Node> {
     nodes
 }
 
-type Source = (Listed, Position, Option<Origin>);
+type Source = (Listed, Point, Option<Origin>);
 
 fn noted_sources(node: &Node) -> Vec<Source> {
-    let waits = node.life.track().notes().waits_before(node.position).into_iter();
+    let waits = node.life.track().notes().waits_before(node.point.position).into_iter();
     let open = waits.filter(|wait| !node.life.has_ended(wait.position));
     let find = |ty: DeviceType, id| (!ty.is_forked()).then(|| ty.roster().get(id)).flatten();
     open.filter_map(|wait| {
@@ -106,18 +101,15 @@ fn implied_sources(node: &Node) -> Vec<Source> {
             && (kinds[0] == StreamKind::Default) != (kinds[1] == StreamKind::Default)
     };
     let others = this.device().device_type().roster().all().into_iter().filter(coupled);
-    others
-        .map(|other| (other.life.track().peek(), other))
-        .map(|(now, other)| (other, now, None))
-        .collect()
+    others.map(|other| (other.life.end(), other)).map(|(now, other)| (other, now, None)).collect()
 }
 
 /// The chain to the nearest gate, or else to the furthest host work, or else the longest.
 fn conclude(nodes: &[Node]) -> PendingWork {
     let gate = nodes.iter().enumerate().find_map(|(index, node)| {
-        Some((index, Cause::Gate(node.life.track().notes().gate_before(node.position)?)))
+        Some((index, Cause::Gate(node.life.track().notes().gate_before(node.point.position)?)))
     });
-    let host_work = || nodes.iter().rposition(|node| node.life.has_risk_before(node.position));
+    let host_work = || nodes.iter().rposition(|node| node.life.has_risk_before(node.point));
     let (last, cause) = gate
         .or_else(|| Some((host_work()?, Cause::HostWork)))
         .unwrap_or((nodes.len() - 1, Cause::NativeWork));

@@ -26,11 +26,11 @@ impl Stream {
     /// Blocks only if the stream's queue is full.
     #[doc(alias = "launch_host_func", alias = "cuLaunchHostFunc")]
     pub fn enqueue(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        self.launch(Box::new(move |status| {
+        self.launch(move |status| {
             if status.is_ok() {
                 work();
             }
-        }))
+        })
     }
 
     /// Queues `callback` as host work that is told the stream's status, as CuPy's `add_callback`.
@@ -45,13 +45,13 @@ impl Stream {
         let callbacks = Arc::clone(self.0.track.callbacks());
         let ours = Arc::new(Mutex::new(Some((callback, callbacks.promise()))));
         let (theirs, token) = (Arc::clone(&ours), callbacks.driver_token());
-        let launched = self.launch(Box::new(move |status| {
+        let launched = self.launch(move |status| {
             let taken = theirs.lock().take();
             if let Some((callback, _promise)) = taken {
                 callback(status);
             }
             drop(token);
-        }));
+        });
         let Err(fault @ Error::DeviceFault(_)) = launched else { return launched };
         // A faulted device takes no more work, so a worker tells the callback.
         if let Some((callback, promise)) = ours.lock().take() {
@@ -123,10 +123,11 @@ impl Stream {
         self.0.track.wait_callbacks()
     }
 
-    fn launch(&self, work: Box<dyn FnOnce(Result<()>) + Send>) -> Result<()> {
+    #[inline]
+    fn launch(&self, work: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         self.enter()?;
         self.0.refuse_capture()?;
-        let work = HostFn::new(self.0.life().risk(), work);
-        self.0.call(|table, stream| table.launch_host_fn(stream, work))
+        let life = self.0.life();
+        self.0.call(|table, stream| table.launch_host_fn(stream, HostFn::new(life.turn(), work)))
     }
 }

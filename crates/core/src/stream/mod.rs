@@ -6,11 +6,13 @@ mod pool;
 mod retire;
 mod roster;
 mod scope;
+mod scratch;
 mod wait;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::hint::cold_path;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
@@ -20,13 +22,14 @@ pub(crate) use roster::{Listed, Roster};
 pub use scope::Scoped;
 
 use crate::backend::{Progress, RecordOutcome, StreamKind, StreamOptions};
+use crate::backoff::Backoff;
 use crate::native::Native;
 use crate::notes::{Origin, Site};
 use crate::sync::{AtomicBool, Mutex, Ordering, thread};
 use crate::table::Table;
-use crate::timeline::Timeline;
+use crate::timeline::{Life, Point, Timeline};
 use crate::track::{Position, Track};
-use crate::version::{CAPTURED, Version};
+use crate::version::Version;
 use crate::{Capabilities, Device, Error, EventFlags, Gate, Marker, Priority, Result, StreamId};
 
 /// A queue of work that runs in order on one device, while the host goes on.
@@ -60,11 +63,9 @@ struct Inner {
     /// The only thread that may use a per-thread stream.
     home: Option<thread::ThreadId>,
     /// The stream's life until `clear_error`, which most streams never call. Needs no lock.
-    first_life: Arc<Timeline>,
+    first_life: Life,
     revived: AtomicBool,
-    life: Mutex<Arc<Timeline>>,
-    /// The event that `wait_stream` records on this stream. Only ever try-locked.
-    scratch: Mutex<Option<Version>>,
+    life: Mutex<Life>,
 }
 
 impl Stream {
@@ -93,16 +94,15 @@ impl Stream {
     pub(crate) fn from_native(native: Native, options: StreamOptions, keeps_alive: bool) -> Self {
         let kind = options.kind;
         let track = Arc::new(Track::new(native.device(), options));
-        let life = Timeline::new(Arc::clone(&track));
+        let life = Life::new(Arc::clone(&track));
         let inner = Inner {
             native,
             track,
             kind,
             home: (kind == StreamKind::PerThread).then(|| thread::current().id()),
-            first_life: Arc::clone(&life),
+            first_life: life.clone(),
             revived: AtomicBool::new(false),
             life: Mutex::new(life),
-            scratch: Mutex::new(None),
         };
         let stream = Self(Arc::new(retire::Retiring::new(inner, keeps_alive)));
         stream.device().device_type().roster().list(&stream, &stream.0.first_life);
@@ -136,6 +136,7 @@ impl Stream {
     }
 
     /// Whether it is its device's default stream.
+    #[inline]
     pub fn is_default(&self) -> bool {
         self.0.kind == StreamKind::Default
     }
@@ -173,7 +174,15 @@ impl Stream {
             self.0.call(|table, stream| table.synchronize_stream(stream))?;
             return self.0.drained(&life, position);
         }
-        if self.query()? { Ok(()) } else { self.mark()?.wait() }
+        // A short wait asks about the stream, which spares the device a record. A long one must not:
+        // other threads may keep the stream busy.
+        let brief = Backoff::spinning();
+        while !self.query()? {
+            if !brief.spin() {
+                return self.mark()?.wait();
+            }
+        }
+        Ok(())
     }
 
     /// Revives a stream that a panic in host work has failed. Its earlier versions stay failed.
@@ -192,7 +201,7 @@ impl Stream {
         }
         let mut current = self.0.life.lock();
         if Arc::ptr_eq(&current, &life) {
-            *current = Timeline::new(Arc::clone(&self.0.track));
+            *current = Life::new(Arc::clone(&self.0.track));
             self.device().device_type().roster().list(self, &current);
             // Release: pairs with `life`, though the lock is what hands the timeline over.
             self.0.revived.store(true, Ordering::Release);
@@ -234,6 +243,17 @@ impl Stream {
     /// The check that every use of the stream starts with.
     #[inline]
     pub(crate) fn enter(&self) -> Result<()> {
+        if self.is_ready() { Ok(()) } else { self.enter_with_care() }
+    }
+
+    /// Whether `enter` is sure to pass.
+    #[inline]
+    pub(crate) fn is_ready(&self) -> bool {
+        self.0.native.is_ready() && self.0.home.is_none()
+    }
+
+    #[cold]
+    fn enter_with_care(&self) -> Result<()> {
         self.0.native.enter()?;
         match self.0.home {
             Some(home) if home != thread::current().id() => {
@@ -243,6 +263,7 @@ impl Stream {
         }
     }
 
+    #[inline]
     pub(crate) fn native(&self) -> &Native {
         &self.0.native
     }
@@ -260,17 +281,22 @@ impl Stream {
 }
 
 impl Inner {
-    #[inline]
-    fn life(&self) -> Cow<'_, Arc<Timeline>> {
+    #[inline(always)]
+    fn life(&self) -> Cow<'_, Life> {
         if self.revived.load(Ordering::Acquire) {
-            Cow::Owned(Arc::clone(&self.life.lock()))
+            Cow::Owned(self.later_life())
         } else {
             Cow::Borrowed(&self.first_life)
         }
     }
 
+    #[cold]
+    fn later_life(&self) -> Life {
+        self.life.lock().clone()
+    }
+
     /// Makes a backend call on this stream. Only a handle that is not explicit needs its device.
-    #[inline]
+    #[inline(always)]
     fn call<T>(&self, call: impl FnOnce(&dyn Table, &Native) -> Result<T>) -> Result<T> {
         let device = self.native.device();
         if self.is_explicit() {
@@ -286,7 +312,7 @@ impl Inner {
         matches!(self.kind, StreamKind::NonBlocking | StreamKind::Blocking)
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_capturing(&self) -> Result<bool> {
         let possible = self.native.device().capabilities().contains(Capabilities::CAPTURE);
         Ok(possible && self.call(|table, stream| table.is_capturing(stream))?)
@@ -314,7 +340,7 @@ impl Inner {
     }
 
     /// The driver's record.
-    #[inline]
+    #[inline(always)]
     fn record<T: Table + ?Sized>(&self, table: &T, event: &Native) -> Result<RecordOutcome> {
         if self.kind == StreamKind::Default {
             // Never captured itself, but a record on it would ruin a blocking stream's capture.
@@ -330,12 +356,27 @@ impl Inner {
         version: &mut Version,
         origin: Origin,
     ) -> Result<()> {
-        let (life, position) = (self.life(), self.track.tick());
+        if self.revived.load(Ordering::Acquire) {
+            cold_path();
+            return self.record_in(&self.later_life(), table, version, origin);
+        }
+        self.record_in(&self.first_life, table, version, origin)
+    }
+
+    #[inline(always)]
+    fn record_in<T: Table + ?Sized>(
+        &self,
+        life: &Life,
+        table: &T,
+        version: &mut Version,
+        origin: Origin,
+    ) -> Result<()> {
+        let point = life.point(self.track.tick());
         if self.record(table, version.native())?.captured {
-            version.set_record(&life, CAPTURED, origin);
+            version.set_record(life, Point::CAPTURED, origin);
         } else {
-            version.set_record(&life, position, origin);
-            self.track.notes().recorded(position, origin);
+            version.set_record(life, point, origin);
+            self.track.notes().recorded(point.position, origin);
         }
         Ok(())
     }
@@ -344,7 +385,11 @@ impl Inner {
         let device = self.native.device();
         let mut version = Version::pooled(device, EventFlags::empty())?;
         self.record_into(device.table(), &mut version, origin)?;
-        Ok(Arc::new(version))
+        let version = Arc::new(version);
+        if let Some(record) = version.record().filter(|_| !version.is_captured()) {
+            record.timeline.offer_lookout(&version, record.position());
+        }
+        Ok(version)
     }
 }
 

@@ -7,8 +7,7 @@ use super::Stream;
 use super::retire::{Parked, Retiring};
 use crate::backend::Progress;
 use crate::sync::Mutex;
-use crate::timeline::Timeline;
-use crate::track::Position;
+use crate::timeline::{Point, Timeline};
 use crate::{Error, StreamId};
 
 /// A stream is listed for as long as a handle, a version or queued work names it.
@@ -65,16 +64,20 @@ impl Listed {
         self.handle.upgrade().map(Stream)
     }
 
-    /// Whether the work before `position` may still be pending.
+    /// Whether the work before `point` may still be pending.
     ///
     /// A question can ruin a capture that begins at that very moment. So the driver is asked only
     /// when core cannot tell, and once it has said idle, not again until there is more to ask about.
-    pub(crate) fn is_pending(&self, position: Position) -> bool {
-        let (life, notes) = (&self.life, self.life.track().notes());
+    pub(crate) fn is_pending(&self, point: Point) -> bool {
+        let (life, notes, position) = (&self.life, self.life.track().notes(), point.position);
+        // First, since host work takes no position.
+        if life.has_risk_before(point) && !life.has_ended(position + 1) {
+            return true;
+        }
         if life.has_ended(position) || notes.was_idle_at(position) {
             return false;
         }
-        if notes.gate_before(position + 1).is_some() || life.has_risk_before(position + 1) {
+        if notes.gate_before(position + 1).is_some() {
             return true;
         }
         let ask = |stream: Stream| {
@@ -91,6 +94,6 @@ impl Listed {
 
     /// Whether anything that core knows of may still be pending.
     pub(crate) fn is_busy(&self) -> bool {
-        self.is_pending(self.life.track().peek() - 1)
+        self.is_pending(self.life.point(self.life.track().peek() - 1))
     }
 }

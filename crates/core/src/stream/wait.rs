@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::Stream;
+use super::{Stream, scratch};
 use crate::native::Native;
 use crate::notes::{Origin, WaitNote};
 use crate::poller::{self, Action};
 use crate::table::Table;
-use crate::timeline::Timeline;
-use crate::track::Position;
+use crate::timeline::{Point, Timeline};
 use crate::version::Version;
-use crate::{Error, EventFlags, Marker, Result, Status};
+use crate::{Error, Marker, Result, Status};
 
 impl Stream {
     /// Makes later work on this stream wait for `marker`, which may be of any device.
@@ -50,7 +49,7 @@ impl Stream {
         }
         let (life, gate) = (self.0.life(), self.shut_gate(None)?);
         if let Some(record) = version.record() {
-            note_wait(&life, &record.timeline, record.position, record.origin);
+            note_wait(&life, &record.timeline, record.point, record.origin);
         }
         self.device().note_wait_abroad();
         let risk = life.risk();
@@ -68,14 +67,14 @@ impl Stream {
     pub fn wait_stream(&self, other: &Stream) -> Result<()> {
         self.enter()?;
         other.enter()?;
+        let (here, source) = (self.device(), other.device());
         if self == other && !self.is_default() {
             return Ok(());
         }
-        let source = other.device();
         match self.wait_for_other(other) {
             // The other's fault fails this stream, as a marker of it would.
             Err(fault @ Error::DeviceFault(_))
-                if source.fault().is_some() && self.device().fault().is_none() =>
+                if source.fault().is_some() && here.fault().is_none() =>
             {
                 self.0.life().fail(fault);
                 Ok(())
@@ -87,31 +86,38 @@ impl Stream {
     #[inline]
     #[track_caller]
     fn wait_for_other(&self, other: &Stream) -> Result<()> {
-        let (source, table) = (other.device(), self.device().table());
-        if source.device_type() != self.device().device_type() {
+        let (here, source, origin) = (self.device(), other.device(), Origin::first());
+        if source.device_type() != here.device_type() {
             return self.wait(&other.mark()?);
         }
-        let (theirs, awaited) = (other.0.life(), other.0.track.peek());
-        let mut own = other.0.scratch.try_lock();
-        let mut spare = None;
-        let scratch = match own.as_deref_mut().unwrap_or(&mut spare) {
-            Some(scratch) if scratch.native().is_live() => scratch.native(),
-            stale => stale.insert(Version::pooled(source, EventFlags::empty())?).native(),
-        };
+        let theirs = other.0.life();
+        let mut awaited = theirs.end();
+        if theirs.is_in_doubt(awaited) {
+            // Taken, so that the other's later host work comes after it.
+            awaited = theirs.point(other.0.track.tick());
+        }
         let capturing = self.0.is_capturing()?;
-        if source == self.device() && self.0.is_explicit() && other.0.is_explicit() && !capturing {
-            source.call(|table| table.join_streams(self.native(), other.native(), scratch))?;
-        } else if other.0.record(table, scratch)?.captured {
-            return self.join_capture(table, scratch);
-        } else if capturing {
-            return self.wait(&other.mark()?);
-        } else {
-            self.block_on(table, scratch)?;
-        }
+        let plain = source == here && self.0.is_explicit() && other.0.is_explicit() && !capturing;
+        scratch::with(source, |event| {
+            if plain {
+                here.call(|table| table.join_streams(self.native(), other.native(), event))?;
+            } else if other.0.record(here.table(), event)?.captured {
+                return self.join_capture(here.table(), event);
+            } else if capturing {
+                return self.wait(&Marker::new(Some(other.0.mark(origin)?)));
+            } else {
+                self.block_on(here.table(), event)?;
+            }
+            self.note_and_follow(&theirs, awaited, origin);
+            Ok(())
+        })
+    }
+
+    #[inline(always)]
+    fn note_and_follow(&self, source: &Timeline, awaited: Point, origin: Origin) {
         let life = self.0.life();
-        note_wait(&life, &theirs, awaited, Origin::first());
-        life.follow(&theirs, awaited);
-        Ok(())
+        note_wait(&life, source, awaited, origin);
+        life.follow(source, awaited);
     }
 
     /// `table` is that of the version's backend.
@@ -121,16 +127,25 @@ impl Stream {
         table: &T,
         version: &Version,
     ) -> Result<()> {
+        if version.is_plainly_finished() && self.skips_finished() {
+            return Ok(());
+        }
+        self.wait_unfinished(table, version)
+    }
+
+    /// Whether a wait for a finished version is sure to be nothing, on a thread that may make it.
+    #[inline(always)]
+    pub(crate) fn skips_finished(&self) -> bool {
+        self.0.is_explicit() && self.native().is_current()
+    }
+
+    fn wait_unfinished<T: Table + ?Sized>(&self, table: &T, version: &Version) -> Result<()> {
         self.enter()?;
         version.native().enter()?;
         // On a default stream a wait is also a barrier between the blocking streams.
         if version.has_finished() && !self.is_default() {
             return Ok(());
         }
-        self.wait_unfinished(table, version)
-    }
-
-    fn wait_unfinished<T: Table + ?Sized>(&self, table: &T, version: &Version) -> Result<()> {
         let (here, source) = (self.device(), version.device());
         // A faulted device's events cannot be handed to the driver, but their status is known.
         if source.device_type() != here.device_type()
@@ -138,8 +153,7 @@ impl Stream {
         {
             return self.wait_on_host(version);
         }
-        // Only a default stream comes here with a finished version. Some drivers ignore a wait, and
-        // so its barrier, once the recording stream has been destroyed.
+        // Some drivers ignore a wait, and so its barrier, once the recording stream is destroyed.
         if version.has_finished() {
             return self.wait_on_host(version);
         }
@@ -160,8 +174,7 @@ impl Stream {
         }
         self.block_on(table, version.native())?;
         if let Some(record) = version.record() {
-            note_wait(&life, &record.timeline, record.position, record.origin);
-            life.follow(&record.timeline, record.position);
+            self.note_and_follow(&record.timeline, record.point, record.origin);
         }
         Ok(())
     }
@@ -217,8 +230,8 @@ impl Stream {
     }
 }
 
-#[inline]
-fn note_wait(waiter: &Timeline, source: &Timeline, awaited: Position, origin: Origin) {
+#[inline(always)]
+fn note_wait(waiter: &Timeline, source: &Timeline, awaited: Point, origin: Origin) {
     let (backend, source) = (source.track().device().device_type(), source.track().id());
     let note = WaitNote { position: waiter.track().tick(), backend, source, awaited, origin };
     waiter.track().notes().waited(note, waiter.ended());

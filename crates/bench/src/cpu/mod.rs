@@ -1,0 +1,156 @@
+//! The CPU backend beside a channel and a thread for each stream.
+
+mod baseline;
+mod scale;
+
+use std::hint::black_box;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use device_sync::{Device, Event, Stream};
+
+use crate::measure::{OURS, batch, contender, time};
+use crate::report::{Bar, Report, Row};
+use crate::{Result, system};
+
+const BASELINE: &str = "baseline";
+
+/// A task that captures a word, so that the baseline must box it as real tasks are.
+fn small(number: usize) -> impl FnOnce() + Send + 'static {
+    move || _ = black_box(number)
+}
+
+/// About five microseconds of arithmetic.
+fn busy(number: usize) -> impl FnOnce() + Send + 'static {
+    move || _ = (0..5_000).fold(number, |sum, step| black_box(sum ^ step))
+}
+
+fn streams(device: Device, count: usize) -> Result<Vec<Stream>> {
+    Ok((0..count).map(|_| Stream::new(device)).collect::<device_sync::Result<_>>()?)
+}
+
+/// Lets the last contender's threads stop spinning.
+fn rest() -> Result {
+    thread::sleep(Duration::from_millis(1));
+    Ok(())
+}
+
+pub(crate) fn run(report: &mut Report) -> Result {
+    let device = device_sync::select("cpu")?;
+    idle(report, device)?;
+    against_baseline(report, device)?;
+    scale::run(report, device)
+}
+
+fn against_baseline(report: &mut Report, device: Device) -> Result {
+    report.table("on the CPU", &[BASELINE, OURS]);
+    let count = 4 * system::cores();
+    let (ours, theirs) =
+        (streams(device, count)?, Vec::from_iter((0..count).map(|_| baseline::Stream::new())));
+    let row = |name, bars| Row { name, unit: "ns", rounds: 41, bars };
+
+    const TASKS: usize = 50_000;
+    let contenders = [
+        contender(BASELINE, || {
+            time(TASKS, || {
+                (0..TASKS).all(|n| theirs[0].enqueue(small(n))) && theirs[0].record().wait()
+            })
+        }),
+        contender(OURS, || {
+            time(TASKS, || {
+                (0..TASKS).all(|n| ours[0].enqueue(small(n)).is_ok())
+                    && ours[0].synchronize().is_ok()
+            })
+        }),
+    ];
+    report.row(
+        row("small tasks, submitted and run", &[Bar::Faster(1.2, BASELINE)]),
+        &rest,
+        contenders,
+    )?;
+
+    let mut event = Event::new(device.device_type());
+    let contenders = [
+        batch(BASELINE, 1000, || theirs[0].enqueue(small(1)) && theirs[0].record().wait()),
+        batch(OURS, 1000, || {
+            ours[0].enqueue(small(1)).is_ok()
+                && event.record(&ours[0]).is_ok()
+                && event.synchronize().is_ok()
+        }),
+    ];
+    report.row(row("task, record, host wait", &[Bar::Faster(4.0, BASELINE)]), &rest, contenders)?;
+
+    // Two streams take turns, each waiting for the other's task.
+    const HOPS: usize = 2000;
+    let turns = || (0..HOPS).map(|hop| (hop % 2, 1 - hop % 2));
+    let contenders = [
+        contender(BASELINE, || {
+            let hop = |(from, to): (usize, usize)| {
+                theirs[from].enqueue(small(1)) && theirs[to].wait_stream(&theirs[from])
+            };
+            time(HOPS, || turns().all(hop) && theirs[0].record().wait())
+        }),
+        contender(OURS, || {
+            let hop = |(from, to): (usize, usize)| {
+                ours[from].enqueue(small(1)).is_ok() && ours[to].wait_stream(&ours[from]).is_ok()
+            };
+            time(HOPS, || turns().all(hop) && ours[0].synchronize().is_ok())
+        }),
+    ];
+    report.row(
+        row("hop from stream to stream", &[Bar::Faster(5.0, BASELINE)]),
+        &rest,
+        contenders,
+    )?;
+
+    let tasks = 200 * count;
+    let contenders = [
+        contender(BASELINE, || {
+            let drain = || {
+                Vec::from_iter(theirs.iter().map(baseline::Stream::record))
+                    .iter()
+                    .all(baseline::Event::wait)
+            };
+            time(tasks, || (0..tasks).all(|n| theirs[n % count].enqueue(busy(n))) && drain())
+        }),
+        contender(OURS, || {
+            time(tasks, || {
+                (0..tasks).all(|n| ours[n % count].enqueue(busy(n)).is_ok())
+                    && device.synchronize().is_ok()
+            })
+        }),
+    ];
+    report.row(
+        row("a task, with four busy streams for each core", &[Bar::Faster(1.0, BASELINE)]),
+        &rest,
+        contenders,
+    )
+}
+
+/// What streams cost while they have nothing to run. The baseline has a thread for each.
+fn idle(report: &mut Report, device: Device) -> Result {
+    const COUNT: usize = 10_000;
+    report.table("10,000 CPU streams", &[OURS]);
+    for (state, waiting) in [("idle", false), ("waiting", true)] {
+        let held = Stream::new(device)?;
+        let (gate, threads, heap) = (held.hold()?, system::threads()?, system::heap());
+        let all = streams(device, COUNT)?;
+        all.iter().filter(|_| waiting).try_for_each(|stream| stream.wait_stream(&held))?;
+        let bytes = (system::heap() - heap) / COUNT as f64;
+        let cpu = || {
+            let (start, used) = (Instant::now(), system::cpu_time());
+            thread::sleep(Duration::from_millis(50));
+            Ok(100.0 * (system::cpu_time() - used).div_duration_f64(start.elapsed()))
+        };
+        for (unit, rounds, bar, sample) in [
+            ("threads", 1, Bar::None, contender(OURS, || Ok(system::threads()? - threads))),
+            ("bytes each", 1, Bar::Under(1024.0), contender(OURS, || Ok(bytes))),
+            // The sleep that measures it takes about 0.05%.
+            ("% of a core", 3, Bar::Under(0.5), contender(OURS, cpu)),
+        ] {
+            report.row(Row { name: state, unit, rounds, bars: &[bar] }, &rest, [sample])?;
+        }
+        gate.open();
+    }
+    Ok(())
+}

@@ -1,0 +1,36 @@
+//! The event that `wait_stream` records and at once waits for. Each thread has one, so it needs no lock.
+
+use std::cell::Cell;
+
+use crate::native::Native;
+use crate::sync::thread_local;
+use crate::version::Version;
+use crate::{Device, EventFlags, Result};
+
+thread_local! {
+    static SCRATCH: Cell<Option<Box<Version>>> = const { Cell::new(None) };
+}
+
+/// Lends `body` an event of `device`, which may carry any record.
+#[inline]
+pub(super) fn with(device: Device, body: impl FnOnce(&Native) -> Result<()>) -> Result<()> {
+    let event = match SCRATCH.try_with(Cell::take).ok().flatten() {
+        Some(event) if event.device() == device && event.native().is_live() => event,
+        other => replace(other, device)?,
+    };
+    let outcome = body(event.native());
+    let _ = SCRATCH.try_with(|slot| slot.set(Some(event)));
+    outcome
+}
+
+#[cold]
+fn replace(old: Option<Box<Version>>, device: Device) -> Result<Box<Version>> {
+    let new = Version::pooled(device, EventFlags::empty())?;
+    Ok(match old {
+        Some(mut event) => {
+            *event = new;
+            event
+        }
+        None => Box::new(new),
+    })
+}

@@ -1,0 +1,170 @@
+//! How far a stream is known to have got, and where it failed.
+
+mod failure;
+mod turn;
+
+use std::sync::{Arc, Weak};
+
+pub(crate) use turn::{Life, Turn};
+
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::track::{Position, Track};
+use crate::version::Version;
+use crate::{Error, Result};
+
+/// A mark becomes the lookout if it is this far past the last one.
+const LOOKOUT_STEP: Position = 32;
+/// One in this many answers from the driver is followed by a question about the lookout.
+const LOOKOUT_ODDS: u8 = 8;
+
+/// What has become of a version. "Could not ask" is the `Err` around it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Status {
+    /// The work before it has not ended.
+    Pending,
+    /// The work has ended, and went well.
+    Finished,
+    /// The work has ended, with a panic in host work or a device fault.
+    Failed(Error),
+}
+
+impl Status {
+    /// Whether the work has finished, with a failure as the error.
+    #[inline]
+    pub(crate) fn into_result(self) -> Result<bool> {
+        match self {
+            Self::Pending => Ok(false),
+            Self::Finished => Ok(true),
+            Self::Failed(error) => Err(error),
+        }
+    }
+}
+
+/// A position, and how many pieces of host work come before it.
+#[derive(Clone, Copy)]
+pub(crate) struct Point {
+    pub(crate) position: Position,
+    works: u64,
+}
+
+impl Point {
+    /// For a record that is part of a graph, and so is never reached.
+    pub(crate) const CAPTURED: Self = Self { position: Position::MAX, works: 0 };
+}
+
+/// One life of a stream. `clear_error` starts a new one, and older versions keep theirs.
+///
+/// `state` lies between what those who queue host work write and what those who run it do, so the
+/// two never share a cache line.
+#[repr(C)]
+pub(crate) struct Timeline {
+    /// Pieces of host work ever queued.
+    queued: AtomicU64,
+    /// The position of `state.lookout`.
+    lookout_at: AtomicU64,
+    state: Mutex<State>,
+    track: Arc<Track>,
+    /// Positions up to here have finished well. Only rises; written under the lock.
+    finished: AtomicU64,
+    /// Positions up to here have ended, well or not. Only rises; written under the lock.
+    ended: AtomicU64,
+    runs: turn::Runs,
+    /// Whether there is a failure, or a wait that may bring one.
+    troubled: AtomicBool,
+    failed: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    /// The earliest failure. It fails the positions after its own.
+    failure: Option<(Position, Error)>,
+    /// Most streams never need these.
+    open: Option<Box<failure::Open>>,
+    /// A recent mark. If that has ended, one question answers for all before it.
+    lookout: Weak<Version>,
+    answers: u8,
+    /// Host work here has failed, so all that runs later is skipped, whatever its position.
+    tripped: bool,
+}
+
+impl Timeline {
+    fn new(track: Arc<Track>) -> Self {
+        let [queued, lookout_at, finished, ended] = [0; 4].map(AtomicU64::new);
+        let [troubled, failed] = [false; 2].map(AtomicBool::new);
+        let (state, runs) = (Mutex::default(), turn::Runs::new());
+        Self { queued, lookout_at, state, track, finished, ended, runs, troubled, failed }
+    }
+
+    #[inline]
+    pub(crate) fn track(&self) -> &Arc<Track> {
+        &self.track
+    }
+
+    /// The point at `position`, which has just been taken or peeked at.
+    #[inline]
+    pub(crate) fn point(&self, position: Position) -> Point {
+        // SeqCst: see `Life::turn`.
+        Point { position, works: self.queued.load(Ordering::SeqCst) }
+    }
+
+    /// The point after all that is now queued. Its position is not taken.
+    pub(crate) fn end(&self) -> Point {
+        self.point(self.track.peek())
+    }
+
+    #[inline]
+    pub(crate) fn has_finished(&self, position: Position) -> bool {
+        // Acquire: the work's effects reach us through the thread that heard of its end.
+        position <= self.finished.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn ended(&self) -> Position {
+        // Acquire: as above.
+        self.ended.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn has_ended(&self, position: Position) -> bool {
+        position <= self.ended()
+    }
+
+    /// Notes that the work before `position` has ended, and says how. The answer never changes.
+    pub(crate) fn settle(&self, position: Position) -> Status {
+        let state = self.state.lock();
+        // Read under the lock: once anyone has been told of the fault, `finished` rises no more.
+        let fault = self.track.device().fault();
+        let finished = self.finished.load(Ordering::Relaxed);
+        if fault.is_none() {
+            let good = state.failure.as_ref().map_or(position, |(at, _)| position.min(*at));
+            self.finished.store(finished.max(good), Ordering::Release);
+        }
+        self.ended.store(self.ended.load(Ordering::Relaxed).max(position), Ordering::Release);
+        match self.failure_in(&state, position).or(fault) {
+            Some(error) if position > finished => Status::Failed(error.clone()),
+            _ => Status::Finished,
+        }
+    }
+
+    /// Offers a mark as the lookout. It is never recorded again, so a weak hold on it does no harm.
+    #[inline]
+    pub(crate) fn offer_lookout(&self, mark: &Arc<Version>, position: Position) {
+        // Relaxed, here and below: it is only a hint.
+        if position >= self.lookout_at.load(Ordering::Relaxed) + LOOKOUT_STEP {
+            self.state.lock().lookout = Arc::downgrade(mark);
+            self.lookout_at.store(position, Ordering::Relaxed);
+        }
+    }
+
+    /// A later mark that is worth a question, now that the driver has said that `position` has ended.
+    /// Whoever asks about many markers, oldest first, is spared a call for each.
+    #[inline]
+    pub(crate) fn lookout_past(&self, position: Position) -> Option<Arc<Version>> {
+        if self.lookout_at.load(Ordering::Relaxed) < position + LOOKOUT_STEP {
+            return None;
+        }
+        let mut state = self.state.lock();
+        state.answers = (state.answers + 1) % LOOKOUT_ODDS;
+        (state.answers == 1).then(|| state.lookout.upgrade())?
+    }
+}
