@@ -16,7 +16,8 @@ pub(crate) struct Counter {
     value: AtomicU64,
     /// The lowest value that anyone waits for, so that a rise takes no lock until then.
     awaited: AtomicU64,
-    waiters: Mutex<Waiters>,
+    /// Made for the first waiter.
+    waiters: Mutex<Option<Box<Waiters>>>,
 }
 
 #[derive(Default)]
@@ -44,11 +45,12 @@ impl Counter {
     pub(crate) fn advance(&self) {
         let value = self.value.fetch_add(1, Ordering::SeqCst) + 1;
         while self.awaited.load(Ordering::SeqCst) <= value {
-            let mut waiters = self.waiters.lock();
+            let mut lock = self.waiters.lock();
+            let waiters = lock.get_or_insert_default();
             let due = waiters.by_value.first_entry().filter(|first| first.key().0 <= value);
             let due = due.map(|entry| entry.remove());
-            self.publish(&waiters);
-            drop(waiters);
+            self.publish(waiters);
+            drop(lock);
             due.into_iter().for_each(Waker::wake);
         }
     }
@@ -75,18 +77,19 @@ impl Point {
         self.counter.get() >= self.value
     }
 
-    /// Has `waker` woken exactly once when the point is reached, or returns `None` if it has been.
-    pub(crate) fn subscribe(&self, waker: &Waker) -> Option<Ticket> {
-        let mut waiters = self.counter.waiters.lock();
+    /// Has `waker` woken exactly once when the point is reached, or gives it back if it has been.
+    pub(crate) fn subscribe(&self, waker: Waker) -> Result<Ticket, Waker> {
+        let mut lock = self.counter.waiters.lock();
+        let waiters = lock.get_or_insert_default();
         self.counter.awaited.fetch_min(self.value, Ordering::SeqCst);
         if self.is_reached() {
-            self.counter.publish(&waiters);
-            return None;
+            self.counter.publish(waiters);
+            return Err(waker);
         }
         waiters.issued += 1;
         let ticket = (self.value, waiters.issued);
-        waiters.by_value.insert(ticket, waker.clone());
-        Some(ticket)
+        waiters.by_value.insert(ticket, waker);
+        Ok(ticket)
     }
 
     /// Yields for a moment, in case the point is about to be reached, and then sleeps.
@@ -101,7 +104,7 @@ impl Point {
 
     /// Sleeps until the point is reached or the deadline passes, and says whether it was reached.
     pub(crate) fn sleep(&self, deadline: Option<Instant>) -> bool {
-        let Some(ticket) = self.subscribe(&Arc::new(Sleeper(thread::current())).into()) else {
+        let Ok(ticket) = self.subscribe(Arc::new(Sleeper(thread::current())).into()) else {
             return true;
         };
         while !self.is_reached() {
@@ -109,7 +112,7 @@ impl Point {
                 None => thread::park(),
                 Some(left) if !left.is_zero() => thread::park_timeout(left),
                 Some(_) => {
-                    self.counter.waiters.lock().by_value.remove(&ticket);
+                    self.counter.waiters.lock().get_or_insert_default().by_value.remove(&ticket);
                     return false;
                 }
             }

@@ -53,8 +53,9 @@ impl CpuEvent {
     }
 
     pub(crate) fn notify(&self, waker: Waker) {
-        if self.point().and_then(|point| point.subscribe(&waker)).is_none() {
-            waker.wake();
+        match self.point() {
+            Some(point) => point.subscribe(waker).err().into_iter().for_each(Waker::wake),
+            None => waker.wake(),
         }
     }
 

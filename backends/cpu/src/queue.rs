@@ -60,13 +60,17 @@ pub(crate) enum Driver {
 /// The duty to drive a queue, which falls to whoever pushed to it when it was idle. It is carried
 /// out on drop, so that the pusher can first let go of its own locks.
 #[must_use]
-pub(crate) struct Duty<'a>(Option<&'a Arc<Queue>>);
+pub(crate) struct Duty<'a>(Option<(&'a Arc<Queue>, Needs)>);
 
 impl Drop for Duty<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(queue) = self.0 {
-            queue.drive(Driver::Passer);
+        // Most often the first command cannot run here, and need not be taken out to see that.
+        match self.0.take() {
+            None => {}
+            Some((queue, Needs::Worker)) if queue.schedule() => {}
+            Some((queue, Needs::Point(point))) if queue.resume_at(&point) => {}
+            Some((queue, _)) => queue.drive(Driver::Passer),
         }
     }
 }
@@ -118,13 +122,19 @@ impl Queue {
             added += 1;
         }
         self.pushed.store(self.pushed() + added, Ordering::Relaxed);
-        Duty((added > 0 && !mem::replace(&mut state.driven, true)).then_some(self))
+        let was_idle = added > 0 && !mem::replace(&mut state.driven, true);
+        Duty(state.incoming.front().filter(|_| was_idle).map(|first| (self, first.needs())))
     }
 
     /// Gives it a place in the pool. Fails only if there is no thread to be had.
     pub(crate) fn schedule(self: &Arc<Self>) -> bool {
         let run = if self.urgent { ThreadPool::run_next } else { ThreadPool::run };
         run(&self.threads, Arc::clone(self) as _).is_ok()
+    }
+
+    /// Has it resumed at `point`. Fails if that has been reached.
+    fn resume_at(self: &Arc<Self>, point: &Point) -> bool {
+        point.subscribe(Waker::from(Arc::clone(self))).is_ok()
     }
 
     pub(crate) fn pool(&self) -> &Arc<ThreadPool> {
@@ -135,7 +145,12 @@ impl Queue {
     pub(crate) fn drive(self: &Arc<Self>, mut driver: Driver) {
         // Producers keep writing the line that these are on.
         let (done, pool, mut turn) = (&*self.done, Arc::as_ptr(&self.threads), 0);
-        let mut batch = mem::take(&mut self.state.lock().taken);
+        let mut state = self.state.lock();
+        let mut batch = mem::take(&mut state.taken);
+        if batch.is_empty() {
+            mem::swap(&mut batch, &mut state.incoming);
+        }
+        drop(state);
         // Whether more commands have come while this driver ran the last ones.
         let mut fed = false;
         loop {
@@ -147,9 +162,7 @@ impl Queue {
                 return;
             };
             let handed_on = match needs {
-                Needs::Point(point) => self.hand_on(&mut batch, || {
-                    point.subscribe(&Waker::from(Arc::clone(self))).is_some()
-                }),
+                Needs::Point(point) => self.hand_on(&mut batch, || self.resume_at(&point)),
                 Needs::Worker if driver == Driver::Passer => {
                     driver = Driver::StandIn;
                     self.hand_on(&mut batch, || relay::keep(self) || self.schedule())

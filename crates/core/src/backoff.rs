@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use crate::sync::{HAS_CLOCK, thread};
 
 /// Covers a short kernel. A sleep cannot be much shorter than this, so it would only add delay.
-const SPIN: Duration = Duration::from_micros(100);
+const SPIN: Duration = Duration::from_micros(80);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
-/// Sleeps grow to this as an eighth of the wait so far. Each costs a few microseconds of a core.
-const STEADY_SLEEP: Duration = Duration::from_micros(150);
+/// Sleeps grow to this as a quarter of the wait so far. Each costs a few microseconds of a core.
+const STEADY_SLEEP: Duration = Duration::from_micros(160);
 /// Then they grow again, as a thirty-second of the wait past this, up to the longest.
 const STEADY_UNTIL: Duration = Duration::from_millis(16);
 const LONGEST_SLEEP: Duration = Duration::from_millis(8);
@@ -31,7 +31,7 @@ impl Backoff {
     /// How long to sleep before asking again; `None` while it is time to spin.
     pub(crate) fn next_sleep(&self) -> Option<Duration> {
         let waited = self.start.elapsed();
-        let early = || (waited / 8).clamp(SHORTEST_SLEEP, STEADY_SLEEP);
+        let early = || (waited / 4).clamp(SHORTEST_SLEEP, STEADY_SLEEP);
         let late = || (waited.saturating_sub(STEADY_UNTIL) / 32).min(LONGEST_SLEEP);
         (HAS_CLOCK && waited >= self.spin).then(|| early().max(late()))
     }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Once, OnceLock};
 
 use crate::backend::{SavedDevice, StreamKind, StreamOptions};
 use crate::backoff::Backoff;
@@ -12,7 +12,7 @@ use crate::event_pool::EventPool;
 use crate::forever::Forever;
 use crate::stream::{Listed, StreamPool};
 use crate::table::Table;
-use crate::{Capabilities, DeviceType, Error, Priority, Result, Stream, guard};
+use crate::{Capabilities, DeviceType, Error, Priority, Result, Stream, guard, process};
 
 /// A device that exists, such as `cuda:1`. It is initialised by its first stream, event or guard.
 ///
@@ -37,6 +37,8 @@ pub(crate) struct DeviceState {
     still: AtomicBool,
     /// Some stream here has waited for another device, whose work a fault here does not end.
     waits_abroad: AtomicBool,
+    /// The device has been initialised.
+    used: Once,
     default_stream: OnceLock<Stream>,
     streams: StreamPool,
     events: EventPool,
@@ -51,6 +53,7 @@ impl DeviceState {
             fault: OnceLock::new(),
             still: AtomicBool::new(false),
             waits_abroad: AtomicBool::new(false),
+            used: Once::new(),
             default_stream: OnceLock::new(),
             streams: StreamPool::default(),
             events: EventPool::default(),
@@ -151,6 +154,13 @@ impl Device {
 
     pub(crate) fn events(self) -> &'static EventPool {
         &self.0.get().events
+    }
+
+    /// Called once a stream has been made, by when the driver has set the device up.
+    pub(crate) fn note_use(self) {
+        if self.0.ty.is_gpu() {
+            self.0.used.call_once(process::watch_exit);
+        }
     }
 
     pub(crate) fn empty_pools(self) {

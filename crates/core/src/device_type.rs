@@ -20,6 +20,8 @@ pub(crate) type Generation = u32;
 
 /// The generation, for good, in a child of the process that started the backend.
 const FORKED: Generation = Generation::MAX;
+/// The generation, for good, once the process has begun to tear the driver down.
+const EXITING: Generation = FORKED - 1;
 
 /// A backend in the registry, such as `cuda`. Calls on its devices go through its dispatch table.
 ///
@@ -126,26 +128,34 @@ impl DeviceType {
     /// The check that every call starts with, whether or not it will reach the driver.
     #[inline]
     pub(crate) fn enter(self) -> Result<()> {
-        if self.is_forked() {
-            Err(Error::Forked { backend: self })
-        } else {
-            host::refuse_in_stream_order()
-        }
+        if self.is_gone() { Err(self.why_gone()) } else { host::refuse_in_stream_order() }
+    }
+
+    #[cold]
+    fn why_gone(self) -> Error {
+        if self.generation() == FORKED { Error::Forked { backend: self } } else { Error::Exiting }
     }
 
     #[inline]
     pub(crate) fn generation(self) -> Generation {
-        // Relaxed, here and below: it changes only while no other thread uses the backend.
+        // Relaxed, here and below: but for exit, it changes only while no other thread uses the backend.
         self.0.generation.load(Ordering::Relaxed)
     }
 
     pub(crate) fn next_generation(self) {
-        self.0.generation.store((self.generation() + 1) % FORKED, Ordering::Relaxed);
+        self.0.generation.store((self.generation() + 1) % EXITING, Ordering::Relaxed);
     }
 
+    /// Whether its driver, and the locks that go with it, may never be touched again.
     #[inline]
-    pub(crate) fn is_forked(self) -> bool {
-        self.generation() == FORKED
+    pub(crate) fn is_gone(self) -> bool {
+        self.generation() >= EXITING
+    }
+
+    pub(crate) fn note_exit(self) {
+        if self.is_gpu() && self.0.started.load(Ordering::Relaxed) {
+            self.0.generation.fetch_max(EXITING, Ordering::Relaxed);
+        }
     }
 
     /// Called in a forked child, before anything else runs.
@@ -221,10 +231,9 @@ impl DeviceType {
     fn start(self) -> Result<Box<[DeviceState]>> {
         let kind = |ty: Self| (ty.table() as &dyn Any).type_id();
         if self.is_gpu()
-            && let Some(backend) =
-                registry::all().find(|&ty| ty.is_forked() && kind(ty) == kind(self))
+            && let Some(other) = registry::all().find(|&ty| ty.is_gone() && kind(ty) == kind(self))
         {
-            return Err(Error::Forked { backend });
+            return Err(other.why_gone());
         }
         let count = self.table().device_count()?;
         if self.is_gpu() {

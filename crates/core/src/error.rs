@@ -208,6 +208,10 @@ pub enum Error {
     #[non_exhaustive]
     Forked { backend: DeviceType },
 
+    /// The process is exiting, and a GPU's driver is being torn down.
+    #[error("the process is exiting, and its GPUs can no longer be used")]
+    Exiting,
+
     /// The handle is from before [`DeviceType::release_all`].
     #[error("release_all has destroyed this {backend} handle; make a new one")]
     #[non_exhaustive]

@@ -32,7 +32,7 @@ impl Gate {
     /// A gate with no `site` is the library's own, and is left out of reports.
     pub(crate) fn new(native: Box<dyn NativeGate>, track: Arc<Track>, site: Option<Site>) -> Self {
         let position = track.tick();
-        site.into_iter().for_each(|site| track.notes().gate_shut(position, site));
+        site.into_iter().for_each(|site| track.gate_shut(position, site));
         Self { native: Some(native), track, position }
     }
 
@@ -44,9 +44,9 @@ impl Drop for Gate {
     fn drop(&mut self) {
         match self.native.take() {
             // The gate is the parent's to open.
-            native if self.track.device().device_type().is_forked() => std::mem::forget(native),
+            native if self.track.device().device_type().is_gone() => std::mem::forget(native),
             native => {
-                self.track.notes().gate_opened(self.position);
+                self.track.gate_opened(self.position);
                 native.into_iter().for_each(NativeGate::open);
             }
         }

@@ -2,12 +2,16 @@
 
 use std::hash::{Hash, Hasher};
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
 use crate::backoff::Backoff;
+use crate::device_type::Generation;
 use crate::poller::{self, Action};
+use crate::timeline::Timeline;
+use crate::track::Position;
 use crate::version::{Record, Version};
 use crate::{Device, Error, Result, Status, StreamId, defer, host, report};
 
@@ -34,11 +38,34 @@ use crate::{Device, Error, Result, Status, StreamId, defer, host, report};
 pub struct Marker {
     /// `None` for an event that was never recorded, which counts as finished.
     version: Option<Arc<Version>>,
+    shortcut: Option<Shortcut>,
 }
+
+/// A copy of what shows a version to be finished. Of many markers, each version would be a cache miss.
+#[derive(Clone, Copy)]
+struct Shortcut {
+    /// The version's, which keeps it alive.
+    timeline: NonNull<Timeline>,
+    position: Position,
+    generation: Generation,
+}
+
+// SAFETY: it stands for a `&Timeline`.
+unsafe impl Send for Shortcut {}
+// SAFETY: as above.
+unsafe impl Sync for Shortcut {}
 
 impl Marker {
     pub(crate) fn new(version: Option<Arc<Version>>) -> Self {
-        Self { version }
+        let shortcut = version.as_ref().and_then(|version| {
+            let (timeline, position) = version.shortcut()?;
+            Some(Shortcut {
+                timeline: timeline.into(),
+                position,
+                generation: version.native().generation(),
+            })
+        });
+        Self { version, shortcut }
     }
 
     #[inline]
@@ -49,7 +76,14 @@ impl Marker {
     /// Its version, unless the fast path shows that to be finished.
     #[inline(always)]
     fn unfinished(&self) -> Option<&Arc<Version>> {
-        self.version().filter(|version| !version.was_found_finished())
+        let finished = self.shortcut.is_some_and(|Shortcut { timeline, position, generation }| {
+            // SAFETY: the version holds it, and does not change while a marker shares it.
+            let timeline = unsafe { timeline.as_ref() };
+            timeline.has_finished(position)
+                && generation == timeline.backend().generation()
+                && !host::is_in_stream_order()
+        });
+        self.version().filter(|_| !finished)
     }
 
     /// Whether the work has finished. Never blocks. A failure is an error here, as is not being
@@ -63,7 +97,7 @@ impl Marker {
     /// asked, and the work may still be running.
     #[inline]
     pub fn status(&self) -> Result<Status> {
-        self.version().map_or(Ok(Status::Finished), |version| version.status())
+        self.unfinished().map_or(Ok(Status::Finished), |version| version.status())
     }
 
     /// Blocks until the work has ended, and returns its failure if it had one. Spins briefly,
@@ -148,7 +182,7 @@ impl Marker {
         Some(self.record()?.timeline.track().id())
     }
 
-    fn record(&self) -> Option<&Record> {
+    pub(crate) fn record(&self) -> Option<&Record> {
         self.version()?.record()
     }
 

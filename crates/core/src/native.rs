@@ -13,13 +13,15 @@ use crate::{Device, DeviceType, Error, Result, host};
 pub(crate) struct Entry<T: ?Sized = dyn Any + Send + Sync> {
     /// Read and written under the ledger's lock.
     slot: AtomicUsize,
+    /// Set before it goes into the ledger.
+    device: Option<Device>,
     value: T,
 }
 
 pub(crate) type Erased = Box<Entry>;
 
 pub(crate) fn erase(value: impl Any + Send + Sync) -> Erased {
-    Box::new(Entry { slot: AtomicUsize::new(0), value })
+    Box::new(Entry { slot: AtomicUsize::new(0), device: None, value })
 }
 
 /// An `Erased` that a `Native` and the ledger both point to. Whoever takes it out of the ledger owns it.
@@ -50,11 +52,12 @@ impl Native {
         Self::with_lifetime(device, value, false)
     }
 
-    pub(crate) fn with_lifetime(device: Device, entry: Erased, permanent: bool) -> Self {
+    pub(crate) fn with_lifetime(device: Device, mut entry: Erased, permanent: bool) -> Self {
         let (ty, type_id) = (device.device_type(), entry.value.type_id());
+        entry.device = Some(device);
         let entry = Shared(NonNull::from(Box::leak(entry)));
-        if !permanent && !ty.is_forked() {
-            ty.ledger().insert(device, entry);
+        if !permanent && !ty.is_gone() {
+            ty.ledger().insert(entry);
         }
         Self { device, ty, entry, type_id, generation: ty.generation(), permanent }
     }
@@ -94,7 +97,7 @@ impl Native {
     /// Neither released nor inherited through a fork.
     #[inline]
     pub(crate) fn is_live(&self) -> bool {
-        self.is_current() || (self.permanent && !self.ty.is_forked())
+        self.is_current() || (self.permanent && !self.ty.is_gone())
     }
 
     #[cold]
@@ -125,8 +128,8 @@ impl Native {
 
 impl Drop for Native {
     fn drop(&mut self) {
-        let (device, ty) = (self.device, self.device.device_type());
-        if ty.is_forked() || !self.is_live() {
+        let ty = self.ty;
+        if ty.is_gone() || !self.is_live() {
             return;
         }
         if !self.permanent {
@@ -135,22 +138,22 @@ impl Drop for Native {
         // SAFETY: it is out of the ledger, and we are its only other holder.
         let value = unsafe { Box::from_raw(self.entry.0.as_ptr()) };
         if host::is_in_stream_order() {
-            ty.reap(move || destroy(device, value));
+            ty.reap(move || destroy(value));
         } else {
-            destroy(device, value);
+            destroy(value);
         }
     }
 }
 
-fn destroy(device: Device, value: Erased) {
+fn destroy(value: Erased) {
     // The handle may own another library's object, whose drop may switch device or panic.
-    let _current = device.make_current();
+    let _current = value.device.map(Device::make_current);
     let _ = host::contain(|| drop(value));
 }
 
 /// Every handle of one backend, so that `release_all` can reach those that users still hold.
 #[derive(Default)]
-pub(crate) struct Ledger(Mutex<Vec<(Device, Shared)>>);
+pub(crate) struct Ledger(Mutex<Vec<Shared>>);
 
 impl Shared {
     fn slot(&self) -> &AtomicUsize {
@@ -160,19 +163,17 @@ impl Shared {
 }
 
 impl Ledger {
-    fn insert(&self, device: Device, entry: Shared) {
+    fn insert(&self, entry: Shared) {
         let mut all = self.0.lock();
         entry.slot().store(all.len(), Ordering::Relaxed);
-        all.push((device, entry));
+        all.push(entry);
     }
 
     fn remove(&self, entry: Shared) {
         let mut all = self.0.lock();
         let (slot, left) = (entry.slot().load(Ordering::Relaxed), all.len() - 1);
         all.swap_remove(slot);
-        all.get(slot)
-            .into_iter()
-            .for_each(|(_, moved)| moved.slot().store(slot, Ordering::Relaxed));
+        all.get(slot).into_iter().for_each(|moved| moved.slot().store(slot, Ordering::Relaxed));
         if left < all.capacity() / 4 {
             all.shrink_to(2 * left);
         }
@@ -183,9 +184,9 @@ impl Ledger {
     /// The backend has left the generation of these handles, and no reference to one is in use.
     pub(crate) unsafe fn destroy_all(&self) {
         let all = std::mem::take(&mut *self.0.lock());
-        for (device, value) in all {
+        for entry in all {
             // SAFETY: it is out of the ledger, and its `Native` is no longer live.
-            destroy(device, unsafe { Box::from_raw(value.0.as_ptr()) });
+            destroy(unsafe { Box::from_raw(entry.0.as_ptr()) });
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use crate::backend::Progress;
-use crate::sync::Mutex;
+use crate::sync::BriefMutex;
 use crate::timeline::Point;
 use crate::track::Position;
 use crate::{DeviceType, StreamId};
@@ -45,7 +45,7 @@ pub(crate) struct WaitNote {
 
 #[derive(Default)]
 pub(crate) struct Notes {
-    blockers: Mutex<Blockers>,
+    blockers: BriefMutex<Blockers>,
     /// The newest record. Racing records can mix their fields, which only blurs a report.
     last_position: AtomicU64,
     last_number: AtomicU64,
@@ -60,7 +60,6 @@ struct Blockers {
     waits: Vec<WaitNote>,
     /// In the ring.
     oldest: usize,
-    shut_gates: Vec<(Position, Site)>,
 }
 
 impl Blockers {
@@ -142,19 +141,5 @@ impl Notes {
         waits.retain(|wait| wait.position < position);
         waits.sort_by_key(|wait| wait.position);
         waits
-    }
-
-    pub(crate) fn gate_shut(&self, position: Position, site: Site) {
-        self.blockers.lock().shut_gates.push((position, site));
-    }
-
-    pub(crate) fn gate_opened(&self, position: Position) {
-        self.blockers.lock().shut_gates.retain(|&(at, _)| at != position);
-    }
-
-    /// Where the first shut gate before `position` was made.
-    pub(crate) fn gate_before(&self, position: Position) -> Option<Site> {
-        let blockers = self.blockers.lock();
-        blockers.shut_gates.iter().find(|(at, _)| *at < position).map(|&(_, site)| site)
     }
 }

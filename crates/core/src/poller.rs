@@ -43,6 +43,8 @@ pub(crate) struct Watches(Mutex<WatchList>);
 struct WatchList {
     watches: BTreeMap<Key, Watch>,
     added: u64,
+    /// The last await was over so soon that the next should spin.
+    brief: bool,
     /// A watch has joined others since the poller last looked.
     growing: bool,
     /// The poller will look at this stream again without being told.
@@ -87,7 +89,7 @@ pub(crate) fn set_waker(version: &Version, key: Key, waker: &Waker) -> bool {
 
 /// Withdraws a watch, if it has not run.
 pub(crate) fn unwatch(version: &Version, key: Key) {
-    if let Some(record) = version.record().filter(|_| !version.device().device_type().is_forked()) {
+    if let Some(record) = version.record().filter(|_| !version.device().device_type().is_gone()) {
         // If the backend was to announce this one, it still will, and the next is looked at then.
         let _dropped_unlocked = record.timeline.track().watches().0.lock().watches.remove(&key);
     }
@@ -99,6 +101,11 @@ impl Watches {
         while self.0.lock().asking {
             thread::yield_now();
         }
+    }
+
+    /// Returns what it was.
+    pub(crate) fn set_brief(&self, brief: bool) -> bool {
+        mem::replace(&mut self.0.lock().brief, brief)
     }
 
     pub(crate) fn is_idle(&self) -> bool {

@@ -10,6 +10,9 @@ use crate::{DeviceType, registry};
 /// How long exit waits for helper threads to come out of a driver.
 const EXIT_PATIENCE: Duration = Duration::from_millis(200);
 
+/// Users' threads are not counted, which would slow every call. One that is in a driver gets this long.
+const EXIT_PAUSE: Duration = Duration::from_millis(2);
+
 static WORKERS: AtomicPtr<ThreadPool> = AtomicPtr::new(ptr::null_mut());
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 static EXITING: AtomicBool = AtomicBool::new(false);
@@ -65,12 +68,16 @@ pub(crate) fn watch_forks() {
     });
 }
 
-/// Keeps helper threads out of a driver that is being torn down. Exit handlers run in reverse, so
-/// this is called after a driver has started and registered its own.
+/// Keeps threads out of a driver that is being torn down: helpers stop, and users get an error. Exit
+/// handlers run in reverse, so this is called whenever a driver may have registered its own.
 pub(crate) fn watch_exit() {
     extern "C" fn at_exit() {
         // SeqCst, here and in `helper_call`: either we see the helper, or it sees the flag.
-        EXITING.store(true, Ordering::SeqCst);
+        if EXITING.swap(true, Ordering::SeqCst) {
+            return;
+        }
+        registry::all().for_each(DeviceType::note_exit);
+        std::thread::sleep(EXIT_PAUSE);
         let start = Instant::now();
         while HELPERS_IN_DRIVER.load(Ordering::SeqCst) > 0 && start.elapsed() < EXIT_PATIENCE {
             std::thread::yield_now();

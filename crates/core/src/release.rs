@@ -47,7 +47,7 @@ impl DeviceType {
         let mut idle = true;
         for listed in self.roster().all() {
             let track = listed.life.track();
-            if track.notes().gate_before(u64::MAX).is_some() {
+            if track.gate_before(u64::MAX).is_some() {
                 return Err(Error::WouldDeadlock {
                     problem: "a gate of this backend is still shut",
                 });

@@ -32,11 +32,13 @@ pub trait Job: Send + Sync + 'static {
 /// no thread until it has a job, and a thread that has been idle for a second exits.
 pub struct ThreadPool(Arc<Shared>);
 
+#[repr(C)]
 struct Shared {
+    state: Mutex<State>,
     name: String,
     limit: usize,
-    state: Mutex<State>,
-    /// Whether `state` has jobs, for the lookout to read without the lock. Only a hint.
+    /// Whether `state` has jobs, for the lookout to read without the lock. Only a hint,
+    /// and last so that it is off the lock's cache line.
     has_jobs: AtomicBool,
 }
 

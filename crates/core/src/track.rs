@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use crate::backend::{StreamKind, StreamOptions};
 use crate::callbacks::Callbacks;
-use crate::notes::Notes;
+use crate::notes::{Notes, Site};
 use crate::poller::Watches;
-use crate::sync::{AtomicU64, Ordering};
+use crate::sync::{AtomicU64, Mutex, Ordering, load_in_order};
 use crate::{Device, Result};
 
 /// A stream's number. No two streams of a process ever have the same, on any backend.
@@ -46,23 +46,23 @@ pub(crate) struct Track {
     options: StreamOptions,
     /// The last position taken.
     clock: AtomicU64,
-    watches: Watches,
     notes: Notes,
+    extras: OnceLock<Box<Extras>>,
+}
+
+/// What most streams never need.
+#[derive(Default)]
+struct Extras {
+    watches: Watches,
     callbacks: OnceLock<Arc<Callbacks>>,
+    /// The users' gates that are shut, and where each was made.
+    gates: Mutex<Vec<(Position, Site)>>,
 }
 
 impl Track {
     pub(crate) fn new(device: Device, options: StreamOptions) -> Self {
         let (id, clock) = (StreamId::next(), AtomicU64::new(0));
-        Self {
-            id,
-            device,
-            options,
-            clock,
-            watches: Watches::default(),
-            notes: Notes::default(),
-            callbacks: OnceLock::new(),
-        }
+        Self { id, device, options, clock, notes: Notes::default(), extras: OnceLock::new() }
     }
 
     #[inline]
@@ -80,8 +80,25 @@ impl Track {
         &self.options
     }
 
+    fn extras(&self) -> &Extras {
+        self.extras.get_or_init(Box::default)
+    }
+
     pub(crate) fn watches(&self) -> &Watches {
-        &self.watches
+        &self.extras().watches
+    }
+
+    pub(crate) fn gate_shut(&self, position: Position, site: Site) {
+        self.extras().gates.lock().push((position, site));
+    }
+
+    pub(crate) fn gate_opened(&self, position: Position) {
+        self.extras().gates.lock().retain(|&(at, _)| at != position);
+    }
+
+    /// Where the first shut gate before `position` was made.
+    pub(crate) fn gate_before(&self, position: Position) -> Option<Site> {
+        self.extras.get()?.gates.lock().iter().find(|(at, _)| *at < position).map(|&(_, site)| site)
     }
 
     #[inline]
@@ -90,12 +107,12 @@ impl Track {
     }
 
     pub(crate) fn callbacks(&self) -> &Arc<Callbacks> {
-        self.callbacks.get_or_init(|| Callbacks::new(self.device.device_type(), self.id))
+        self.extras().callbacks.get_or_init(|| Callbacks::new(self.device.device_type(), self.id))
     }
 
     /// Waits for the callbacks promised so far.
     pub(crate) fn wait_callbacks(&self) -> Result<()> {
-        self.callbacks.get().map_or(Ok(()), |callbacks| callbacks.wait())
+        self.extras().callbacks.get().map_or(Ok(()), |callbacks| callbacks.wait())
     }
 
     /// Takes the next position.
@@ -109,15 +126,14 @@ impl Track {
     /// A position after all taken so far. It is not taken, so it must never be settled.
     #[inline]
     pub(crate) fn peek(&self) -> Position {
-        // SeqCst: as for `tick`.
-        self.clock.load(Ordering::SeqCst) + 1
+        load_in_order(&self.clock) + 1
     }
 }
 
 impl Drop for Track {
     fn drop(&mut self) {
         let ty = self.device.device_type();
-        if !ty.is_forked() {
+        if !ty.is_gone() {
             ty.roster().unlist(self.id);
         }
     }

@@ -155,6 +155,12 @@ impl Version {
             && !host::is_in_stream_order()
     }
 
+    /// What a marker needs to answer by itself, unless this version always has more to ask.
+    pub(crate) fn shortcut(&self) -> Option<(&Timeline, Position)> {
+        let record = self.own_record().filter(|_| !self.flags.contains(EventFlags::TIMING))?;
+        Some((&record.timeline, record.position()))
+    }
+
     /// A timed event may be reached a moment after later positions, and has no time until then.
     #[inline]
     fn awaits_stamp(&self) -> bool {
@@ -200,12 +206,19 @@ impl Version {
     #[inline]
     pub(crate) fn wait(&self, deadline: Option<Instant>) -> Result<Status> {
         match self.status()? {
-            Status::Pending => self.wait_pending(deadline),
+            Status::Pending => {
+                self.wait_pending(deadline, self.flags.contains(EventFlags::BLOCKING))
+            }
             ended => Ok(ended),
         }
     }
 
-    fn wait_pending(&self, deadline: Option<Instant>) -> Result<Status> {
+    /// As `synchronize`, for a caller that has done its spinning.
+    pub(crate) fn wait_asleep(&self) -> Result<()> {
+        self.wait_pending(None, true)?.into_result().map(drop)
+    }
+
+    fn wait_pending(&self, deadline: Option<Instant>, sleeps: bool) -> Result<Status> {
         let device = self.device();
         if device.capabilities().contains(Capabilities::SLEEPING_WAIT) {
             while device.fault().is_none() {
@@ -216,7 +229,6 @@ impl Version {
                 }
             }
         }
-        let sleeps = self.flags.contains(EventFlags::BLOCKING);
         let backoff = if sleeps { Backoff::sleeping() } else { Backoff::spinning() };
         let mut status = Status::Pending;
         while matches!(status, Status::Pending) && backoff.pause(deadline) {

@@ -110,6 +110,48 @@ fn one_finished_version_answers_for_all_before_it() {
 }
 
 #[test]
+fn many_unseen_markers_cost_few_questions_in_any_order() {
+    with_streams(|fake, a, _| {
+        for order in [|_: &mut [Marker]| (), <[Marker]>::reverse, fastrand::shuffle] {
+            let mut markers: Vec<Marker> = (0..3000).map(|_| a.mark().unwrap()).collect();
+            order(&mut markers);
+            let ask = || assert!(markers.iter().all(|marker| marker.query().unwrap()));
+            assert!(fake.calls_in("cuEventQuery", ask) <= 80);
+        }
+    });
+}
+
+#[test]
+fn a_burst_gives_its_events_back() {
+    with_streams(|fake, a, _| {
+        drop(Vec::from_iter((0..3000).map(|_| a.mark().unwrap())));
+        assert_eq!(fake.live_events(), 1024);
+    });
+}
+
+#[test]
+fn a_callback_after_a_point_costs_a_record_and_no_host_function() {
+    with_streams(|fake, a, _| {
+        let queue = || (0..ROUNDS).for_each(|_| a.mark().unwrap().on_complete(|_| ()).unwrap());
+        assert_eq!(fake.calls_in("cuEventRecord", queue), ROUNDS);
+        a.wait_callbacks().unwrap();
+        assert_eq!(fake.calls("cuStreamAddCallback"), 0);
+    });
+}
+
+#[test]
+fn a_small_task_on_the_cpu_allocates_nothing() {
+    with_streams(|fake, _, _| {
+        let stream = Stream::new(select("cpu").unwrap()).unwrap();
+        let _gate = stream.hold().unwrap();
+        let enqueue = |word: u64| stream.enqueue(move || _ = std::hint::black_box(word)).unwrap();
+        // The queue has then just doubled, and has room for the rest.
+        (0..260).for_each(enqueue);
+        assert_cost(fake, &[], 0, || enqueue(1));
+    });
+}
+
+#[test]
 fn a_timed_event_asks_once_even_when_a_later_one_has_finished() {
     with_streams(|fake, a, _| {
         let mut timed = Event::on(a.device(), EventFlags::TIMING).unwrap();

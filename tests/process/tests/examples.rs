@@ -8,7 +8,7 @@ use std::process::{Command, Output, Stdio};
 use device_sync_process_tests::{Fake, HIP_LIBRARY, no_driver};
 use tempfile::NamedTempFile;
 
-const CHUNK: usize = 4 << 20;
+const CHUNK: usize = 8 << 20;
 
 fn pipeline(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_pipeline-under-test"));

@@ -7,6 +7,7 @@ use std::hint::black_box;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use device_sync::cpu::Cpu;
 use device_sync::{Device, Event, Stream};
 
 use crate::measure::{OURS, batch, contender, time};
@@ -37,7 +38,7 @@ fn rest() -> Result {
 
 pub(crate) fn run(report: &mut Report) -> Result {
     let device = device_sync::select("cpu")?;
-    idle(report, device)?;
+    idle(report)?;
     against_baseline(report, device)?;
     scale::run(report, device)
 }
@@ -128,10 +129,12 @@ fn against_baseline(report: &mut Report, device: Device) -> Result {
 }
 
 /// What streams cost while they have nothing to run. The baseline has a thread for each.
-fn idle(report: &mut Report, device: Device) -> Result {
+fn idle(report: &mut Report) -> Result {
     const COUNT: usize = 10_000;
     report.table("10,000 CPU streams", &[OURS]);
     for (state, waiting) in [("idle", false), ("waiting", true)] {
+        // A backend of its own, so that nothing is left over to be freed or reused.
+        let device = device_sync::register(state, Cpu::new())?.device(0)?;
         let held = Stream::new(device)?;
         let (gate, threads, heap) = (held.hold()?, system::threads()?, system::heap());
         let all = streams(device, COUNT)?;

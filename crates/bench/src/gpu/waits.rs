@@ -94,6 +94,10 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         micros(OURS, 1, || {
             all_heard(&|| stream.mark().and_then(|marker| marker.on_complete(count)).is_ok())
         }),
+        micros("the kernels and records alone", 1, || {
+            (0..KERNELS).all(|_| tiny() && (bare.record)(lane.event, raw) == 0)
+                && (bare.drain)(raw) == 0
+        }),
         micros("the kernels alone", 1, || (0..KERNELS).all(|_| tiny()) && (bare.drain)(raw) == 0),
     ];
     report.row(

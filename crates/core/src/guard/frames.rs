@@ -118,7 +118,7 @@ fn leave_out_of_turn(id: u64, ty: DeviceType, found: SavedDevice) {
 
 #[inline(always)]
 fn restore(ty: DeviceType, saved: SavedDevice) {
-    if !ty.is_forked() {
+    if !ty.is_gone() {
         // SAFETY: `saved` came from this backend, and frames cannot leave their thread.
         let _ = unsafe { ty.table().restore_device(saved) };
     }

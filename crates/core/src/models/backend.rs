@@ -14,6 +14,7 @@ pub(super) struct Machine {
     /// Unmodelled, so that it orders nothing: only `done` does, as with a real driver.
     queue: Unmodelled<VecDeque<Option<HostFn>>>,
     queued: Plain,
+    refusing: Plain,
     done: AtomicU64,
     wakers: Mutex<Vec<(u64, Waker)>>,
     capabilities: Capabilities,
@@ -23,9 +24,15 @@ const FAULTED: u64 = u64::MAX;
 
 impl Machine {
     pub(super) fn new(capabilities: Capabilities) -> (Arc<Self>, Device) {
-        let (queue, queued, wakers) = Default::default();
-        let machine =
-            Arc::new(Self { queue, queued, done: AtomicU64::new(0), wakers, capabilities });
+        let (queue, queued, refusing, wakers) = Default::default();
+        let machine = Arc::new(Self {
+            queue,
+            queued,
+            refusing,
+            done: AtomicU64::new(0),
+            wakers,
+            capabilities,
+        });
         (Arc::clone(&machine), DeviceType::new("model", Box::new(machine)).device(0).unwrap())
     }
 
@@ -37,6 +44,11 @@ impl Machine {
     fn push(&self, work: Option<HostFn>) {
         self.queue.lock().unwrap().push_back(work);
         self.queued.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Makes the next host function be refused.
+    pub(super) fn refuse_next(&self) {
+        self.refusing.store(1, Ordering::Relaxed);
     }
 
     pub(super) fn step(&self) {
@@ -113,6 +125,11 @@ unsafe impl DeviceGuardImpl for Arc<Machine> {
     }
 
     fn launch_host_fn(&self, (): &(), work: HostFn) -> Result<()> {
+        // Lets another thread's calls get in between core's ticket and the launch.
+        drop(self.wakers.lock());
+        if self.refusing.swap(0, Ordering::Relaxed) == 1 {
+            return Err(Error::driver("launch", 1, "modelled"));
+        }
         self.push(Some(work));
         Ok(())
     }

@@ -4,6 +4,7 @@
 
 mod backend;
 mod completion;
+mod host_work;
 mod marker;
 mod poller;
 

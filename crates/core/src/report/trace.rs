@@ -28,7 +28,7 @@ use crate::{DeviceType, Result, registry};
 /// ```
 pub fn pending() -> Result<Vec<PendingWork>> {
     let mut all = Vec::new();
-    for ty in registry::all().filter(|ty| !ty.is_forked()) {
+    for ty in registry::all().filter(|ty| !ty.is_gone()) {
         ty.enter()?;
         for Listed { life, .. } in ty.roster().all().into_iter().filter(Listed::is_busy) {
             let last = life.track().notes().last_record().filter(|(at, _)| !life.has_ended(*at));
@@ -81,7 +81,7 @@ type Source = (Listed, Point, Option<Origin>);
 fn noted_sources(node: &Node) -> Vec<Source> {
     let waits = node.life.track().notes().waits_before(node.point.position).into_iter();
     let open = waits.filter(|wait| !node.life.has_ended(wait.position));
-    let find = |ty: DeviceType, id| (!ty.is_forked()).then(|| ty.roster().get(id)).flatten();
+    let find = |ty: DeviceType, id| (!ty.is_gone()).then(|| ty.roster().get(id)).flatten();
     open.filter_map(|wait| {
         Some((find(wait.backend, wait.source)?, wait.awaited, Some(wait.origin)))
     })
@@ -107,7 +107,7 @@ fn implied_sources(node: &Node) -> Vec<Source> {
 /// The chain to the nearest gate, or else to the furthest host work, or else the longest.
 fn conclude(nodes: &[Node]) -> PendingWork {
     let gate = nodes.iter().enumerate().find_map(|(index, node)| {
-        Some((index, Cause::Gate(node.life.track().notes().gate_before(node.point.position)?)))
+        Some((index, Cause::Gate(node.life.track().gate_before(node.point.position)?)))
     });
     let host_work = || nodes.iter().rposition(|node| node.life.has_risk_before(node.point));
     let (last, cause) = gate

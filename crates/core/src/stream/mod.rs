@@ -62,6 +62,8 @@ struct Inner {
     kind: StreamKind,
     /// The only thread that may use a per-thread stream.
     home: Option<thread::ThreadId>,
+    /// Whether the native stream is certain to live as long as this.
+    kept_alive: bool,
     /// The stream's life until `clear_error`, which most streams never call. Needs no lock.
     first_life: Life,
     revived: AtomicBool,
@@ -92,6 +94,7 @@ impl Stream {
 
     /// `keeps_alive` is as in [`StreamImport`](crate::backend::StreamImport).
     pub(crate) fn from_native(native: Native, options: StreamOptions, keeps_alive: bool) -> Self {
+        native.device().note_use();
         let kind = options.kind;
         let track = Arc::new(Track::new(native.device(), options));
         let life = Life::new(Arc::clone(&track));
@@ -100,11 +103,12 @@ impl Stream {
             track,
             kind,
             home: (kind == StreamKind::PerThread).then(|| thread::current().id()),
+            kept_alive: keeps_alive,
             first_life: life.clone(),
             revived: AtomicBool::new(false),
             life: Mutex::new(life),
         };
-        let stream = Self(Arc::new(retire::Retiring::new(inner, keeps_alive)));
+        let stream = Self(Arc::new(retire::Retiring::new(inner)));
         stream.device().device_type().roster().list(&stream, &stream.0.first_life);
         stream
     }
@@ -179,7 +183,7 @@ impl Stream {
         let brief = Backoff::spinning();
         while !self.query()? {
             if !brief.spin() {
-                return self.mark()?.wait();
+                return self.0.mark(Origin::first())?.wait_asleep();
             }
         }
         Ok(())

@@ -16,17 +16,11 @@ use crate::{Error, host};
 pub(super) struct Retiring {
     /// Taken only by `drop`.
     inner: ManuallyDrop<Inner>,
-    /// Whether the native stream is certain to live as long as `inner`.
-    kept_alive: bool,
 }
 
 impl Retiring {
-    pub(super) fn new(inner: Inner, kept_alive: bool) -> Self {
-        Self { inner: ManuallyDrop::new(inner), kept_alive }
-    }
-
-    pub(super) fn is_kept_alive(&self) -> bool {
-        self.kept_alive
+    pub(super) fn new(inner: Inner) -> Self {
+        Self { inner: ManuallyDrop::new(inner) }
     }
 }
 
@@ -44,12 +38,12 @@ impl Drop for Retiring {
         // SAFETY: nothing uses the field after this.
         let inner = unsafe { ManuallyDrop::take(&mut self.inner) };
         let ty = inner.native.device().device_type();
-        if ty.is_forked() {
+        if ty.is_gone() {
             return mem::forget(inner);
         }
         ty.roster().parked.retry();
         // Nobody destroys the other kinds, and a per-thread handle means nothing on a worker.
-        let ours = self.kept_alive && inner.is_explicit() && inner.native.is_live();
+        let ours = inner.kept_alive && inner.is_explicit() && inner.native.is_live();
         if ours && (host::is_in_stream_order() || !is_idle(&inner)) {
             // Not from here: even a record can block, when the driver's queue is full.
             ty.reap(move || retire(inner));

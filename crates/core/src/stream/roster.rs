@@ -32,7 +32,7 @@ pub(crate) struct Listed {
 
 impl Roster {
     pub(super) fn list(&self, stream: &Stream, life: &Arc<Timeline>) {
-        let handle = if stream.0.is_kept_alive() { Arc::downgrade(&stream.0) } else { Weak::new() };
+        let handle = if stream.0.kept_alive { Arc::downgrade(&stream.0) } else { Weak::new() };
         self.entries.lock().insert(stream.id(), Entry { life: Arc::downgrade(life), handle });
     }
 
@@ -77,7 +77,7 @@ impl Listed {
         if life.has_ended(position) || notes.was_idle_at(position) {
             return false;
         }
-        if notes.gate_before(position + 1).is_some() {
+        if life.track().gate_before(position + 1).is_some() {
             return true;
         }
         let ask = |stream: Stream| {

@@ -16,6 +16,15 @@ mod real {
 
     pub(crate) use parking_lot::{Condvar, Mutex};
 
+    /// For a hot section of a few instructions that threads seldom meet in. Its unlock is a plain store.
+    pub(crate) type BriefMutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
+
+    /// A load that takes part in the one order of all `SeqCst` operations.
+    #[inline]
+    pub(crate) fn load_in_order(value: &AtomicU64) -> u64 {
+        value.load(Ordering::SeqCst)
+    }
+
     /// Whether time passes. In a model it does not, so nothing may sleep or linger.
     pub(crate) const HAS_CLOCK: bool = true;
 

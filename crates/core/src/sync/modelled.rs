@@ -9,6 +9,11 @@ use crate::thread_pool::{MAX_WORKERS, ThreadPool};
 
 pub(crate) const HAS_CLOCK: bool = false;
 
+/// loom takes a `SeqCst` load for an `Acquire` one, and would let it read a stale value.
+pub(crate) fn load_in_order(value: &AtomicU64) -> u64 {
+    value.fetch_add(0, Ordering::SeqCst)
+}
+
 pub(crate) mod thread {
     pub(crate) use loom::thread::*;
 
@@ -41,6 +46,8 @@ pub(crate) fn pool_of_this_run() -> &'static ThreadPool {
 #[derive(Default)]
 pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 
+pub(crate) type BriefMutex<T> = Mutex<T>;
+
 /// Empty only while a `Condvar` has the lock.
 pub(crate) struct MutexGuard<'a, T>(Option<loom::sync::MutexGuard<'a, T>>);
 
@@ -51,10 +58,6 @@ impl<T> Mutex<T> {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         MutexGuard(Some(self.0.lock().unwrap_or_else(PoisonError::into_inner)))
-    }
-
-    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        self.0.try_lock().ok().map(|guard| MutexGuard(Some(guard)))
     }
 }
 

@@ -83,7 +83,7 @@ impl Timeline {
     }
 
     pub(super) fn failure_in<'a>(&self, state: &'a State, position: Position) -> Option<&'a Error> {
-        let (at, error) = state.failure.as_ref()?;
+        let (at, error) = state.failure.as_deref()?;
         (*at < position && !self.has_finished(position)).then_some(error)
     }
 
@@ -93,8 +93,8 @@ impl Timeline {
         let state = self.state.lock();
         state
             .failure
-            .as_ref()
-            .filter(|(at, _)| state.tripped || *at <= after)
+            .as_deref()
+            .filter(|(at, _)| self.tripped.load(Ordering::Relaxed) || *at <= after)
             .map(|(_, error)| error.clone())
     }
 
@@ -162,11 +162,11 @@ impl Timeline {
         error: Error,
         decided: &mut Decided,
     ) {
-        match &mut state.failure {
+        match state.failure.as_deref_mut() {
             // Someone may have been given the old error, so it stays.
             Some((at, _)) if self.has_ended(*at + 1) => *at = position.min(*at),
             Some((at, _)) if *at <= position => {}
-            first => *first = Some((position, error)),
+            _ => state.failure = Some(Box::new((position, error))),
         }
         self.troubled.store(true, Ordering::Release);
         self.failed.store(true, Ordering::Release);
@@ -182,7 +182,7 @@ impl Timeline {
     fn take_in(&self, ending: Ending, failure: Option<Error>, decided: &mut Decided) {
         let mut state = self.state.lock();
         if let (Ending::Risk(position) | Ending::Work(position), Some(error)) = (ending, failure) {
-            state.tripped |= matches!(ending, Ending::Work(_));
+            self.tripped.fetch_or(matches!(ending, Ending::Work(_)), Ordering::Relaxed);
             self.fail_after(&mut state, position, error, decided);
         }
         let failed = state.failure.is_some();

@@ -3,14 +3,15 @@
 mod failure;
 mod turn;
 
+use std::sync::atomic::AtomicU8;
 use std::sync::{Arc, Weak};
 
 pub(crate) use turn::{Life, Turn};
 
-use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering, load_in_order};
 use crate::track::{Position, Track};
 use crate::version::Version;
-use crate::{Error, Result};
+use crate::{DeviceType, Error, Result};
 
 /// A mark becomes the lookout if it is this far past the last one.
 const LOOKOUT_STEP: Position = 32;
@@ -54,7 +55,7 @@ impl Point {
 
 /// One life of a stream. `clear_error` starts a new one, and older versions keep theirs.
 ///
-/// `state` lies between what those who queue host work write and what those who run it do, so the
+/// Other fields lie between what those who queue host work write and what those who run it do, so the
 /// two never share a cache line.
 #[repr(C)]
 pub(crate) struct Timeline {
@@ -63,36 +64,53 @@ pub(crate) struct Timeline {
     /// The position of `state.lookout`.
     lookout_at: AtomicU64,
     state: Mutex<State>,
-    track: Arc<Track>,
     /// Positions up to here have finished well. Only rises; written under the lock.
     finished: AtomicU64,
     /// Positions up to here have ended, well or not. Only rises; written under the lock.
     ended: AtomicU64,
+    backend: DeviceType,
+    track: Arc<Track>,
     runs: turn::Runs,
     /// Whether there is a failure, or a wait that may bring one.
     troubled: AtomicBool,
     failed: AtomicBool,
+    /// Host work here has failed, so all that runs later is skipped, whatever its position. Read and
+    /// written under the lock.
+    tripped: AtomicBool,
+    /// Counts the driver's answers, for the lookout.
+    answers: AtomicU8,
 }
 
 #[derive(Default)]
 struct State {
     /// The earliest failure. It fails the positions after its own.
-    failure: Option<(Position, Error)>,
+    failure: Option<Box<(Position, Error)>>,
     /// Most streams never need these.
     open: Option<Box<failure::Open>>,
     /// A recent mark. If that has ended, one question answers for all before it.
     lookout: Weak<Version>,
-    answers: u8,
-    /// Host work here has failed, so all that runs later is skipped, whatever its position.
-    tripped: bool,
 }
 
 impl Timeline {
     fn new(track: Arc<Track>) -> Self {
         let [queued, lookout_at, finished, ended] = [0; 4].map(AtomicU64::new);
-        let [troubled, failed] = [false; 2].map(AtomicBool::new);
+        let [troubled, failed, tripped] = [false; 3].map(AtomicBool::new);
         let (state, runs) = (Mutex::default(), turn::Runs::new());
-        Self { queued, lookout_at, state, track, finished, ended, runs, troubled, failed }
+        let backend = track.device().device_type();
+        Self {
+            queued,
+            lookout_at,
+            state,
+            backend,
+            track,
+            finished,
+            ended,
+            runs,
+            troubled,
+            failed,
+            tripped,
+            answers: AtomicU8::new(0),
+        }
     }
 
     #[inline]
@@ -100,11 +118,16 @@ impl Timeline {
         &self.track
     }
 
+    #[inline]
+    pub(crate) fn backend(&self) -> DeviceType {
+        self.backend
+    }
+
     /// The point at `position`, which has just been taken or peeked at.
     #[inline]
     pub(crate) fn point(&self, position: Position) -> Point {
-        // SeqCst: see `Life::turn`.
-        Point { position, works: self.queued.load(Ordering::SeqCst) }
+        // In order: see `Life::turn`.
+        Point { position, works: load_in_order(&self.queued) }
     }
 
     /// The point after all that is now queued. Its position is not taken.
@@ -136,7 +159,7 @@ impl Timeline {
         let fault = self.track.device().fault();
         let finished = self.finished.load(Ordering::Relaxed);
         if fault.is_none() {
-            let good = state.failure.as_ref().map_or(position, |(at, _)| position.min(*at));
+            let good = state.failure.as_deref().map_or(position, |(at, _)| position.min(*at));
             self.finished.store(finished.max(good), Ordering::Release);
         }
         self.ended.store(self.ended.load(Ordering::Relaxed).max(position), Ordering::Release);
@@ -163,8 +186,7 @@ impl Timeline {
         if self.lookout_at.load(Ordering::Relaxed) < position + LOOKOUT_STEP {
             return None;
         }
-        let mut state = self.state.lock();
-        state.answers = (state.answers + 1) % LOOKOUT_ODDS;
-        (state.answers == 1).then(|| state.lookout.upgrade())?
+        let due = self.answers.fetch_add(1, Ordering::Relaxed).is_multiple_of(LOOKOUT_ODDS);
+        due.then(|| self.state.lock().lookout.upgrade())?
     }
 }

@@ -10,7 +10,7 @@ use device_sync::{Device, Event, Stream};
 use crate::{Counts, Result};
 
 pub(crate) const SLOTS: usize = 3;
-pub(crate) const CHUNK: usize = 4 << 20;
+pub(crate) const CHUNK: usize = 8 << 20;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 pub(crate) const HISTOGRAM: usize = size_of::<[u32; 256]>();
 
