@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
 
-use device_sync_core::backend::Progress;
+use device_sync_core::backend::{Progress, signed_ms};
 use device_sync_core::{Error, EventFlags, Result};
 use parking_lot::Mutex;
 
@@ -60,9 +60,7 @@ impl CpuEvent {
     }
 
     pub(crate) fn elapsed_ms(&self, end: &Self) -> Result<f64> {
-        let (start, end) = (self.time()?, end.time()?);
-        let ms = |from, to: Instant| to.saturating_duration_since(from).as_secs_f64() * 1e3;
-        Ok(ms(start, end) - ms(end, start))
+        Ok(signed_ms(self.time()?, end.time()?))
     }
 
     fn time(&self) -> Result<Instant> {

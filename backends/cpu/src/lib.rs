@@ -19,7 +19,6 @@
 
 mod command;
 mod counter;
-mod current;
 mod device;
 mod event;
 mod queue;
@@ -32,13 +31,12 @@ use std::task::Waker;
 use std::time::Instant;
 
 use device_sync_core::backend::{
-    EventOptions, HostFn, NativeGate, Progress, RecordOutcome, SavedDevice, StreamOptions,
-    ThreadPool,
+    CurrentDevice, EventOptions, HostFn, NativeGate, Progress, RecordOutcome, SavedDevice,
+    StreamOptions, ThreadPool,
 };
 use device_sync_core::{Capabilities, DeviceGuardImpl, Result};
 use parking_lot::Mutex;
 
-use current::CurrentDevice;
 use device::VirtualDevice;
 pub use event::CpuEvent;
 pub use stream::CpuStream;
@@ -70,7 +68,7 @@ impl Cpu {
     pub fn with_devices(count: usize) -> Self {
         Self {
             count,
-            current: CurrentDevice::new(),
+            current: CurrentDevice::default(),
             devices: Mutex::default(),
             threads: Arc::new(ThreadPool::new("dsync-cpu", Self::MAX_THREADS)),
         }
@@ -123,11 +121,11 @@ unsafe impl DeviceGuardImpl for Cpu {
     }
 
     fn exchange_device(&self, device: usize) -> Result<SavedDevice> {
-        Ok(SavedDevice::new(0, self.current.replace(Some(device))))
+        Ok(self.current.exchange(device))
     }
 
     unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()> {
-        self.current.replace(saved.device());
+        self.current.restore(saved);
         Ok(())
     }
 

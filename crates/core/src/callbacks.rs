@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::backoff::Backoff;
 use crate::helpers::Chore;
 use crate::lane::{self, Lane, Task};
+use crate::observe::{TaskKind, as_task};
 use crate::sync::{Condvar, Mutex, thread_local};
 use crate::{DeviceType, Error, Result, StreamId, host, process};
 
@@ -35,11 +36,16 @@ pub(crate) fn running_backend() -> Option<DeviceType> {
 /// first.wait_callbacks()?;
 /// # Ok::<(), Error>(())
 /// ```
+#[track_caller]
 pub fn defer(work: impl FnOnce() + Send + 'static) {
-    host::with_running(|track| match track {
-        Some(track) => track.callbacks().promise().run(Box::new(work)),
-        None => lane::run_alone(process::workers(), Box::new(work)),
-    });
+    let stream =
+        host::with_running(|track| track.map(|track| (track.id(), track.callbacks().promise())));
+    let kind = stream.as_ref().map_or(TaskKind::Detached, |(id, _)| TaskKind::Callback(*id));
+    let task = as_task(kind, move |()| work());
+    match stream {
+        Some((_, promise)) => promise.run(Box::new(move || task(()))),
+        None => lane::run_alone(process::workers(), Box::new(move || task(()))),
+    }
 }
 
 /// One stream's callbacks. They run in order, and a blocked one delays no other stream's.
@@ -93,7 +99,7 @@ impl Callbacks {
     /// Waits for the callbacks promised so far.
     pub(crate) fn wait(&self) -> Result<()> {
         if RUNNING.with(Cell::get) == Some((self.ty, self.stream)) {
-            return Err(Error::WouldDeadlock { problem: "a callback cannot wait for itself" });
+            return Err(Error::would_deadlock("a callback cannot wait for itself"));
         }
         self.ty.helpers().workers.attend()?;
         let mut owed = self.owed.lock();
@@ -120,7 +126,7 @@ impl Promise {
         let task = move || {
             process::helper_call(ty, || ty.table().prepare_worker());
             RUNNING.with(|running| running.set(Some((ty, stream))));
-            let _ = host::contain(callback);
+            host::contain(callback).unwrap_or_else(|panic| ty.helpers().note_panic(panic));
             RUNNING.with(|running| running.set(None));
             drop(self);
         };

@@ -6,10 +6,13 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
 
+use parking_lot::Mutex;
+
 use crate::backend::{SavedDevice, StreamKind, StreamOptions};
 use crate::backoff::Backoff;
 use crate::event_pool::EventPool;
 use crate::forever::Forever;
+use crate::observe::{self, Observation};
 use crate::stream::{Listed, StreamPool};
 use crate::table::Table;
 use crate::{Capabilities, DeviceType, Error, Priority, Result, Stream, guard, process};
@@ -32,7 +35,8 @@ pub(crate) struct DeviceState {
     index: usize,
     capabilities: Capabilities,
     /// The first fault that any call reported.
-    fault: OnceLock<Error>,
+    fault: Mutex<Option<Error>>,
+    faulted: AtomicBool,
     /// Since the fault, no host work has been left running.
     still: AtomicBool,
     /// Some stream here has waited for another device, whose work a fault here does not end.
@@ -50,7 +54,8 @@ impl DeviceState {
             ty,
             index,
             capabilities: ty.table().capabilities(index),
-            fault: OnceLock::new(),
+            fault: Mutex::new(None),
+            faulted: AtomicBool::new(false),
             still: AtomicBool::new(false),
             waits_abroad: AtomicBool::new(false),
             used: Once::new(),
@@ -108,7 +113,11 @@ impl Device {
                 return Err(Error::Capturing);
             }
         }
-        self.after_wait(self.while_current(|table| table.synchronize_device(self.index())))
+        let outcome =
+            self.after_wait(self.while_current(|table| table.synchronize_device(self.index())));
+        let ended = || outcome.as_ref().err().is_none_or(Error::is_failure);
+        observe::report(|| ended().then_some(Observation::DeviceSeen { device: self }));
+        outcome
     }
 
     /// Its default stream: CUDA's legacy, or null, stream. It and the device's
@@ -174,8 +183,22 @@ impl Device {
     }
 
     #[inline]
-    pub(crate) fn fault(self) -> Option<&'static Error> {
-        self.0.get().fault.get()
+    pub(crate) fn fault(self) -> Option<Error> {
+        // Acquire and Release: only for the order that `Turn::begin` needs.
+        if self.0.faulted.load(Ordering::Acquire) { self.known_fault() } else { None }
+    }
+
+    #[cold]
+    fn known_fault(self) -> Option<Error> {
+        self.0.fault.lock().clone()
+    }
+
+    /// Forgets any fault and failure, for a device that is known to be idle.
+    pub(crate) fn start_over(self) {
+        let flags = [&self.0.faulted, &self.0.still, &self.0.waits_abroad];
+        flags.into_iter().for_each(|flag| flag.store(false, Ordering::Release));
+        *self.0.fault.lock() = None;
+        self.0.default_stream.get().into_iter().for_each(Stream::start_over);
     }
 
     /// After a fault: whether the host work that it caught running has returned. Until then the
@@ -224,7 +247,11 @@ impl Device {
     #[cold]
     fn note_error(self, error: Error) -> Error {
         match error {
-            Error::DeviceFault(_) => self.0.fault.get_or_init(|| error).clone(),
+            Error::DeviceFault(_) => {
+                let first = self.0.fault.lock().get_or_insert(error).clone();
+                self.0.faulted.store(true, Ordering::Release);
+                first
+            }
             _ => error,
         }
     }
@@ -233,7 +260,7 @@ impl Device {
     #[inline(always)]
     pub(crate) fn call<T>(self, call: impl FnOnce(&dyn Table) -> Result<T>) -> Result<T> {
         match self.fault() {
-            Some(fault) => Err(fault.clone()),
+            Some(fault) => Err(fault),
             None => self.note(call(self.table())),
         }
     }

@@ -169,7 +169,7 @@ pub enum Error {
     /// The wait could never end.
     #[error("this would wait for ever: {problem}")]
     #[non_exhaustive]
-    WouldDeadlock { problem: &'static str },
+    WouldDeadlock { problem: Arc<str> },
 
     /// A future was polled again after it had given its output.
     #[error("the future has already given its output")]
@@ -244,6 +244,16 @@ impl Error {
     /// A fault that ends all work on the device. Core remembers it and stops asking the driver.
     pub fn fault(call: &str, code: i64, message: impl fmt::Display) -> Self {
         Self::DeviceFault(DriverError::new(call, code, &message))
+    }
+
+    /// A wait that can be shown never to end.
+    pub fn would_deadlock(problem: impl fmt::Display) -> Self {
+        Self::WouldDeadlock { problem: problem.to_string().into() }
+    }
+
+    /// Whether it says that work has ended badly, and not that nothing is known.
+    pub(crate) fn is_failure(&self) -> bool {
+        matches!(self, Self::Panicked { .. } | Self::DeviceFault(_))
     }
 
     /// An ability that the device lacks.

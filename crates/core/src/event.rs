@@ -9,6 +9,7 @@ use std::time::Duration;
 use crate::backend::IpcHandle;
 use crate::native::Native;
 use crate::notes::Origin;
+use crate::observe::{self, Observation};
 use crate::sync::Mutex;
 use crate::version::Version;
 use crate::{
@@ -153,7 +154,10 @@ impl<B: Dispatch> Event<B> {
     pub fn record(&mut self, stream: &Stream) -> Result<()> {
         let origin = Origin { number: self.count + 1, site: Location::caller() };
         let usual = |own: &&mut Version| {
-            own.device() == stream.device() && own.native().is_current() && stream.is_ready()
+            own.device() == stream.device()
+                && own.native().is_current()
+                && stream.is_ready()
+                && !observe::is_active()
         };
         match self
             .own
@@ -186,9 +190,15 @@ impl<B: Dispatch> Event<B> {
             None => self.own.as_mut(),
         };
         match slot.and_then(alone) {
-            Some(version) => stream.record_into(self.table, version, origin),
-            None => self.record_anew(stream, origin),
+            Some(version) => {
+                let old = version.point_id();
+                stream.record_into(self.table, version, origin)?;
+                observe::report(|| Some(Observation::Forgotten { point: old? }));
+            }
+            None => self.record_anew(stream, origin)?,
         }
+        self.slot().into_iter().for_each(|version| stream.report_record(version, origin.site));
+        Ok(())
     }
 
     /// The first record, or one while a marker holds the last version.
@@ -226,6 +236,7 @@ impl<B: Dispatch> Event<B> {
 
     /// Makes later work on `stream` wait for the current version. See [`Stream::wait`].
     #[inline]
+    #[track_caller]
     #[doc(alias = "wait_event")]
     pub fn block(&self, stream: &Stream) -> Result<()> {
         if self.was_found_finished() && stream.skips_finished() {
@@ -236,10 +247,11 @@ impl<B: Dispatch> Event<B> {
     }
 
     #[inline(never)]
+    #[track_caller]
     fn block_with_care(&self, stream: &Stream) -> Result<()> {
         match self.current() {
             Some(version) => stream.wait_version(self.table, version),
-            None => stream.enter().and(self.enter()),
+            None => self.enter().and_then(|()| stream.wait_for_nothing()),
         }
     }
 
@@ -253,7 +265,7 @@ impl<B: Dispatch> Event<B> {
     #[inline(never)]
     fn query_with_care(&self) -> Result<bool> {
         match self.current() {
-            Some(version) => version.query(|| self.table),
+            Some(version) => version.query(self.table),
             None => self.enter().map(|()| true),
         }
     }
@@ -305,7 +317,7 @@ impl<B: Dispatch> Event<B> {
         if device != end.device() {
             return Err(Error::DeviceMismatch { expected: device, found: end.device() });
         }
-        if !(start.status()?.into_result()? && end.status()?.into_result()?) {
+        if !(start.query(self.table)? && end.query(self.table)?) {
             return Err(Error::NotFinished);
         }
         device.call(|table| table.elapsed_ms(start.native(), end.native()))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::backend::NativeGate;
 use crate::notes::Site;
+use crate::observe::Signal;
 use crate::track::{Position, Track};
 
 /// Keeps a stream from going on, from [`Stream::hold`](crate::Stream::hold). Dropping it opens it.
@@ -26,14 +27,20 @@ pub struct Gate {
     native: Option<Box<dyn NativeGate>>,
     track: Arc<Track>,
     position: Position,
+    signal: Option<Signal>,
 }
 
 impl Gate {
     /// A gate with no `site` is the library's own, and is left out of reports.
-    pub(crate) fn new(native: Box<dyn NativeGate>, track: Arc<Track>, site: Option<Site>) -> Self {
+    pub(crate) fn new(
+        native: Box<dyn NativeGate>,
+        track: Arc<Track>,
+        site: Option<Site>,
+        signal: Option<Signal>,
+    ) -> Self {
         let position = track.tick();
         site.into_iter().for_each(|site| track.gate_shut(position, site));
-        Self { native: Some(native), track, position }
+        Self { native: Some(native), track, position, signal }
     }
 
     /// Lets the stream go on. Never blocks.
@@ -46,6 +53,7 @@ impl Drop for Gate {
             // The gate is the parent's to open.
             native if self.track.device().device_type().is_gone() => std::mem::forget(native),
             native => {
+                self.signal.iter().for_each(Signal::raise);
                 self.track.gate_opened(self.position);
                 native.into_iter().for_each(NativeGate::open);
             }

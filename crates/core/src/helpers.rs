@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
+
 use crate::poller::Poller;
 use crate::thread_pool::{MAX_WORKERS, ThreadPool};
 
@@ -12,6 +14,8 @@ pub(crate) struct Helpers {
     pub(crate) workers: ThreadPool,
     begun: AtomicU64,
     ended: AtomicU64,
+    /// The message of the first callback to panic.
+    panic: Mutex<Option<Arc<str>>>,
 }
 
 // SeqCst throughout: `settled` reads two counters as one.
@@ -22,6 +26,7 @@ impl Helpers {
             workers: ThreadPool::new("dsync-worker", MAX_WORKERS),
             begun: AtomicU64::new(0),
             ended: AtomicU64::new(0),
+            panic: Mutex::new(None),
         }
     }
 
@@ -29,6 +34,14 @@ impl Helpers {
     pub(crate) fn chore(&'static self) -> Chore {
         self.begun.fetch_add(1, Ordering::SeqCst);
         Chore(self)
+    }
+
+    pub(crate) fn note_panic(&self, message: Arc<str>) {
+        self.panic.lock().get_or_insert(message);
+    }
+
+    pub(crate) fn take_panic(&self) -> Option<Arc<str>> {
+        self.panic.lock().take()
     }
 
     /// How many chores there have been, if none is left and the poller rests.

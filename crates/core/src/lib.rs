@@ -17,6 +17,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 
 pub mod backend;
+pub mod observe;
 pub mod registry;
 
 mod backoff;

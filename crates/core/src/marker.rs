@@ -9,6 +9,7 @@ use std::{fmt, ptr};
 
 use crate::backoff::Backoff;
 use crate::device_type::Generation;
+use crate::observe::{self, Task, TaskKind};
 use crate::poller::{self, Action};
 use crate::timeline::Timeline;
 use crate::track::Position;
@@ -82,6 +83,7 @@ impl Marker {
             timeline.has_finished(position)
                 && generation == timeline.backend().generation()
                 && !host::is_in_stream_order()
+                && !observe::is_active()
         });
         self.version().filter(|_| !finished)
     }
@@ -90,14 +92,14 @@ impl Marker {
     /// able to ask; [`status`](Self::status) tells the two apart.
     #[inline]
     pub fn query(&self) -> Result<bool> {
-        self.unfinished().map_or(Ok(true), |version| version.query(|| version.device().table()))
+        self.unfinished().map_or(Ok(true), |version| ask(version))
     }
 
     /// Pending, finished or failed. Never blocks. An error means that the driver could not be
     /// asked, and the work may still be running.
     #[inline]
     pub fn status(&self) -> Result<Status> {
-        self.unfinished().map_or(Ok(Status::Finished), |version| version.status())
+        self.unfinished().map_or(Ok(Status::Finished), |version| version.told(version.status()))
     }
 
     /// Blocks until the work has ended, and returns its failure if it had one. Spins briefly,
@@ -111,7 +113,8 @@ impl Marker {
     /// which says what the marker is stuck behind.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         let Some(version) = self.version() else { return Ok(()) };
-        let finished = version.wait(Instant::now().checked_add(timeout))?.into_result()?;
+        let finished =
+            version.told(version.wait(Instant::now().checked_add(timeout)))?.into_result()?;
         if finished { Ok(()) } else { Err(timed_out(timeout, [self])) }
     }
 
@@ -142,7 +145,8 @@ impl Marker {
             return Err(Error::NoMarkers);
         }
         while backoff.pause(deadline) {
-            let changed = earliest.iter().any(|marker| marker.query() != Ok(false));
+            let mut versions = earliest.iter().filter_map(|marker| marker.version());
+            let changed = versions.any(|version| version.status() != Ok(Status::Pending));
             if let Some(outcome) = changed.then(first_ended).flatten() {
                 return outcome;
             }
@@ -159,15 +163,24 @@ impl Marker {
     ///
     /// If the callback is given [`Error::Driver`], the work may still be running. To free a buffer,
     /// use [`Stream::keep_alive`](crate::Stream::keep_alive).
+    #[track_caller]
     #[doc(alias = "AddCallback")]
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let Some((version, record)) = self.version().zip(self.record()) else {
             return host::refuse_in_stream_order().map(|()| defer(move || callback(Ok(()))));
         };
         version.native().enter()?;
-        let promise = record.timeline.track().callbacks().promise();
+        let track = record.timeline.track();
+        let (promise, task) =
+            (track.callbacks().promise(), Task::queue(TaskKind::Callback(track.id())));
+        // Kept only for observers: it would stand in the way of `Event`'s reuse and export.
+        let observed = task.map(|task| (task, Arc::clone(version)));
         let hand_over = move |ended: Result<Status>| {
-            promise.run(Box::new(move || callback(ended.and_then(Status::into_result).map(drop))));
+            promise.run(Box::new(move || {
+                let _running =
+                    observed.map(|(task, version)| (task.begin(), version.told(ended.clone())));
+                callback(ended.and_then(Status::into_result).map(drop));
+            }));
         };
         poller::watch(version, Action::Call(Box::new(hand_over))).map(drop)
     }
@@ -189,6 +202,11 @@ impl Marker {
     fn address(&self) -> *const Version {
         self.version().map_or(ptr::null(), Arc::as_ptr)
     }
+}
+
+#[inline(never)]
+fn ask(version: &Version) -> Result<bool> {
+    version.query(version.device().table())
 }
 
 fn timed_out<'a>(after: Duration, markers: impl IntoIterator<Item = &'a Marker>) -> Error {

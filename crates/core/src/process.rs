@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::thread_pool::{MAX_WORKERS, ThreadPool};
-use crate::{DeviceType, registry};
+use crate::{DeviceType, observe, registry};
 
 /// How long exit waits for helper threads to come out of a driver.
 const EXIT_PATIENCE: Duration = Duration::from_millis(200);
@@ -53,6 +53,7 @@ pub(crate) fn workers() -> &'static ThreadPool {
 pub(crate) fn watch_forks() {
     extern "C" fn in_child() {
         registry::all().for_each(DeviceType::note_fork);
+        observe::note_fork();
         // Relaxed: the child has one thread.
         WORKERS.store(ptr::null_mut(), Ordering::Relaxed);
         FORKS.fetch_add(1, Ordering::Relaxed);

@@ -1,6 +1,8 @@
 //! Destroying all of a backend's streams and events at once.
 
 use crate::backoff::Backoff;
+use crate::stream::scratch;
+use crate::sync::thread;
 use crate::{DeviceType, Error, Result, callbacks};
 
 impl DeviceType {
@@ -18,27 +20,34 @@ impl DeviceType {
     /// not be used again.
     #[doc(alias = "ReleaseAll")]
     pub unsafe fn release_all(self) -> Result<()> {
-        self.enter()?;
-        if callbacks::running_backend() == Some(self) {
-            return Err(Error::WouldDeadlock { problem: "a callback cannot wait for itself" });
-        }
-        self.drain()?;
-        self.started_devices().for_each(|device| device.empty_pools());
-        self.drain()?;
+        self.quiesce()?;
         self.next_generation();
         // SAFETY: the helpers are idle, and the caller answers for other threads.
         unsafe { self.ledger().destroy_all() };
         Ok(())
     }
 
+    /// Waits for all work and callbacks, and lets go of pooled streams and events.
+    pub(crate) fn quiesce(self) -> Result<()> {
+        self.enter()?;
+        if callbacks::running_backend() == Some(self) {
+            return Err(Error::would_deadlock("a callback cannot wait for itself"));
+        }
+        self.drain()?;
+        scratch::give_back();
+        self.started_devices().for_each(|device| device.empty_pools());
+        self.drain()
+    }
+
     /// A callback can queue more work, so this goes on until nothing stirs during a whole pass.
     fn drain(self) -> Result<()> {
-        let backoff = Backoff::sleeping();
+        let backoff = Backoff::spinning();
         loop {
             let before = self.helpers().settled();
             if self.streams_are_idle()? && before.is_some() && before == self.helpers().settled() {
                 return Ok(());
             }
+            thread::yield_now();
             backoff.pause(None);
         }
     }
@@ -48,9 +57,7 @@ impl DeviceType {
         for listed in self.roster().all() {
             let track = listed.life.track();
             if track.gate_before(u64::MAX).is_some() {
-                return Err(Error::WouldDeadlock {
-                    problem: "a gate of this backend is still shut",
-                });
+                return Err(Error::would_deadlock("a gate of this backend is still shut"));
             }
             idle &= track.watches().is_idle() && !listed.life.has_risk_before(listed.life.end());
             idle &= match listed.stream().map(|stream| stream.query()) {

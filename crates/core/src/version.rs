@@ -8,6 +8,7 @@ use crate::backend::Progress;
 use crate::backoff::Backoff;
 use crate::native::Native;
 use crate::notes::Origin;
+use crate::observe::{self, Observation, PointId};
 use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::table::Table;
 use crate::timeline::{Point, Timeline};
@@ -136,6 +137,22 @@ impl Version {
         self.own_record().is_some_and(|record| record.timeline.has_finished(record.position()))
     }
 
+    /// How observers know its record.
+    pub(crate) fn point_id(&self) -> Option<PointId> {
+        let record = self.record().filter(|_| !self.is_captured())?;
+        Some(PointId::on(record.timeline.track().id(), record.position()))
+    }
+
+    /// Passes on an answer that a user is about to get, and tells observers if it shows an end.
+    #[inline(always)]
+    pub(crate) fn told(&self, answer: Result<Status>) -> Result<Status> {
+        observe::report(|| {
+            let ended = matches!(answer, Ok(Status::Finished | Status::Failed(_)));
+            Some(Observation::Seen { point: self.point_id().filter(|_| ended)? })
+        });
+        answer
+    }
+
     /// Whether a question or a wait can be answered with success at once.
     #[inline]
     pub(crate) fn is_plainly_finished(&self) -> bool {
@@ -153,6 +170,7 @@ impl Version {
         // Acquire: the work's effects reach us through the thread that found it.
         self.finished_in.load(Ordering::Acquire) == self.native.backend().generation().into()
             && !host::is_in_stream_order()
+            && !observe::is_active()
     }
 
     /// What a marker needs to answer by itself, unless this version always has more to ask.
@@ -177,29 +195,17 @@ impl Version {
         }
     }
 
-    /// Whether it has finished, with a failure as the error. `table` gives that of its backend.
+    /// A user's question, with a failure as the error. `table` is that of its backend.
     #[inline(always)]
-    pub(crate) fn query<T: Table + ?Sized>(
-        &self,
-        table: impl FnOnce() -> &'static T,
-    ) -> Result<bool> {
-        if self.is_plainly_finished() { Ok(true) } else { self.ask_plainly(table()) }
+    pub(crate) fn query<T: Table + ?Sized>(&self, table: &T) -> Result<bool> {
+        self.told(if self.is_plainly_finished() { Ok(Status::Finished) } else { self.ask(table) })?
+            .into_result()
     }
 
+    /// A user's wait until the work has ended. Returns its failure if it had one.
     #[inline(never)]
-    fn ask_plainly<T: Table + ?Sized>(&self, table: &T) -> Result<bool> {
-        self.ask(table)?.into_result()
-    }
-
-    /// Blocks until the work has ended, and returns its failure if it had one.
-    #[inline]
     pub(crate) fn synchronize(&self) -> Result<()> {
-        if self.is_plainly_finished() { Ok(()) } else { self.wait_plainly() }
-    }
-
-    #[inline(never)]
-    fn wait_plainly(&self) -> Result<()> {
-        self.wait(None)?.into_result().map(drop)
+        self.told(self.wait(None))?.into_result().map(drop)
     }
 
     /// Blocks until the work has ended, or until `deadline`, which gives `Pending`.
@@ -285,6 +291,7 @@ impl Drop for Version {
     fn drop(&mut self) {
         // SAFETY: nothing uses the field after this.
         let native = unsafe { ManuallyDrop::take(&mut self.native) };
+        observe::report(|| Some(Observation::Forgotten { point: self.point_id()? }));
         if !native.is_live() {
             // Released or forked: there is nothing to destroy, and no lock may be touched.
         } else if self.flags.contains(EventFlags::INTERPROCESS) {

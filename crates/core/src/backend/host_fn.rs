@@ -31,15 +31,19 @@ impl HostFn {
     }
 
     /// Runs the work on this thread. `status` is the device's: `Ok`, or its fault. Never unwinds.
+    ///
+    /// Returns the work's own panic, which core has already dealt with, for a backend that wants it.
     #[inline]
-    pub fn run(self, status: Result<()>) {
+    pub fn run(self, status: Result<()>) -> Option<Error> {
         let Self { mut turn, mut work } = self;
         let status = turn.timeline().track().device().note(status).and_then(|()| turn.begin());
         let track = turn.timeline().track();
         let outcome = host::in_stream_order(track, || work(status.clone())).map_err(|message| {
             Error::Panicked { stream: track.id(), origin: track.to_string().into(), message }
         });
-        turn.end(status.and(outcome));
+        let panic = outcome.err();
+        turn.end(status.and_then(|()| panic.clone().map_or(Ok(()), Err)));
+        panic
     }
 
     /// Turns the work into the `void *` of a C callback, and gives that to `queue`.

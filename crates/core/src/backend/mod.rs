@@ -5,6 +5,7 @@
 
 mod capture;
 mod counter_gates;
+mod current;
 mod host_fn;
 mod typed;
 mod values;
@@ -15,11 +16,12 @@ use std::time::Instant;
 pub use crate::thread_pool::{Job, ThreadPool};
 pub use capture::in_capture_mode;
 pub use counter_gates::{CounterGates, GateCounter};
+pub use current::CurrentDevice;
 pub use host_fn::HostFn;
 pub use typed::Backend;
 pub use values::{
     Capabilities, EventFlags, EventOptions, IpcHandle, NativeGate, Priority, Progress,
-    RecordOutcome, SavedDevice, StreamImport, StreamKind, StreamOptions,
+    RecordOutcome, SavedDevice, StreamImport, StreamKind, StreamOptions, signed_ms,
 };
 
 use crate::{Error, Result};

@@ -30,6 +30,17 @@ impl<B: DeviceGuardImpl> Backend<B> {
         self.ty
     }
 
+    /// For a simulator, between two runs: waits for the backend's work and callbacks, and then makes
+    /// core forget its pooled streams and events, its devices' faults and its default streams'
+    /// failures. Gives the message of the first callback that has panicked since the last call.
+    ///
+    /// It is [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) while a gate is shut.
+    pub fn start_over(self) -> Result<Option<String>> {
+        self.ty.quiesce()?;
+        self.ty.started_devices().for_each(Device::start_over);
+        Ok(self.ty.helpers().take_panic().map(|message| message.to_string()))
+    }
+
     /// The backend's value behind `stream`.
     pub fn native_stream(self, stream: &Stream) -> Result<&B::Stream> {
         stream.enter()?;

@@ -1,6 +1,7 @@
 //! The options and outcomes that cross the backend trait. The structs can gain fields.
 
 use std::fmt;
+use std::time::Instant;
 
 bitflags::bitflags! {
     /// What a device offers beyond the required calls. Asking for anything else is
@@ -174,6 +175,13 @@ impl RecordOutcome {
 
 /// The bytes by which another process opens an event: the driver's own, with nothing added.
 pub type IpcHandle = [u8; 64];
+
+/// The milliseconds from `start` to `end`, negative if `end` came first, for a backend whose events
+/// read the host's clock.
+pub fn signed_ms(start: Instant, end: Instant) -> f64 {
+    let ms = |from, to: Instant| to.saturating_duration_since(from).as_secs_f64() * 1e3;
+    ms(start, end) - ms(end, start)
+}
 
 /// A backend's answer to a query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

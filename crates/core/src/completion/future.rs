@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::Completion;
-use super::generation::{Generation, Resolution};
+use super::generation::{Generation, Resolution, told};
 use crate::{MarkerFuture, Result};
 
 /// The future of a [`Completion`], which gives what [`Completion::finish`] would.
@@ -34,7 +34,9 @@ impl Future for CompletionFuture {
             Some(recorded) => recorded,
             none => match this.generation.poll(&mut this.key, context.waker()) {
                 None => return Poll::Pending,
-                Some(Resolution::Set(outcome)) => return Poll::Ready(outcome),
+                Some(Resolution::Set(outcome, signal)) => {
+                    return Poll::Ready(told(outcome, signal));
+                }
                 Some(Resolution::Recorded(marker)) => none.insert(marker.into_future()),
             },
         };

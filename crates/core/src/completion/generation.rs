@@ -7,6 +7,7 @@ use std::task::Waker;
 
 use super::CompletionStatus;
 use crate::lane::{self, Lane};
+use crate::observe::{self, Observation, Signal, TaskKind, as_task};
 use crate::process::Process;
 use crate::sync::{Condvar, Mutex};
 use crate::{Error, Marker, Result, Status, host, process};
@@ -17,7 +18,21 @@ type Callback = Box<dyn FnOnce(Result<()>) + Send>;
 #[derive(Clone)]
 pub(super) enum Resolution {
     Recorded(Marker),
-    Set(Result<()>),
+    /// With the point that observers know it by.
+    Set(Result<()>, Option<Arc<Signal>>),
+}
+
+impl Resolution {
+    /// An end that this thread brings about now.
+    pub(super) fn set(outcome: Result<()>) -> Self {
+        Self::Set(outcome, Signal::new().inspect(Signal::raise).map(Arc::new))
+    }
+}
+
+/// Passes on an outcome that a user is about to get.
+pub(super) fn told(outcome: Result<()>, signal: Option<Arc<Signal>>) -> Result<()> {
+    signal.iter().for_each(|signal| signal.seen());
+    outcome
 }
 
 #[derive(Default)]
@@ -67,7 +82,7 @@ impl Generation {
                 })
             };
             if let Err(refusal) = self.hand_over(&resolution, once(Arc::clone(&shared))) {
-                let _ = self.hand_over(&Resolution::Set(Err(refusal)), once(shared));
+                let _ = self.hand_over(&Resolution::Set(Err(refusal), None), once(shared));
             }
         }
         let any = !wakers.is_empty();
@@ -85,8 +100,9 @@ impl Generation {
     fn hand_over(&self, resolution: &Resolution, callback: Callback) -> Result<()> {
         match resolution.clone() {
             Resolution::Recorded(marker) => marker.on_complete(callback),
-            Resolution::Set(outcome) => {
-                self.lane.push(process::workers(), Box::new(move || callback(outcome)));
+            Resolution::Set(outcome, signal) => {
+                let task = as_task(TaskKind::Detached, move |()| callback(told(outcome, signal)));
+                self.lane.push(process::workers(), Box::new(move || task(())));
                 Ok(())
             }
         }
@@ -150,7 +166,13 @@ impl Generation {
         drop(state);
         let outcome = match (resolution, seen) {
             (None, _) => return (CompletionStatus::Initialized, None),
-            (Some(Resolution::Set(outcome)), _) | (_, Some(outcome)) => outcome,
+            (Some(Resolution::Set(outcome, signal)), _) => told(outcome, signal),
+            (Some(Resolution::Recorded(marker)), Some(outcome)) => {
+                observe::report(|| {
+                    Some(Observation::Seen { point: marker.version()?.point_id()? })
+                });
+                outcome
+            }
             (Some(Resolution::Recorded(marker)), None) => match marker.status() {
                 Ok(Status::Pending) | Err(_) => return (CompletionStatus::Scheduled, None),
                 Ok(ended) => self.state.lock().seen.insert(ended.into_result().map(drop)).clone(),

@@ -8,8 +8,9 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 pub use future::CompletionFuture;
-use generation::{Generation, Resolution};
+use generation::{Generation, Resolution, told};
 
+use crate::observe::{self, TaskKind, as_task};
 use crate::sync::Mutex;
 use crate::{Error, Result, Status, Stream, host};
 
@@ -58,7 +59,7 @@ impl Drop for Current {
             // Its callbacks are the parent's to run.
             return std::mem::forget(last);
         }
-        let _ = last.resolve(Resolution::Set(Err(Error::Abandoned)));
+        let _ = last.resolve(Resolution::set(Err(Error::Abandoned)));
     }
 }
 
@@ -86,14 +87,14 @@ impl Completion {
     /// Ends it well. Valid from `Initialized` only, and allowed in host work.
     #[doc(alias = "SetFinished")]
     pub fn set_finished(&self) -> Result<()> {
-        self.generation().resolve(Resolution::Set(Ok(())))
+        self.generation().resolve(Resolution::set(Ok(())))
     }
 
     /// Ends it with [`Error::Failed`]. Valid from `Initialized` only, and allowed in host work.
     #[doc(alias = "SetFinishedWithException")]
     pub fn set_failed(&self, message: impl fmt::Display) -> Result<()> {
         let failure = Error::Failed { message: message.to_string().into() };
-        self.generation().resolve(Resolution::Set(Err(failure)))
+        self.generation().resolve(Resolution::set(Err(failure)))
     }
 
     /// Makes it `Initialized` again. Earlier waits, futures and callbacks keep the outcome that
@@ -125,30 +126,34 @@ impl Completion {
         host::refuse_in_stream_order()?;
         match self.generation().wait() {
             Resolution::Recorded(marker) => marker.wait(),
-            Resolution::Set(outcome) => outcome,
+            Resolution::Set(outcome, signal) => told(outcome, signal),
         }
     }
 
     /// Blocks until it has left `Initialized`, and then makes `stream` [wait](Stream::wait) for
     /// its record, if it has one. Returns its failure, if that is known by then.
+    #[track_caller]
     #[doc(alias = "Wait")]
     pub fn block(&self, stream: &Stream) -> Result<()> {
         stream.enter()?;
         match self.generation().wait() {
             Resolution::Recorded(marker) => {
                 stream.wait(&marker)?;
-                if let Ok(Status::Failed(error)) = marker.status() { Err(error) } else { Ok(()) }
+                // Unobserved, since the caller cannot tell a finished version from a pending one.
+                let status = observe::unobserved(|| marker.status());
+                if let Ok(Status::Failed(error)) = status { Err(error) } else { Ok(()) }
             }
-            Resolution::Set(outcome) => outcome,
+            Resolution::Set(outcome, signal) => told(outcome, signal),
         }
     }
 
     /// Runs `callback` on a worker thread once it has ended, as
     /// [`Marker::on_complete`](crate::Marker::on_complete) does. It may have any number of them.
+    #[track_caller]
     #[doc(alias = "SetCallback")]
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         host::refuse_in_stream_order()?;
-        self.generation().on_complete(Box::new(callback))
+        self.generation().on_complete(Box::new(as_task(TaskKind::Detached, callback)))
     }
 }
 

@@ -53,7 +53,7 @@ impl Machine {
 
     pub(super) fn step(&self) {
         let work = self.queue.lock().unwrap().pop_front().unwrap();
-        work.into_iter().for_each(|work| work.run(Ok(())));
+        work.into_iter().for_each(|work| drop(work.run(Ok(()))));
         self.announce(self.done.fetch_add(1, Ordering::Release) + 1);
     }
 

@@ -29,13 +29,21 @@ use crate::{DeviceType, Result, registry};
 pub fn pending() -> Result<Vec<PendingWork>> {
     let mut all = Vec::new();
     for ty in registry::all().filter(|ty| !ty.is_gone()) {
-        ty.enter()?;
-        for Listed { life, .. } in ty.roster().all().into_iter().filter(Listed::is_busy) {
-            let last = life.track().notes().last_record().filter(|(at, _)| !life.has_ended(*at));
-            all.push(explain(&life, life.end(), last.map(|(_, origin)| origin)));
-        }
+        all.extend(ty.pending()?);
     }
     Ok(all)
+}
+
+impl DeviceType {
+    /// As [`pending`], for this backend's streams alone.
+    pub fn pending(self) -> Result<Vec<PendingWork>> {
+        self.enter()?;
+        let report = |Listed { life, .. }| {
+            let last = life.track().notes().last_record().filter(|(at, _)| !life.has_ended(*at));
+            explain(&life, life.end(), last.map(|(_, origin)| origin))
+        };
+        Ok(self.roster().all().into_iter().filter(Listed::is_busy).map(report).collect())
+    }
 }
 
 struct Node {

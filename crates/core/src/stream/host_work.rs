@@ -1,11 +1,12 @@
 //! Host code that a stream sets off: in its order, or once it has got to a point.
 
+use std::hint::cold_path;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::Stream;
 use crate::backend::HostFn;
-use crate::notes::Origin;
+use crate::observe::{self, Observation, Task, TaskKind, as_task};
 use crate::poller::{self, Action};
 use crate::sync::Mutex;
 use crate::{Error, Result, Status};
@@ -24,9 +25,10 @@ impl Stream {
     /// shares one thread.
     ///
     /// Blocks only if the stream's queue is full.
+    #[track_caller]
     #[doc(alias = "launch_host_func", alias = "cuLaunchHostFunc")]
     pub fn enqueue(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        self.launch(move |status| {
+        self.launch(TaskKind::HostWork(self), move |status| {
             if status.is_ok() {
                 work();
             }
@@ -39,13 +41,14 @@ impl Stream {
     /// fault. On an error it is dropped unrun. The limits of [`enqueue`](Self::enqueue) hold, and
     /// on a GPU it stalls the stream for tens of microseconds;
     /// [`Marker::on_complete`](crate::Marker::on_complete) has neither drawback.
+    #[track_caller]
     #[doc(alias = "cuStreamAddCallback")]
     pub fn add_callback(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         self.enter()?;
         let callbacks = Arc::clone(self.0.track.callbacks());
         let ours = Arc::new(Mutex::new(Some((callback, callbacks.promise()))));
         let (theirs, token) = (Arc::clone(&ours), callbacks.driver_token());
-        let launched = self.launch(move |status| {
+        let launched = self.launch(TaskKind::StreamCallback(self), move |status| {
             let taken = theirs.lock().take();
             if let Some((callback, _promise)) = taken {
                 callback(status);
@@ -88,10 +91,14 @@ impl Stream {
         let value = ManuallyDrop::new(value);
         self.enter()?;
         let (promise, device) = (self.0.track.callbacks().promise(), self.device());
+        let marked = self.mark();
+        let observed = Task::queue(TaskKind::Callback(self.id()))
+            .and_then(|task| Some((task, marked.clone().ok()?)));
         let release = move || {
             promise.run(Box::new(move || {
+                let _running = observed.map(|(task, marker)| (task.begin(), marker.status()));
                 if let Some(fault) = device.fault() {
-                    let _ = device.after_wait(Err(fault.clone()));
+                    let _ = device.after_wait(Err(fault));
                 }
                 drop(ManuallyDrop::into_inner(value));
             }));
@@ -102,8 +109,11 @@ impl Stream {
             Ok(_) => release(),
             Err(_) => {}
         };
-        match self.0.mark(Origin::first()) {
-            Ok(version) => poller::watch(&version, Action::Call(Box::new(on_end))).map(drop),
+        match marked {
+            Ok(marker) => {
+                let version = marker.version().ok_or(Error::NotRecorded)?;
+                poller::watch(version, Action::Call(Box::new(on_end))).map(drop)
+            }
             Err(fault @ Error::DeviceFault(_)) => {
                 on_end(Ok(Status::Failed(fault)));
                 Ok(())
@@ -120,13 +130,29 @@ impl Stream {
     #[doc(alias = "WaitCallback")]
     pub fn wait_callbacks(&self) -> Result<()> {
         self.enter()?;
-        self.0.track.wait_callbacks()
+        self.0.track.wait_callbacks()?;
+        observe::report(|| Some(Observation::CallbacksSeen { stream: self.id() }));
+        Ok(())
     }
 
     #[inline]
-    fn launch(&self, work: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+    #[track_caller]
+    fn launch(
+        &self,
+        kind: TaskKind<'_>,
+        work: impl FnOnce(Result<()>) + Send + 'static,
+    ) -> Result<()> {
         self.enter()?;
         self.0.refuse_capture()?;
+        if observe::is_active() {
+            cold_path();
+            return self.hand_to_driver(as_task(kind, work));
+        }
+        self.hand_to_driver(work)
+    }
+
+    #[inline]
+    fn hand_to_driver(&self, work: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let life = self.0.life();
         self.0.call(|table, stream| table.launch_host_fn(stream, HostFn::new(life.turn(), work)))
     }

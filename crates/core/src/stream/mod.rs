@@ -6,7 +6,7 @@ mod pool;
 mod retire;
 mod roster;
 mod scope;
-mod scratch;
+pub(crate) mod scratch;
 mod wait;
 
 use std::borrow::Cow;
@@ -25,6 +25,7 @@ use crate::backend::{Progress, RecordOutcome, StreamKind, StreamOptions};
 use crate::backoff::Backoff;
 use crate::native::Native;
 use crate::notes::{Origin, Site};
+use crate::observe::{self, Observation, Signal};
 use crate::sync::{AtomicBool, Mutex, Ordering, thread};
 use crate::table::Table;
 use crate::timeline::{Life, Point, Timeline};
@@ -152,9 +153,10 @@ impl Stream {
         self.enter()?;
         let (life, position) = (self.0.life(), self.0.track.tick());
         match self.0.query() {
-            Ok(Progress::Done) => self.0.drained(&life, position).map(|()| true),
+            Ok(Progress::Done) => self.told(self.0.drained(&life, position)).map(|()| true),
             Err(Error::DeviceFault(_)) if !self.device().is_still() => Ok(false),
-            other => other.map(|_| false),
+            Ok(Progress::Pending) => Ok(false),
+            Err(error) => self.told(Err(error)).map(|()| false),
         }
     }
 
@@ -165,7 +167,15 @@ impl Stream {
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
         self.enter()?;
-        self.device().after_wait(self.drain())
+        self.told(self.device().after_wait(self.drain()))
+    }
+
+    /// Passes on the outcome of a wait for the stream, and tells observers if it shows an end.
+    #[inline]
+    fn told(&self, outcome: Result<()>) -> Result<()> {
+        let ended = || outcome.as_ref().err().is_none_or(Error::is_failure);
+        observe::report(|| ended().then_some(Observation::StreamSeen { stream: self }));
+        outcome
     }
 
     #[track_caller]
@@ -181,7 +191,7 @@ impl Stream {
         // A short wait asks about the stream, which spares the device a record. A long one must not:
         // other threads may keep the stream busy.
         let brief = Backoff::spinning();
-        while !self.query()? {
+        while !observe::unobserved(|| self.query())? {
             if !brief.spin() {
                 return self.0.mark(Origin::first())?.wait_asleep();
             }
@@ -203,14 +213,26 @@ impl Stream {
         if progress == Progress::Pending {
             return Err(Error::StreamBusy { stream: self.id() });
         }
+        self.revive(&life);
+        Ok(())
+    }
+
+    /// Ends any failure, for a stream that is known to be idle.
+    pub(crate) fn start_over(&self) {
+        let life = self.0.life();
+        if life.failure_before(Position::MAX).is_some() {
+            self.revive(&life);
+        }
+    }
+
+    fn revive(&self, life: &Life) {
         let mut current = self.0.life.lock();
-        if Arc::ptr_eq(&current, &life) {
+        if Arc::ptr_eq(&current, life) {
             *current = Life::new(Arc::clone(&self.0.track));
             self.device().device_type().roster().list(self, &current);
             // Release: pairs with `life`, though the lock is what hands the timeline over.
             self.0.revived.store(true, Ordering::Release);
         }
-        Ok(())
     }
 
     /// Whether anyone is capturing the stream into a graph. While they are, records and waits work,
@@ -224,7 +246,20 @@ impl Stream {
     #[track_caller]
     pub fn mark(&self) -> Result<Marker> {
         self.enter()?;
-        Ok(Marker::new(Some(self.0.mark(Origin::first())?)))
+        self.mark_at(Origin::first())
+    }
+
+    fn mark_at(&self, origin: Origin) -> Result<Marker> {
+        let version = self.0.mark(origin)?;
+        self.report_record(&version, origin.site);
+        Ok(Marker::new(Some(version)))
+    }
+
+    #[inline]
+    pub(crate) fn report_record(&self, version: &Version, site: Site) {
+        observe::report(|| {
+            Some(Observation::Recorded { stream: self, point: version.point_id()?, site })
+        });
     }
 
     /// Holds all later work until the returned gate is opened or dropped. Returns at once.
@@ -241,7 +276,14 @@ impl Stream {
         let device = self.device();
         device.require(Capabilities::GATES)?;
         let native = device.while_current(|table| table.hold(&self.0.native))?;
-        Ok(Gate::new(native, Arc::clone(&self.0.track), site))
+        let signal = site.and_then(|site| {
+            let signal = Signal::new()?;
+            observe::report(|| {
+                Some(Observation::Held { stream: self, point: signal.point(), site })
+            });
+            Some(signal)
+        });
+        Ok(Gate::new(native, Arc::clone(&self.0.track), site, signal))
     }
 
     /// The check that every use of the stream starts with.
@@ -390,7 +432,9 @@ impl Inner {
         let mut version = Version::pooled(device, EventFlags::empty())?;
         self.record_into(device.table(), &mut version, origin)?;
         let version = Arc::new(version);
-        if let Some(record) = version.record().filter(|_| !version.is_captured()) {
+        // Where the backend announces its events, a question is cheap and must be the user's own.
+        let polled = !device.capabilities().contains(Capabilities::NOTIFY);
+        if let Some(record) = version.record().filter(|_| polled && !version.is_captured()) {
             record.timeline.offer_lookout(&version, record.position());
         }
         Ok(version)

@@ -9,6 +9,7 @@ use std::ops::Deref;
 use super::Inner;
 use crate::backend::Progress;
 use crate::notes::Origin;
+use crate::observe::{self, Observation};
 use crate::poller::{self, Action};
 use crate::sync::Mutex;
 use crate::{Error, host};
@@ -41,6 +42,7 @@ impl Drop for Retiring {
         if ty.is_gone() {
             return mem::forget(inner);
         }
+        observe::report(|| Some(Observation::StreamDropped { stream: inner.track.id() }));
         ty.roster().parked.retry();
         // Nobody destroys the other kinds, and a per-thread handle means nothing on a worker.
         let ours = inner.kept_alive && inner.is_explicit() && inner.native.is_live();

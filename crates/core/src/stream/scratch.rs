@@ -34,3 +34,8 @@ fn replace(old: Option<Box<Version>>, device: Device) -> Result<Box<Version>> {
         None => Box::new(new),
     })
 }
+
+/// Gives this thread's event back.
+pub(crate) fn give_back() {
+    let _ = SCRATCH.try_with(Cell::take);
+}

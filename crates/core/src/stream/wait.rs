@@ -1,10 +1,12 @@
 //! One stream's waits for another.
 
+use std::panic::Location;
 use std::sync::Arc;
 
 use super::{Stream, scratch};
 use crate::native::Native;
-use crate::notes::{Origin, WaitNote};
+use crate::notes::{Origin, Site, WaitNote};
+use crate::observe::{self, Observation};
 use crate::poller::{self, Action};
 use crate::table::Table;
 use crate::timeline::{Point, Timeline};
@@ -20,12 +22,28 @@ impl Stream {
     /// reported by the stream, not by this call. The exception is a fault of another device that
     /// comes after this call, which reaches this stream only if the driver passes it on.
     #[inline]
+    #[track_caller]
     #[doc(alias = "wait_event", alias = "WaitEvent")]
     pub fn wait(&self, marker: &Marker) -> Result<()> {
         match marker.version() {
             Some(version) => self.wait_version(self.device().table(), version),
-            None => self.enter(),
+            None => self.wait_for_nothing(),
         }
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_nothing(&self) -> Result<()> {
+        let site = Location::caller();
+        self.enter()?;
+        observe::report(|| Some(Observation::WaitedForNothing { stream: self, site }));
+        Ok(())
+    }
+
+    #[inline]
+    fn report_wait(&self, version: &Version, site: Site) {
+        observe::report(|| {
+            Some(Observation::Waited { stream: self, point: version.point_id()?, site })
+        });
     }
 
     /// As [`wait`](Self::wait), but never blocks the caller: for another backend's marker it holds
@@ -45,12 +63,15 @@ impl Stream {
             |version: &&Arc<Version>| version.device().device_type() != self.device().device_type();
         let Some(version) = marker.version().filter(foreign) else { return self.wait(marker) };
         if version.status()? != Status::Pending {
-            return self.wait(marker);
+            self.wait_unfinished(self.device().table(), version)?;
+            self.report_wait(version, Location::caller());
+            return Ok(());
         }
         let (life, gate) = (self.0.life(), self.shut_gate(None)?);
         if let Some(record) = version.record() {
             note_wait(&life, &record.timeline, record.point, record.origin);
         }
+        self.report_wait(version, Location::caller());
         self.device().note_wait_abroad();
         let risk = life.risk();
         let open = move |ended: Result<Status>| {
@@ -68,7 +89,7 @@ impl Stream {
         self.enter()?;
         other.enter()?;
         let (here, source) = (self.device(), other.device());
-        if self == other && !self.is_default() {
+        if self == other && !self.is_default() && !observe::is_active() {
             return Ok(());
         }
         match self.wait_for_other(other) {
@@ -87,7 +108,7 @@ impl Stream {
     #[track_caller]
     fn wait_for_other(&self, other: &Stream) -> Result<()> {
         let (here, source, origin) = (self.device(), other.device(), Origin::first());
-        if source.device_type() != here.device_type() {
+        if source.device_type() != here.device_type() || observe::is_active() {
             return self.wait(&other.mark()?);
         }
         let theirs = other.0.life();
@@ -104,7 +125,7 @@ impl Stream {
             } else if other.0.record(here.table(), event)?.captured {
                 return self.join_capture(here.table(), event);
             } else if capturing {
-                return self.wait(&Marker::new(Some(other.0.mark(origin)?)));
+                return self.wait(&other.mark_at(origin)?);
             } else {
                 self.block_on(here.table(), event)?;
             }
@@ -122,15 +143,22 @@ impl Stream {
 
     /// `table` is that of the version's backend.
     #[inline]
+    #[track_caller]
     pub(crate) fn wait_version<T: Table + ?Sized>(
         &self,
         table: &T,
         version: &Version,
     ) -> Result<()> {
-        if version.is_plainly_finished() && self.skips_finished() {
-            return Ok(());
+        if !(version.is_plainly_finished() && self.skips_finished()) {
+            self.wait_unfinished(table, version)?;
         }
-        self.wait_unfinished(table, version)
+        // A wait for another backend has blocked the caller until the end.
+        let abroad = || version.device().device_type() != self.device().device_type();
+        observe::report(|| {
+            Some(Observation::Seen { point: version.point_id().filter(|_| abroad())? })
+        });
+        self.report_wait(version, Location::caller());
+        Ok(())
     }
 
     /// Whether a wait for a finished version is sure to be nothing, on a thread that may make it.

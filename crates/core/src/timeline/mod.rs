@@ -163,7 +163,7 @@ impl Timeline {
             self.finished.store(finished.max(good), Ordering::Release);
         }
         self.ended.store(self.ended.load(Ordering::Relaxed).max(position), Ordering::Release);
-        match self.failure_in(&state, position).or(fault) {
+        match self.failure_in(&state, position).or(fault.as_ref()) {
             Some(error) if position > finished => Status::Failed(error.clone()),
             _ => Status::Finished,
         }

@@ -139,7 +139,7 @@ impl Turn {
         // Acquire: the failure of a stream that this one waits for is pushed before that one goes on.
         let failed = timeline.failed.load(Ordering::Acquire);
         let failure = failed.then(|| timeline.failure_for_work(self.after)).flatten();
-        match failure.or_else(|| timeline.track.device().fault().cloned()) {
+        match failure.or_else(|| timeline.track.device().fault()) {
             None => Ok(()),
             Some(error) => {
                 timeline.runs.stop_running();

@@ -1,0 +1,381 @@
+//! The backend trait, over the engine.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+use std::time::Instant;
+
+use device_sync_core::backend::{
+    CurrentDevice, EventOptions, HostFn, NativeGate, Progress, RecordOutcome, SavedDevice,
+    StreamKind, StreamOptions, signed_ms,
+};
+use device_sync_core::{Capabilities, DeviceGuardImpl, Error, EventFlags, Result, Stream};
+use parking_lot::Mutex;
+
+use crate::Sim;
+use crate::engine::{Engine, Guard, SLOW};
+use crate::probe::Thread;
+use crate::schedule::Schedule;
+use crate::world::{Goal, Operation, Point};
+
+thread_local! {
+    /// Whether this is one of core's workers, whose calls never move the schedule.
+    static IS_HELPER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The simulator's backend, from [`Sim::backend`]. [`Sim::run`] has its own.
+pub struct SimBackend {
+    pub(crate) engine: Arc<Engine>,
+    current: CurrentDevice,
+    /// The seed of a standing backend's next schedule.
+    next_seed: Option<Mutex<u64>>,
+}
+
+/// The simulator's native stream.
+#[derive(Debug)]
+pub struct SimStream {
+    device: usize,
+    /// Its schedule and its queue. `None` for a default stream, which every schedule has.
+    place: Option<(u64, usize)>,
+}
+
+/// The simulator's native event.
+pub struct SimEvent {
+    device: usize,
+    timed: bool,
+    record: Mutex<Option<Record>>,
+}
+
+#[derive(Clone)]
+struct Record {
+    epoch: u64,
+    point: Point,
+    time: Option<Arc<OnceLock<Instant>>>,
+}
+
+impl SimEvent {
+    /// What there is to wait for. All of an earlier schedule's work has ended.
+    fn points(&self, state: &Guard<'_>) -> Vec<Point> {
+        self.record
+            .lock()
+            .iter()
+            .filter(|record| record.epoch == state.epoch)
+            .map(|it| it.point)
+            .collect()
+    }
+
+    fn time(&self) -> Result<Instant> {
+        let time = self.record.lock().as_ref().and_then(|record| record.time.clone());
+        time.ok_or(Error::NotRecorded)?.get().copied().ok_or(Error::NotFinished)
+    }
+}
+
+/// Queues a kernel that faults the stream's device for the rest of the schedule.
+pub fn queue_fault(stream: &Stream) -> Result<()> {
+    let backend = stream.device().device_type().downcast::<SimBackend>()?;
+    backend.launch(backend.native_stream(stream)?, None)
+}
+
+impl SimBackend {
+    pub(crate) fn for_runs(options: &Sim) -> Self {
+        Self { engine: Engine::new(options), current: CurrentDevice::default(), next_seed: None }
+    }
+
+    pub(crate) fn standing(options: &Sim) -> Self {
+        Self { next_seed: Some(Mutex::new(options.seeds.start)), ..Self::for_runs(options) }
+    }
+
+    /// The state, for a call about `device`.
+    fn enter(&self, device: usize) -> Result<Guard<'_>> {
+        let mut state = self.engine.lock();
+        state.tally.host_calls += u64::from(state.is_host());
+        state.world.health(device).map(|()| state)
+    }
+
+    fn enter_stream(&self, stream: &SimStream) -> Result<(Guard<'_>, usize)> {
+        let state = self.enter(stream.device)?;
+        match stream.place {
+            None => Ok((state, stream.device)),
+            Some((epoch, queue)) if epoch == state.epoch => Ok((state, queue)),
+            Some(_) => Err(Error::InvalidHandle {
+                problem: "the stream is from an earlier schedule; make it inside the closure"
+                    .into(),
+            }),
+        }
+    }
+
+    /// As `enter_stream`, once the stream has room for another operation.
+    fn enter_to_push(&self, stream: &SimStream) -> Result<(Guard<'_>, usize)> {
+        let (mut state, queue) = self.enter_stream(stream)?;
+        let Some(depth) = state.options.queue_depth.filter(|_| !IS_HELPER.get()) else {
+            return Ok((state, queue));
+        };
+        let room = state.world.room(queue, depth);
+        let full = |error| match error {
+            Error::WouldDeadlock { problem, .. } => {
+                Error::would_deadlock(format!("a stream is full at {depth} operations; {problem}"))
+            }
+            other => other,
+        };
+        self.engine.reach(&mut state, &[room], None).map_err(full)?;
+        drop(state);
+        self.enter_stream(stream)
+    }
+
+    /// Makes the calling thread the one whose calls move the schedule.
+    fn claim(&self, state: &mut Guard<'_>) {
+        if !IS_HELPER.get() && !state.is_host() {
+            state.tally.host = Some(Thread::current());
+            if let Some(mut seed) =
+                self.next_seed.as_ref().filter(|_| state.world.is_idle()).map(Mutex::lock)
+            {
+                state.world.schedule = Schedule::new(*seed);
+                *seed += 1;
+            }
+        }
+    }
+
+    fn launch(&self, stream: &SimStream, work: Option<HostFn>) -> Result<()> {
+        let (mut state, queue) = self.enter_to_push(stream)?;
+        self.claim(&mut state);
+        state.world.push_work(queue, work);
+        move_on(&self.engine, &mut state);
+        Ok(())
+    }
+
+    /// Answers a question. One that is asked again and again moves the work on.
+    fn poll(&self, mut state: Guard<'_>, device: usize, points: Vec<Point>) -> Result<Progress> {
+        if !state.world.are_reached(&points) {
+            state.tally.deadlock.clone().map_or(Ok(()), Err)?;
+        }
+        let epoch = state.epoch;
+        if !state.world.are_reached(&points) && state.is_host() {
+            state.tally.polls += 1;
+            if state.can_step() {
+                if state.tally.polls > state.world.schedule.polls_withstood() {
+                    state.tally.polls = 0;
+                    self.engine.run_round(&mut state, Goal::Nudge(points.clone()));
+                }
+            } else if self.has_polled_in_vain(&mut state) {
+                return Err(self.engine.declare_deadlock(&mut state));
+            }
+        }
+        state.world.health(device)?;
+        Ok(if state.epoch != epoch || state.world.are_reached(&points) {
+            Progress::Done
+        } else {
+            Progress::Pending
+        })
+    }
+
+    /// Whether the program has asked without pause, for a long time, about work that cannot move.
+    fn has_polled_in_vain(&self, state: &mut Guard<'_>) -> bool {
+        const MANY: u32 = 100;
+        let changes = state.world.changes;
+        match state.tally.fruitless {
+            Some((since, at)) if at == changes => {
+                let long = since.elapsed() >= state.options.patience.saturating_mul(SLOW);
+                long && state.tally.polls >= MANY && !state.is_working()
+            }
+            _ => {
+                (state.tally.fruitless, state.tally.polls) = (Some((Instant::now(), changes)), 0);
+                false
+            }
+        }
+    }
+
+    fn wait(
+        &self,
+        mut state: Guard<'_>,
+        device: usize,
+        points: &[Point],
+        deadline: Option<Instant>,
+    ) -> Result<Progress> {
+        let progress = self.engine.reach(&mut state, points, deadline)?;
+        state.world.health(device).map(|()| progress)
+    }
+}
+
+/// Lets the schedule act on a change that the program has made.
+fn move_on(engine: &Arc<Engine>, state: &mut Guard<'_>) {
+    engine.announce(state);
+    if state.is_host() {
+        engine.run_round(state, Goal::Free);
+    }
+}
+
+fn out_of_memory(call: &str) -> Error {
+    Error::driver(call, 2, "an injected failure: out of memory")
+}
+
+// SAFETY: a queue starts an operation only when the one before is done, under one lock, which every
+// answer also takes. Points are copied when they are waited for. Queues outlive their handles.
+unsafe impl DeviceGuardImpl for SimBackend {
+    type Stream = SimStream;
+    type Event = SimEvent;
+
+    fn name(&self) -> &str {
+        "simulator"
+    }
+
+    fn device_count(&self) -> Result<usize> {
+        Ok(self.engine.lock().options.devices)
+    }
+
+    fn capabilities(&self, _device: usize) -> Capabilities {
+        Capabilities::PRIORITIES
+            | Capabilities::TIMING
+            | Capabilities::GATES
+            | Capabilities::SLEEPING_WAIT
+            | Capabilities::NOTIFY
+    }
+
+    fn prepare_worker(&self) {
+        IS_HELPER.set(true);
+    }
+
+    fn current_device(&self) -> Result<Option<usize>> {
+        Ok(self.current.get())
+    }
+
+    fn exchange_device(&self, device: usize) -> Result<SavedDevice> {
+        Ok(self.current.exchange(device))
+    }
+
+    unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()> {
+        self.current.restore(saved);
+        Ok(())
+    }
+
+    fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<SimStream> {
+        if options.kind == StreamKind::Default {
+            return Ok(SimStream { device, place: None });
+        }
+        let mut state = self.enter(device)?;
+        self.claim(&mut state);
+        state.tally.streams += 1;
+        if state.options.failing_stream == Some(state.tally.streams) {
+            return Err(out_of_memory("creating a stream"));
+        }
+        Ok(SimStream {
+            device,
+            place: Some((state.epoch, state.world.add_queue(device, options.kind))),
+        })
+    }
+
+    fn query_stream(&self, stream: &SimStream) -> Result<Progress> {
+        let (state, queue) = match self.enter_stream(stream) {
+            Err(Error::InvalidHandle { .. }) => return Ok(Progress::Done),
+            entered => entered?,
+        };
+        let backlog = state.world.backlog(queue);
+        self.poll(state, stream.device, backlog)
+    }
+
+    fn synchronize_stream(&self, stream: &SimStream) -> Result<()> {
+        let (state, queue) = self.enter_stream(stream)?;
+        let backlog = state.world.backlog(queue);
+        self.wait(state, stream.device, &backlog, None).map(drop)
+    }
+
+    fn synchronize_device(&self, device: usize) -> Result<()> {
+        let state = self.enter(device)?;
+        let tails = state.world.tails(|other, _| other == device);
+        self.wait(state, device, &tails, None).map(drop)
+    }
+
+    fn launch_host_fn(&self, stream: &SimStream, work: HostFn) -> Result<()> {
+        self.launch(stream, Some(work))
+    }
+
+    fn hold(&self, stream: &SimStream) -> Result<Box<dyn NativeGate>> {
+        let (mut state, queue) = self.enter_to_push(stream)?;
+        let (engine, epoch) = (Arc::clone(&self.engine), state.epoch);
+        Ok(Box::new(SimGate { engine, epoch, gate: state.world.shut_gate(queue) }))
+    }
+
+    fn create_event(&self, device: usize, options: &EventOptions) -> Result<SimEvent> {
+        let mut state = self.enter(device)?;
+        state.tally.events += u64::from(!IS_HELPER.get());
+        if state.options.failing_event == Some(state.tally.events) && !IS_HELPER.get() {
+            return Err(out_of_memory("creating an event"));
+        }
+        Ok(SimEvent {
+            device,
+            timed: options.flags.contains(EventFlags::TIMING),
+            record: Mutex::default(),
+        })
+    }
+
+    fn record_event(&self, event: &SimEvent, stream: &SimStream) -> Result<RecordOutcome> {
+        let (mut state, queue) = self.enter_to_push(stream)?;
+        let time = event.timed.then(Arc::default);
+        state.world.push(queue, Operation::Stamp(time.clone()));
+        *event.record.lock() =
+            Some(Record { epoch: state.epoch, point: state.world.tail(queue), time });
+        Ok(RecordOutcome::default())
+    }
+
+    fn block_event(&self, event: &SimEvent, stream: &SimStream) -> Result<()> {
+        let (mut state, queue) = self.enter_to_push(stream)?;
+        event
+            .points(&state)
+            .into_iter()
+            .for_each(|point| state.world.push(queue, Operation::Wait(point)));
+        Ok(())
+    }
+
+    fn query_event(&self, event: &SimEvent) -> Result<Progress> {
+        let state = self.enter(event.device)?;
+        let points = event.points(&state);
+        self.poll(state, event.device, points)
+    }
+
+    fn wait_event(&self, event: &SimEvent, deadline: Option<Instant>) -> Result<Progress> {
+        let state = self.enter(event.device)?;
+        let points = event.points(&state);
+        self.wait(state, event.device, &points, deadline)
+    }
+
+    fn notify_event(&self, event: &SimEvent, waker: Waker) -> Result<()> {
+        let mut state = self.engine.lock();
+        let point = event.points(&state).pop().unwrap_or(Point::Done(event.device, 0));
+        state.world.subscribe(point, waker);
+        self.engine.announce(&mut state);
+        Ok(())
+    }
+
+    fn elapsed_ms(&self, start: &SimEvent, end: &SimEvent) -> Result<f64> {
+        Ok(signed_ms(start.time()?, end.time()?))
+    }
+}
+
+struct SimGate {
+    engine: Arc<Engine>,
+    epoch: u64,
+    gate: u64,
+}
+
+impl NativeGate for SimGate {
+    fn open(self: Box<Self>) {
+        let mut state = self.engine.lock();
+        if state.epoch == self.epoch {
+            state.world.open_gate(self.gate);
+            state.tally.host_calls += u64::from(state.is_host());
+            move_on(&self.engine, &mut state);
+        }
+    }
+}
+
+impl fmt::Debug for SimBackend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SimBackend").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for SimEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SimEvent").field("device", &self.device).finish_non_exhaustive()
+    }
+}

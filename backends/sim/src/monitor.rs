@@ -1,0 +1,113 @@
+//! Progress for a program that waits where the simulator cannot see: on a channel, in an executor,
+//! or for a completion.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::MutexGuard;
+
+use crate::engine::{Engine, Guard, SLOW};
+use crate::probe::{INTERVAL, Vigil};
+use crate::world::Goal;
+
+/// How long the monitor rests when no work can start. After as many rests as make a second, with
+/// nothing queued, its thread exits.
+const REST: Duration = Duration::from_millis(50);
+const RESTS: u32 = 20;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Status {
+    #[default]
+    Absent,
+    Resting,
+    Watching,
+}
+
+impl Engine {
+    /// Sees to it that the monitor will look at the world.
+    pub(crate) fn attend(self: &Arc<Self>, state: &mut Guard<'_>) {
+        match state.monitor {
+            Status::Watching => {}
+            Status::Resting => _ = self.alert.notify_one(),
+            Status::Absent => {
+                let engine = Arc::clone(self);
+                // Without a thread, the next change tries again.
+                if thread::Builder::new()
+                    .name("dsync-sim-watch".into())
+                    .spawn(move || engine.watch())
+                    .is_err()
+                {
+                    return;
+                }
+            }
+        }
+        state.monitor = Status::Watching;
+    }
+
+    fn watch(self: Arc<Self>) {
+        let (mut state, mut vigil, mut standstill, mut rests) =
+            (self.lock(), Vigil::new(), Vigil::new(), 0);
+        loop {
+            let (host, patience) = (state.tally.host, state.options.patience);
+            let calls = state.tally.host_calls + (state.epoch << 32);
+            let stuck = MutexGuard::unlocked(&mut state, || {
+                thread::sleep(INTERVAL);
+                vigil.is_stuck(calls, host, patience)
+            });
+            if calls != state.tally.host_calls + (state.epoch << 32) || state.in_round() {
+                vigil = Vigil::new();
+            } else if state.can_step() {
+                if stuck {
+                    self.stand_in(&mut state);
+                    // Whoever was woken gets time to act.
+                    vigil.doubt();
+                }
+            } else {
+                let still = standstill.still_for(calls.wrapping_add(state.world.changes << 16));
+                let is_awaited = !state.world.subscribed().is_empty() && state.ty.is_some();
+                let is_blocked = || host.and_then(|host| host.is_blocked()) == Some(true);
+                if is_awaited
+                    && still >= patience.saturating_mul(SLOW)
+                    && is_blocked()
+                    && !state.is_working()
+                {
+                    self.declare_deadlock(&mut state);
+                }
+                state.monitor = Status::Resting;
+                self.alert.wait_for(&mut state, REST);
+                rests = if state.world.is_idle() && state.monitor == Status::Resting {
+                    rests + 1
+                } else {
+                    0
+                };
+                if rests == RESTS {
+                    state.monitor = Status::Absent;
+                    return;
+                }
+                state.monitor = Status::Watching;
+            }
+        }
+    }
+
+    /// Runs work for the blocked program: up to the first point that is awaited, or else one piece.
+    fn stand_in(self: &Arc<Self>, state: &mut Guard<'_>) {
+        let (awaited, epoch, calls) =
+            (state.world.subscribed(), state.epoch, state.tally.host_calls);
+        let host = state.tally.host;
+        loop {
+            self.run_round(state, Goal::Nudge(awaited.clone()));
+            let unchanged = state.epoch == epoch && state.tally.host_calls == calls;
+            if !unchanged
+                || !state.can_step()
+                || awaited.iter().any(|&point| state.world.is_reached(point))
+            {
+                return;
+            }
+            // A channel wakes its receiver before the sender goes on, so this is up to date.
+            if host.and_then(|host| host.is_blocked()) != Some(true) {
+                return;
+            }
+        }
+    }
+}

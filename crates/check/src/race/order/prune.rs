@@ -1,0 +1,59 @@
+//! Forgetting what can no longer matter, so that memory follows what is live.
+
+use std::collections::BTreeSet;
+
+use super::{Order, Runs};
+
+/// The fewest steps between two prunings. Past that, there are as many as the last one left things.
+const LEAST_STEPS: u64 = 256;
+
+impl Order {
+    /// Counts a step, and now and then prunes.
+    pub(super) fn count(&mut self) {
+        self.serial += 1;
+        if self.serial >= self.prune_at {
+            self.prune_at = self.serial + LEAST_STEPS + self.prune() as u64;
+        }
+    }
+
+    fn prune(&mut self) -> usize {
+        self.tracks.retain(|id, track| {
+            let is_gone = track.dropped && track.queue.is_empty();
+            if is_gone {
+                let gone = self.gone.entry(track.device).or_default();
+                gone.all.join(&track.line.clock);
+                if track.is_blocking {
+                    gone.blocking.join(&track.line.clock);
+                    self.coupled.entry(track.device).or_default().remove(id);
+                }
+            }
+            !is_gone
+        });
+        let in_lane =
+            |runs: &Runs| if let Runs::InLane(stream) = runs { Some(*stream) } else { None };
+        let expected: BTreeSet<_> =
+            self.tasks.values().filter_map(|task| in_lane(&task.runs)).collect();
+        self.lanes
+            .retain(|stream, _| self.tracks.contains_key(stream) || expected.contains(stream));
+
+        // Every access to come is by the host, or after the past of something that is queued.
+        let mut floor = self.host.clock.clone();
+        let queued = || self.tracks.values().flat_map(|track| &track.queue);
+        let touches = queued()
+            .filter(|it| matches!(it.operation, super::Operation::Touch(_)))
+            .map(|it| &it.past);
+        touches.chain(self.tasks.values().map(|task| &task.past)).for_each(|past| floor.meet(past));
+
+        let alone = self
+            .tasks
+            .values()
+            .filter_map(|task| if let Runs::Alone(line) = &task.runs { Some(line) } else { None });
+        let lines =
+            self.tracks.values().map(|it| &it.line).chain(self.lanes.values().map(|it| &it.line));
+        let mut used =
+            lines.chain(alone).chain([&self.host]).filter_map(|line| line.slot).collect();
+        let size = self.memory.prune(&floor, &mut used);
+        self.slots.free_all_but(&used);
+        size + self.tracks.len() + self.tasks.len() + queued().count()
+    }
+}

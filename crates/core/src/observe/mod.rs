@@ -1,0 +1,139 @@
+//! A hook that is told of everything that orders work, for race checkers and tracers.
+//!
+//! With no observer, each operation pays one relaxed load. With one, operations that a fast path
+//! would skip are reported all the same, and the questions that the library asks for itself are not.
+//!
+//! ```
+//! # use device_sync_core::*;
+//! use std::sync::Arc;
+//! use device_sync_core::observe::{self, Observation};
+//!
+//! # let device = registry::register("doc", device_sync_cpu::Cpu::new())?.device(0)?;
+//! let (sender, lines) = std::sync::mpsc::channel();
+//! let _subscription = observe::subscribe(Arc::new(move |seen: &Observation<'_>| {
+//!     if let Observation::Recorded { site, .. } = seen {
+//!         sender.send(site.line()).unwrap();
+//!     }
+//! }));
+//! Stream::new(device)?.mark()?;
+//! assert_eq!(lines.try_iter().count(), 1);
+//! # Ok::<(), Error>(())
+//! ```
+
+mod observation;
+mod tokens;
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use observation::{Observation, PointId, TaskId, TaskKind};
+use parking_lot::Mutex;
+pub(crate) use tokens::{Signal, Task, as_task};
+
+use crate::host;
+use crate::process::Process;
+
+type Observers = Vec<Arc<dyn Observer>>;
+
+static ACTIVE: AtomicBool = AtomicBool::new(false);
+/// Replaced whole, so that no lock is held while an observer runs.
+static OBSERVERS: Mutex<Option<Arc<Observers>>> = Mutex::new(None);
+
+thread_local!(static QUIET: Cell<bool> = const { Cell::new(false) });
+
+/// Is told of what happens on every backend, on the thread where it happens.
+///
+/// It may call the library, unless the thread is in host work, and those calls are not reported. A
+/// panic in it goes to the panic hook and no further.
+pub trait Observer: Send + Sync + 'static {
+    /// Takes in one observation.
+    fn observe(&self, observation: &Observation<'_>);
+}
+
+impl<F: Fn(&Observation<'_>) + Send + Sync + 'static> Observer for F {
+    fn observe(&self, observation: &Observation<'_>) {
+        self(observation);
+    }
+}
+
+/// Tells `observer` of everything from now until the result is dropped. It may hear of points and
+/// tasks whose start it has missed. In a forked child it hears nothing.
+pub fn subscribe(observer: Arc<dyn Observer>) -> Subscription {
+    change(|all| all.push(Arc::clone(&observer)));
+    Subscription { observer, process: Process::default() }
+}
+
+/// An observer's place. Dropping it removes the observer.
+#[must_use = "dropping it removes the observer"]
+pub struct Subscription {
+    observer: Arc<dyn Observer>,
+    process: Process,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if self.process == Process::default() {
+            change(|all| {
+                let index = all.iter().position(|other| Arc::ptr_eq(other, &self.observer));
+                index.into_iter().for_each(|index| drop(all.remove(index)));
+            });
+        }
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription").finish_non_exhaustive()
+    }
+}
+
+fn change(edit: impl FnOnce(&mut Observers)) {
+    let mut current = OBSERVERS.lock();
+    // Not active, yet not empty, means that the list came through a fork.
+    let mut all = current.as_deref().filter(|_| is_active()).cloned().unwrap_or_default();
+    edit(&mut all);
+    ACTIVE.store(!all.is_empty(), Ordering::Relaxed);
+    let _dropped_unlocked = current.replace(Arc::new(all));
+    drop(current);
+}
+
+/// Runs `body` with this thread's calls hidden from observers, for a tool's own records and waits.
+pub fn unobserved<T>(body: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            QUIET.set(self.0);
+        }
+    }
+    let _restore = Restore(QUIET.replace(true));
+    body()
+}
+
+#[inline(always)]
+pub(crate) fn is_active() -> bool {
+    // Relaxed: the list itself is behind a lock.
+    ACTIVE.load(Ordering::Relaxed)
+}
+
+pub(crate) fn note_fork() {
+    ACTIVE.store(false, Ordering::Relaxed);
+}
+
+#[inline(always)]
+pub(crate) fn report<'a>(observation: impl FnOnce() -> Option<Observation<'a>>) {
+    if is_active() {
+        observation().iter().for_each(tell);
+    }
+}
+
+#[cold]
+fn tell(observation: &Observation<'_>) {
+    if !QUIET.get() {
+        let observers = OBSERVERS.lock().clone();
+        for observer in observers.iter().flat_map(|all| all.iter()) {
+            let _ = unobserved(|| host::contain(|| observer.observe(observation)));
+        }
+    }
+}

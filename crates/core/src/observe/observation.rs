@@ -1,0 +1,102 @@
+//! What observers are told.
+
+use std::panic::Location;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::track::Position;
+use crate::{Device, Stream, StreamId};
+
+/// Something that can be waited for: a version, a gate's opening or a completion's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PointId(Option<StreamId>, u64);
+
+/// A piece of host work, a callback or a release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TaskId(u64);
+
+fn serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    // Relaxed: only uniqueness matters.
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl PointId {
+    pub(crate) fn on(stream: StreamId, position: Position) -> Self {
+        Self(Some(stream), position)
+    }
+
+    pub(super) fn new() -> Self {
+        Self(None, serial())
+    }
+}
+
+impl TaskId {
+    pub(super) fn new() -> Self {
+        Self(serial())
+    }
+}
+
+/// Where a task runs.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum TaskKind<'a> {
+    /// In the stream's order, from `enqueue`.
+    HostWork(&'a Stream),
+    /// The same, from `add_callback`, so that `wait_callbacks` waits for it.
+    StreamCallback(&'a Stream),
+    /// On a worker, one at a time with the stream's other such tasks. `wait_callbacks` waits for it.
+    Callback(StreamId),
+    /// On a worker, in no order with any other.
+    Detached,
+}
+
+/// One thing that has happened on the calling thread. Records and waits inside a graph capture are
+/// left out, as is what other libraries do with native handles.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's doc explains its fields")]
+pub enum Observation<'a> {
+    /// `point` stands for all work now queued on the stream. `wait_stream` is this and then `Waited`.
+    #[non_exhaustive]
+    Recorded { stream: &'a Stream, point: PointId, site: &'static Location<'static> },
+    /// The stream's later work comes after `point`.
+    #[non_exhaustive]
+    Waited { stream: &'a Stream, point: PointId, site: &'static Location<'static> },
+    /// The stream was told to wait for an event that was never recorded, which does nothing.
+    #[non_exhaustive]
+    WaitedForNothing { stream: &'a Stream, site: &'static Location<'static> },
+    /// The stream's later work comes after `point`, which its gate's opening will signal.
+    #[non_exhaustive]
+    Held { stream: &'a Stream, point: PointId, site: &'static Location<'static> },
+    /// What this thread has done comes before `point`: it opens a gate or ends a completion.
+    #[non_exhaustive]
+    Signalled { point: PointId },
+    /// This thread has learnt that the work before `point` has ended, well or not.
+    #[non_exhaustive]
+    Seen { point: PointId },
+    /// This thread has learnt that the stream's work has ended; for a default stream, also that of
+    /// its device's blocking streams.
+    #[non_exhaustive]
+    StreamSeen { stream: &'a Stream },
+    /// This thread has learnt that all of the device's work has ended.
+    #[non_exhaustive]
+    DeviceSeen { device: Device },
+    /// This thread has learnt that the stream's callbacks have run.
+    #[non_exhaustive]
+    CallbacksSeen { stream: StreamId },
+    /// This thread hands over a task, which comes after what it has done.
+    #[non_exhaustive]
+    Queued { task: TaskId, kind: TaskKind<'a>, site: &'static Location<'static> },
+    /// This thread begins to run the task. One task may run inside another.
+    #[non_exhaustive]
+    Began { task: TaskId },
+    /// The task has returned on this thread, or has been dropped unrun.
+    #[non_exhaustive]
+    Ended { task: TaskId },
+    /// Nothing will name `point` again.
+    #[non_exhaustive]
+    Forgotten { point: PointId },
+    /// The stream's last handle has gone. Its work and its callbacks may not have.
+    #[non_exhaustive]
+    StreamDropped { stream: StreamId },
+}
