@@ -112,13 +112,7 @@ impl SimBackend {
             return Ok((state, queue));
         };
         let room = state.world.room(queue, depth);
-        let full = |error| match error {
-            Error::WouldDeadlock { problem, .. } => {
-                Error::would_deadlock(format!("a stream is full at {depth} operations; {problem}"))
-            }
-            other => other,
-        };
-        self.engine.reach(&mut state, &[room], None).map_err(full)?;
+        self.engine.reach(&mut state, &[room], None)?;
         drop(state);
         self.enter_stream(stream)
     }

@@ -264,6 +264,11 @@ impl Engine {
         if parts.is_empty() {
             parts.extend(pending.iter().map(ToString::to_string));
         }
+        if let Some(depth) =
+            state.options.queue_depth.filter(|&depth| state.world.has_full_queue(depth))
+        {
+            parts.push(format!("a stream is full at {depth} operations"));
+        }
         if state.options.one_host_thread && state.world.running() > 0 {
             parts.push("host work is blocked on the one thread that all streams share".into());
         } else if state.world.running() == 0 {

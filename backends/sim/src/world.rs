@@ -140,6 +140,10 @@ impl World {
         Point::Done(queue, (self.queues[queue].pushed + 1).saturating_sub(depth))
     }
 
+    pub(crate) fn has_full_queue(&self, depth: u64) -> bool {
+        self.busy.iter().any(|&queue| !self.is_reached(self.room(queue, depth)))
+    }
+
     pub(crate) fn is_reached(&self, point: Point) -> bool {
         match point {
             Point::Done(queue, count) => self.queues[queue].done >= count,

@@ -9,6 +9,7 @@ mod report;
 #[path = "../../device-sync/examples/pipeline/schedule.rs"]
 #[expect(dead_code, reason = "the example uses the rest")]
 mod schedule;
+mod sim;
 #[path = "../../device-sync/examples/pipeline/source.rs"]
 #[expect(dead_code, reason = "the example uses the rest")]
 mod source;
@@ -42,6 +43,7 @@ fn run(Arguments { json, c10, filter }: Arguments) -> Result {
     report.describe(system::processor());
     // First, so that the GPU driver's threads are not about.
     cpu::run(&mut report)?;
+    sim::run(&mut report)?;
     match device_sync::select("cuda") {
         Ok(device) => gpu::run(&mut report, device, c10.as_deref())?,
         Err(why) => println!("\nSKIPPED, the GPU tables: {why}"),

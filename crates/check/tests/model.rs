@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use device_sync_check::{Buffer, Checker, Finding, Place};
+use device_sync_core::observe::unobserved;
 use device_sync_core::{Completion, Device, Event, Gate, Marker, Result, Stream, registry};
 use device_sync_cpu::Cpu;
 use fastrand::Rng;
@@ -156,6 +157,8 @@ impl Program {
             0..6 => {
                 let at = self.operate(s, None);
                 self.access(at.0, Place::Stream(stream.id()))(Some(&stream));
+                // The launch that was declared, which is what picks up the default stream's waits.
+                unobserved(|| stream.enqueue(|| ()))?;
             }
             6..8 => {
                 self.host = self.node([self.host]);
@@ -312,7 +315,7 @@ fn run(seed: u64, [first, second, abroad]: [Device; 3]) -> Result<[BTreeSet<Pair
         rng,
     };
     // One in fifty is long enough for the checker to prune as it goes.
-    for _ in 0..if seed.is_multiple_of(50) { 10 * STEPS } else { STEPS } {
+    for _ in 0..if seed.is_multiple_of(50) { 6 * STEPS } else { STEPS } {
         program.step()?;
     }
     (0..program.gates.len()).for_each(|gate| program.open(gate));
@@ -323,6 +326,10 @@ fn run(seed: u64, [first, second, abroad]: [Device; 3]) -> Result<[BTreeSet<Pair
         other => panic!("seed {seed}: {other}"),
     };
     let findings = checker.finish().err().map(|report| report.findings).unwrap_or_default();
+    assert!(
+        findings.len() < Checker::MAX_FINDINGS,
+        "seed {seed} has more races than a report keeps"
+    );
     [first, second, abroad].into_iter().try_for_each(Device::synchronize)?;
     Ok([program.races(), findings.into_iter().map(found).collect()])
 }

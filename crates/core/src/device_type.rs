@@ -142,8 +142,15 @@ impl DeviceType {
         self.0.generation.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn next_generation(self) {
-        self.0.generation.store((self.generation() + 1) % EXITING, Ordering::Relaxed);
+    /// The generation to give a new handle. One that is made as exit begins is born stale.
+    pub(crate) fn generation_for_handles(self) -> Generation {
+        self.generation().min(EXITING - 1)
+    }
+
+    pub(crate) fn next_generation(self) -> Result<()> {
+        let next = |now| (now < EXITING).then(|| (now + 1) % (EXITING - 1));
+        let moved = self.0.generation.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next);
+        moved.map(drop).map_err(|_| self.why_gone())
     }
 
     /// Whether its driver, and the locks that go with it, may never be touched again.

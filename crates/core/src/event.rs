@@ -44,7 +44,8 @@ use crate::{
 ///
 /// Others can re-record an event that is interprocess, was imported, or has had its native handle
 /// given out. Such an event keeps one native event, always asks the driver, even when it was never
-/// recorded here, and has no [`Marker`].
+/// recorded here, and has no [`Marker`]. On AMD's runtime, [`block`](Self::block) on a pending
+/// interprocess event blocks the caller.
 ///
 /// # Static dispatch
 ///

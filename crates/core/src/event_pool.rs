@@ -30,7 +30,8 @@ impl EventPool {
 /// An event for a record to overwrite.
 pub(crate) fn take(device: Device, flags: EventFlags) -> Result<Native> {
     let idle = device.events().shelf(flags).and_then(|shelf| shelf.lock().pop());
-    idle.map_or_else(|| create(device, flags), Ok)
+    // An exiting thread may have put its scratch event here during `release_all`.
+    idle.filter(Native::is_live).map_or_else(|| create(device, flags), Ok)
 }
 
 /// An event that nobody has recorded.

@@ -59,7 +59,7 @@ impl Native {
         if !permanent && !ty.is_gone() {
             ty.ledger().insert(entry);
         }
-        Self { device, ty, entry, type_id, generation: ty.generation(), permanent }
+        Self { device, ty, entry, type_id, generation: ty.generation_for_handles(), permanent }
     }
 
     #[inline]
@@ -132,8 +132,8 @@ impl Drop for Native {
         if ty.is_gone() || !self.is_live() {
             return;
         }
-        if !self.permanent {
-            ty.ledger().remove(self.entry);
+        if !self.permanent && !ty.ledger().remove(self) {
+            return;
         }
         // SAFETY: it is out of the ledger, and we are its only other holder.
         let value = unsafe { Box::from_raw(self.entry.0.as_ptr()) };
@@ -169,14 +169,19 @@ impl Ledger {
         all.push(entry);
     }
 
-    fn remove(&self, entry: Shared) {
-        let mut all = self.0.lock();
+    /// Returns `false` if `release_all` has got there first, as it may for an exiting thread's handle.
+    fn remove(&self, native: &Native) -> bool {
+        let (mut all, entry) = (self.0.lock(), native.entry);
+        if !native.is_current() {
+            return false;
+        }
         let (slot, left) = (entry.slot().load(Ordering::Relaxed), all.len() - 1);
         all.swap_remove(slot);
         all.get(slot).into_iter().for_each(|moved| moved.slot().store(slot, Ordering::Relaxed));
         if left < all.capacity() / 4 {
             all.shrink_to(2 * left);
         }
+        true
     }
 
     /// # Safety

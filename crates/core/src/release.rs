@@ -21,7 +21,7 @@ impl DeviceType {
     #[doc(alias = "ReleaseAll")]
     pub unsafe fn release_all(self) -> Result<()> {
         self.quiesce()?;
-        self.next_generation();
+        self.next_generation()?;
         // SAFETY: the helpers are idle, and the caller answers for other threads.
         unsafe { self.ledger().destroy_all() };
         Ok(())

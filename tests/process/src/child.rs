@@ -32,7 +32,7 @@ pub fn in_own_process_with(variables: &[(&str, &OsStr)], body: impl FnOnce()) {
         });
         print!("{BEGIN}");
         body();
-        return print!("{END}");
+        return leave_test();
     }
     let me = thread::current();
     let output = Command::new(env::current_exe().expect("the test binary"))
@@ -49,6 +49,11 @@ pub fn in_own_process_with(variables: &[(&str, &OsStr)], body: impl FnOnce()) {
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     let silent = out.contains(&format!("{BEGIN}{END}")) && err.is_empty();
     assert!(output.status.success() && silent, "{}\n{out}\n{err}", output.status);
+}
+
+/// Marks the end of a body in its own process, for one that exits and does not return.
+pub fn leave_test() {
+    println!("{END}");
 }
 
 /// Waits for something that a helper thread does.

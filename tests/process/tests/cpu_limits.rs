@@ -96,3 +96,44 @@ fn the_waits_that_the_default_stream_implies_count_towards_the_queue() {
         producer.join().unwrap();
     });
 }
+
+#[test]
+fn a_callback_past_the_limit_of_blocked_ones_waits_its_turn() {
+    const LIMIT: usize = 512;
+    in_own_process(|| {
+        let (all, running) = (streams(LIMIT + 1), Arc::new(AtomicUsize::new(0)));
+        let block = |stream: &Stream| {
+            let ((release, released), running) = (mpsc::channel::<()>(), running.clone());
+            let callback = move |_| _ = (running.fetch_add(1, SeqCst), released.recv());
+            stream.mark().unwrap().on_complete(callback).unwrap();
+            release
+        };
+        let releases: Vec<_> = all.iter().map(block).collect();
+        until(|| running.load(SeqCst) == LIMIT);
+        thread::sleep(Duration::from_millis(20));
+        assert_eq!(running.load(SeqCst), LIMIT);
+        drop(releases);
+        until(|| running.load(SeqCst) == LIMIT + 1);
+    });
+}
+
+#[test]
+fn a_thread_that_exits_during_release_all_leaves_no_stale_event_behind() {
+    in_own_process(|| {
+        for round in 0..40 {
+            let (many, (sender, done)) = (streams(500), mpsc::channel());
+            let (a, b) = (many[0].clone(), many[1].clone());
+            let exiting = thread::spawn(move || {
+                a.wait_stream(&b).unwrap();
+                drop((a, b));
+                sender.send(()).unwrap();
+                thread::sleep(Duration::from_micros(250 * round));
+            });
+            done.recv().unwrap();
+            // SAFETY: the other thread has no handle left, and makes no further call.
+            unsafe { many[0].device().device_type().release_all() }.unwrap();
+            exiting.join().unwrap();
+            streams(1)[0].mark().unwrap();
+        }
+    });
+}

@@ -89,8 +89,41 @@ fn without_hiprtc_the_count_is_host_work_and_the_report_says_so() {
 }
 
 #[test]
+fn the_checker_passes_the_pipeline_and_finds_a_dropped_wait() {
+    let file = file_of(&vec![7; 3 * CHUNK + 5]);
+    for device in ["cpu", "cuda"] {
+        let run = |extra: &[&str]| {
+            pipeline(&["--check", "--device", device])
+                .args(extra)
+                .arg(file.path())
+                .output()
+                .unwrap()
+        };
+        assert!(stdout(run(&["--counts"])).contains("\n7 25165829\n"));
+        let careless = run(&["--drop-a-wait"]);
+        let said = String::from_utf8(careless.stderr).unwrap();
+        assert!(
+            careless.status.code() == Some(1) && said.contains("`compute.wait_stream(&upload)`"),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn a_trace_has_three_tracks_and_each_chunks_spans_and_arrows() {
+    let (file, trace) = (file_of(&vec![7; CHUNK + 5]), NamedTempFile::new().unwrap());
+    stdout(pipeline(&["--counts", "--trace"]).arg(trace.path()).arg(file.path()).output().unwrap());
+    let trace: serde_json::Value = serde_json::from_reader(trace).unwrap();
+    let count = |key: &str, value: &str| {
+        trace["traceEvents"].as_array().unwrap().iter().filter(|it| it[key] == value).count()
+    };
+    assert_eq!((count("name", "thread_name"), count("cat", "span"), count("ph", "f")), (3, 6, 4));
+}
+
+#[test]
 fn a_bad_device_or_file_gets_one_line_and_a_failing_exit() {
-    let cases: [(&[&str], &str); 5] = [
+    let cases: [(&[&str], &str); 6] = [
+        (&["--trace", "/no/such/trace", "/dev/null"], "cannot write \"/no/such/trace\""),
         (&["--device", "cdua"], "no backend is named \"cdua\""),
         (&["--device", "cuda:9"], "cuda:9 does not exist"),
         (&["--device", "cuda:x"], "is not a device name"),

@@ -90,11 +90,21 @@ fn dropping_a_busy_stream_neither_waits_nor_voids_later_waits() {
 fn a_wait_on_the_default_stream_is_a_barrier_when_the_recording_stream_is_gone() {
     with_hip(|_, device| {
         let [a, b] = [0; 2].map(|_| Stream::builder(device).blocking(true).build().unwrap());
-        let gone = Stream::new(device).unwrap().mark().unwrap();
-        gone.wait().unwrap();
-        let gate = a.hold().unwrap();
-        device.default_stream().unwrap().wait(&gone).unwrap();
-        blocks_until_open(gate, || b.mark().unwrap().wait().unwrap());
+        let (gone, mut shared) = (Stream::new(device).unwrap(), Event::new(device.device_type()));
+        let finished = gone.mark().unwrap();
+        shared.record(&gone).and_then(|()| shared.hip_event()).unwrap();
+        gone.enqueue(|| std::panic::resume_unwind(Box::new("failed"))).unwrap();
+        let failed = gone.mark().unwrap();
+        gone.synchronize().unwrap_err();
+        drop(gone);
+        let default = device.default_stream().unwrap();
+        let waits: [&dyn Fn() -> _; 3] =
+            [&|| default.wait(&finished), &|| shared.block(&default), &|| default.wait(&failed)];
+        for wait in waits {
+            let gate = a.hold().unwrap();
+            wait().unwrap();
+            blocks_until_open(gate, || b.mark().unwrap().wait().unwrap());
+        }
     });
 }
 

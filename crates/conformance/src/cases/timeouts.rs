@@ -13,6 +13,7 @@ cases![
     a_report_passes_over_waits_that_are_not_the_cause,
     a_report_finds_host_work_on_a_dropped_stream,
     a_report_follows_the_default_streams_implied_wait,
+    a_report_ends_when_implied_waits_go_both_ways,
     a_watchdog_sees_everything_pending,
     wait_any_gives_the_first_to_end,
     a_failure_is_not_a_timeout,
@@ -88,6 +89,15 @@ fn a_report_follows_the_default_streams_implied_wait(rig: &Rig) -> Outcome {
     let (blocking, default) = (rig.blocking_stream()?, rig.device.default_stream()?);
     let _gate = rig.hold(&default)?;
     assert_eq!(streams_of(&stuck(&blocking.mark()?)), [blocking.id(), default.id()]);
+    Ok(())
+}
+
+fn a_report_ends_when_implied_waits_go_both_ways(rig: &Rig) -> Outcome {
+    let (held, behind, default) =
+        (rig.blocking_stream()?, rig.blocking_stream()?, rig.device.default_stream()?);
+    let _gate = rig.hold(&held)?;
+    default.mark()?;
+    assert_eq!(streams_of(&stuck(&behind.mark()?)), [behind.id(), default.id(), held.id()]);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Following streams' notes from a pending point to what holds it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{Cause, Link, PendingWork};
@@ -66,11 +66,13 @@ pub(crate) fn explain(life: &Arc<Timeline>, point: Point, origin: Option<Origin>
 fn reachable(start: Node, with_implied: bool) -> Vec<Node> {
     let mut furthest = HashMap::from([(start.life.track().id(), start.point.position)]);
     let mut nodes = vec![start];
-    let mut next = 0;
+    let (mut next, mut implied) = (0, HashSet::new());
     while let Some(node) = nodes.get(next) {
         let mut sources = noted_sources(node);
         if with_implied {
-            sources.extend(implied_sources(node));
+            // Each stream once: to ask about it moves its end on, so it would always look new.
+            let is_new = |(other, ..): &Source| implied.insert(other.life.track().id());
+            sources.extend(implied_sources(node).into_iter().filter(is_new));
         }
         for (source, point, origin) in sources {
             let seen = furthest.entry(source.life.track().id()).or_default();

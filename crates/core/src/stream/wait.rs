@@ -181,7 +181,6 @@ impl Stream {
         {
             return self.wait_on_host(version);
         }
-        // Some drivers ignore a wait, and so its barrier, once the recording stream is destroyed.
         if version.has_finished() {
             return self.wait_on_host(version);
         }
@@ -201,6 +200,7 @@ impl Stream {
             return self.wait_on_host(version);
         }
         self.block_on(table, version.native())?;
+        self.be_a_barrier()?;
         if let Some(record) = version.record() {
             self.note_and_follow(&record.timeline, record.point, record.origin);
         }
@@ -250,8 +250,13 @@ impl Stream {
         if let Status::Failed(error) = version.wait(None)? {
             self.0.life().fail(error);
         }
+        self.be_a_barrier()
+    }
+
+    /// Every wait on a default stream is a barrier. A wait on the host makes none, and nor do some
+    /// drivers once the recording stream has been destroyed. A record always does.
+    fn be_a_barrier(&self) -> Result<()> {
         if self.is_default() {
-            // Stands in for the barrier that a native wait would have been.
             self.0.mark(Origin::first())?;
         }
         Ok(())

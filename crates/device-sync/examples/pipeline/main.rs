@@ -11,12 +11,13 @@ mod hiprtc;
 mod host;
 mod schedule;
 mod source;
+mod watched;
 
 use std::error::Error;
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -24,8 +25,10 @@ use clap::Parser;
 use device_sync::Device;
 #[cfg(feature = "hip")]
 use device_sync::hip as hip_backend;
+use device_sync_check::{Checker, Trace};
 use schedule::{Mode, Stages};
 use source::Counted;
+use watched::Watched;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Counts = [u64; 256];
@@ -40,6 +43,15 @@ struct Arguments {
     /// Print only the 256 lines `VALUE COUNT`
     #[arg(long)]
     counts: bool,
+    /// Write a timeline of an overlapped run to FILE, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Look for missing waits with the race checker
+    #[arg(long)]
+    check: bool,
+    /// Leave a wait out, for --check to find
+    #[arg(long, requires = "check")]
+    drop_a_wait: bool,
     /// The file to count [default: 256 MiB of generated data]
     file: Option<PathBuf>,
 }
@@ -54,6 +66,25 @@ fn stages_for(device: Device) -> Result<Box<dyn Stages>> {
     }
 }
 
+fn run_watched(
+    device: Device,
+    stages: &mut dyn Stages,
+    source: &mut dyn Read,
+    mode: Mode,
+    check: bool,
+    trace_to: Option<&Path>,
+) -> Result<Counts> {
+    let (checker, trace) = (check.then(Checker::new), trace_to.map(|_| Trace::start()));
+    let mut watched = Watched::new(stages, checker.as_ref(), trace.as_ref());
+    let counts = schedule::run(device, &mut watched, source, mode)?;
+    device.synchronize()?;
+    checker.map(Checker::finish).transpose()?;
+    if let Some((trace, path)) = trace.as_ref().zip(trace_to) {
+        trace.save(path).map_err(|error| format!("cannot write {path:?}: {error}"))?;
+    }
+    Ok(counts)
+}
+
 fn report(arguments: &Arguments) -> Result<String> {
     let open = || -> io::Result<Box<dyn Read>> {
         match &arguments.file {
@@ -66,9 +97,16 @@ fn report(arguments: &Arguments) -> Result<String> {
     let device = named.unwrap_or_else(device_sync::default_device)?;
     let stages = &mut *stages_for(device)?;
 
-    let counts = schedule::run(device, stages, &mut checked, Mode::Overlapped)?;
+    // The direct count would hide the overlap, so the trace is of a later run where there can be one.
+    let can_repeat = arguments.file.as_ref().is_none_or(|path| path.is_file());
+    let first_trace = arguments.trace.as_deref().filter(|_| !can_repeat);
+    let mode = if arguments.drop_a_wait { Mode::Careless } else { Mode::Overlapped };
+    let counts = run_watched(device, stages, &mut checked, mode, arguments.check, first_trace)?;
     if counts != checked.counts {
         return Err("the pipeline's counts differ from a direct count".into());
+    }
+    if let Some(path) = arguments.trace.as_deref().filter(|_| can_repeat) {
+        run_watched(device, stages, &mut open()?, mode, false, Some(path))?;
     }
     let mut text = String::new();
     if arguments.counts {
@@ -79,8 +117,12 @@ fn report(arguments: &Arguments) -> Result<String> {
     writeln!(text, "device      {device} ({})", device.name()?)?;
     writeln!(text, "counted     {bytes} bytes, equal to a direct count, by {}", stages.method())?;
 
+    if arguments.check {
+        writeln!(text, "checked     no wait is missing")?;
+    }
+
     // The timed runs are two more, so that they leave out the direct count and start equally warm.
-    if arguments.file.as_ref().is_some_and(|path| !path.is_file()) {
+    if !can_repeat {
         writeln!(text, "not timed   the input can be read only once")?;
         return Ok(text);
     }

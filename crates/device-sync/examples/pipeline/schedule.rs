@@ -32,6 +32,8 @@ pub(crate) enum Mode {
     Overlapped,
     /// Each chunk is finished before the next is read.
     Serial,
+    /// A mistake on purpose, for the race checker to find: the count does not wait for the upload.
+    Careless,
 }
 
 pub(crate) fn run(
@@ -69,7 +71,9 @@ pub(crate) fn run(
         stages.upload(slot, len, &upload)?;
         uploaded.record(&upload)?;
 
-        uploaded.block(&compute)?;
+        if mode != Mode::Careless {
+            uploaded.block(&compute)?;
+        }
         stages.count(slot, len, &compute)?;
         counted.record(&compute)?;
 

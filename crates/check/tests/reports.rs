@@ -1,0 +1,120 @@
+//! What the checker says, and the edges that the corpus leaves out.
+
+use std::sync::mpsc;
+
+use device_sync_check::{Checker, Finding};
+use device_sync_core::{Completion, Result, Stream, defer, registry};
+use device_sync_cpu::Cpu;
+
+fn streams(backend: &str) -> [Stream; 2] {
+    let device = registry::register(backend, Cpu::new()).unwrap().device(0).unwrap();
+    ["upload", "compute"].map(|name| Stream::builder(device).name(name).build().unwrap())
+}
+
+#[test]
+fn a_report_names_the_buffer_both_streams_both_lines_and_the_wait() {
+    let (checker, [upload, compute]) = (Checker::new(), streams("a"));
+    let (input, line) = (checker.buffer("input"), line!());
+    for _ in 0..100 {
+        input.range(16..).range(..48).write(&upload);
+        input.range(32..=99).read(&compute);
+    }
+    let (first, second) =
+        (format!("{}:{}:39", file!(), line + 2), format!("{}:{}:30", file!(), line + 3));
+    let expected = format!(
+        "the checker found 1 mistake
+nothing orders two accesses to \"input\", bytes 32..64:
+  written by {upload} at {first}
+  read by {compute} at {second}
+  fix: call `compute.wait_stream(&upload)` after queueing {first} and before queueing {second}"
+    );
+    assert_eq!(checker.check().unwrap_err().to_string(), expected);
+    assert_eq!(format!("{:?}", checker.finish().unwrap_err()), expected);
+}
+
+#[test]
+fn past_the_limit_findings_are_cut_off_and_the_report_says_so() {
+    let (checker, [upload, compute]) = (Checker::new(), streams("b"));
+    let buffers = Vec::from_iter(
+        (0..=Checker::MAX_FINDINGS).map(|number| checker.buffer(number.to_string())),
+    );
+    buffers
+        .iter()
+        .for_each(|buffer| [&upload, &compute].into_iter().for_each(|stream| buffer.write(stream)));
+    let report = checker.finish().unwrap_err();
+    assert!(
+        report.truncated && report.to_string().starts_with("the checker found over 1000 mistakes")
+    );
+}
+
+#[test]
+fn a_channel_out_of_host_work_needs_a_handoff() -> Result<()> {
+    let [stream, _] = streams("c");
+    for told in [false, true] {
+        let (checker, (sender, heard)) = (Checker::new(), mpsc::channel());
+        let (result, handoff) = (checker.buffer("result"), checker.handoff());
+        let (theirs, their_handoff) = (result.clone(), handoff.clone());
+        stream.enqueue(move || {
+            (theirs.write_here(), their_handoff.send(), sender.send(()).unwrap()).0
+        })?;
+        heard.recv().unwrap();
+        told.then(|| handoff.receive());
+        result.read_here();
+        assert_eq!(checker.finish().is_ok(), told);
+    }
+    Ok(())
+}
+
+#[test]
+fn threads_count_as_one_host() -> Result<()> {
+    let (checker, [stream, _]) = (Checker::new(), streams("d"));
+    let buffer = checker.buffer("shared");
+    buffer.write(&stream);
+    std::thread::scope(|scope| {
+        scope.spawn(|| stream.synchronize().map(|()| buffer.write_here())).join().unwrap()
+    })?;
+    buffer.read_here();
+    assert_eq!(checker.finish(), Ok(()));
+    Ok(())
+}
+
+#[test]
+fn deferred_work_and_a_completions_callback_come_after_what_set_them_off() -> Result<()> {
+    let (checker, [stream, _]) = (Checker::new(), streams("e"));
+    let (buffer, first, last) = (checker.buffer("passed on"), Completion::new(), Completion::new());
+    let ([a, b, c], [done, all_done]) =
+        ([(); 3].map(|()| buffer.clone()), [first.clone(), last.clone()]);
+    first.on_complete(move |_| (c.write_here(), all_done.set_finished().unwrap()).0)?;
+    stream.enqueue(move || {
+        (a.write_here(), defer(move || (b.write_here(), done.set_finished().unwrap()).0)).0
+    })?;
+    pollster::block_on(last)?;
+    buffer.read_here();
+    assert_eq!(checker.finish(), Ok(()));
+    Ok(())
+}
+
+#[test]
+fn work_behind_a_gate_that_stays_shut_is_checked_or_reported() -> Result<()> {
+    let (checker, [upload, compute]) = (Checker::new(), streams("f"));
+    let (buffer, _gate) = (checker.buffer("held"), compute.hold()?);
+    compute.enqueue(|| ())?;
+    buffer.read(&compute);
+    buffer.write(&upload);
+    let findings = checker.finish().unwrap_err().findings;
+    assert!(
+        matches!(findings[..], [Finding::NeverRan { .. }, Finding::Race { .. }]),
+        "{findings:?}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_buffer_dropped_before_the_gate_of_its_launch_opens_is_freed_in_use() -> Result<()> {
+    let (checker, [stream, _]) = (Checker::new(), streams("g"));
+    let gate = stream.hold()?;
+    checker.buffer("early").read(&stream);
+    gate.open();
+    assert!(matches!(checker.finish().unwrap_err().findings[..], [Finding::FreedInUse { .. }]));
+    Ok(())
+}
