@@ -7,7 +7,8 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+/// For a section of a few instructions on the path of every command. Its unlock is a plain store.
+pub(crate) type BriefMutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 
 /// How long a host wait yields before it sleeps: about what a sleep and a wake-up would cost.
 const SPIN: Duration = Duration::from_micros(20);
@@ -17,7 +18,7 @@ pub(crate) struct Counter {
     /// The lowest value that anyone waits for, so that a rise takes no lock until then.
     awaited: AtomicU64,
     /// Made for the first waiter.
-    waiters: Mutex<Option<Box<Waiters>>>,
+    waiters: BriefMutex<Option<Box<Waiters>>>,
 }
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ type Ticket = (u64, u64);
 impl Counter {
     pub(crate) fn new() -> Arc<Self> {
         let (value, awaited) = (AtomicU64::new(0), AtomicU64::new(u64::MAX));
-        Arc::new(Self { value, awaited, waiters: Mutex::default() })
+        Arc::new(Self { value, awaited, waiters: BriefMutex::default() })
     }
 
     pub(crate) fn get(&self) -> u64 {

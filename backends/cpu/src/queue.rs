@@ -11,10 +11,9 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use device_sync_core::backend::ThreadPool;
-use parking_lot::Mutex;
 
 use crate::command::{Command, Execute, Needs};
-use crate::counter::{Counter, Point};
+use crate::counter::{BriefMutex, Counter, Point};
 use crate::{Cpu, relay};
 
 /// How many commands a worker runs before it checks whether other streams lack a thread.
@@ -27,7 +26,7 @@ const KEPT_CAPACITY: usize = 64;
 const PATIENCE: Duration = Duration::from_micros(2);
 
 pub(crate) struct Queue {
-    state: Mutex<State>,
+    state: BriefMutex<State>,
     /// Commands ever pushed. Written under the lock.
     pushed: AtomicU64,
     /// `pushed` may rise to this without a look at `done`, which the driver keeps writing.
@@ -78,7 +77,7 @@ impl Drop for Duty<'_> {
 impl Queue {
     pub(crate) fn new(threads: &Arc<ThreadPool>, urgent: bool) -> Arc<Self> {
         Arc::new(Self {
-            state: Mutex::default(),
+            state: BriefMutex::default(),
             pushed: AtomicU64::new(0),
             room_until: AtomicU64::new(Cpu::QUEUE_DEPTH as u64),
             done: Counter::new(),

@@ -8,7 +8,7 @@ use crate::sync::{HAS_CLOCK, thread};
 const SPIN: Duration = Duration::from_micros(80);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
 /// Sleeps grow to this as a quarter of the wait so far. Each costs a few microseconds of a core.
-const STEADY_SLEEP: Duration = Duration::from_micros(160);
+const STEADY_SLEEP: Duration = Duration::from_micros(190);
 /// Then they grow again, as a thirty-second of the wait past this, up to the longest.
 const STEADY_UNTIL: Duration = Duration::from_millis(16);
 const LONGEST_SLEEP: Duration = Duration::from_millis(8);

@@ -21,9 +21,12 @@ use crate::{Capabilities, Error, Result, Status, host, process};
 /// How many actions of one stream run before the others get a turn.
 const BATCH: usize = 256;
 
+/// About how many of a busy stream's newest versions have not yet got through the device.
+const IN_FLIGHT: usize = 3;
+
 /// While a thread keeps adding watches to a busy stream it is launching work, and each of the
 /// poller's questions holds it up in the driver. So the poller then asks only this often.
-const BESIDE_LAUNCHES: Duration = Duration::from_micros(25);
+const BESIDE_LAUNCHES: Duration = Duration::from_micros(60);
 
 /// Runs on the poller's thread, so it must not block.
 pub(crate) enum Action {
@@ -241,9 +244,9 @@ fn visit(track: &Arc<Track>, progress: &mut bool) -> bool {
             return false;
         };
         let first = Arc::clone(&first.version);
-        // Once one has ended, a single question about the last may answer for all between.
-        let last = list.watches.last_key_value().filter(|(last, _)| turn == 1 && last.0 != key.0);
-        let last = last.map(|(_, watch)| Arc::clone(&watch.version));
+        // Once one has ended, a single question about a late one may answer for all between.
+        let last = (turn == 1).then(|| list.watches.values().skip(1).nth_back(IN_FLIGHT)).flatten();
+        let last = last.map(|watch| Arc::clone(&watch.version));
         let (rivals, added) = (list.rivals(key.0), list.added);
         let unannounced = list.announced.replace(key.0) != Some(key.0);
         list.asking = true;

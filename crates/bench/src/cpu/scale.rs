@@ -51,8 +51,10 @@ pub(super) fn run(report: &mut Report, device: Device) -> Result {
 
 fn markers(stream: &Stream, pending: usize) -> Result {
     let gate = stream.hold()?;
-    let markers =
-        (0..pending).map(|_| stream.mark()).collect::<device_sync::Result<Vec<Marker>>>()?;
+    let mut markers = Vec::with_capacity(pending);
+    for _ in 0..pending {
+        markers.push(stream.mark()?);
+    }
     gate.open();
     Ok(markers.into_iter().try_for_each(|marker| marker.wait())?)
 }

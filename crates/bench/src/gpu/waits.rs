@@ -126,7 +126,7 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
             contender(OURS, || Ok(long(&|| stream.synchronize().is_ok())?[index])),
         ];
         report.row(
-            Row { name: "waiting for a 20 ms kernel", unit, rounds: 21, bars: &[Under(limit)] },
+            Row { name: "waiting for a 20 ms kernel", unit, rounds: 31, bars: &[Under(limit)] },
             drain,
             contenders,
         )?;

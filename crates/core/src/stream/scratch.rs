@@ -12,7 +12,7 @@ thread_local! {
 }
 
 /// Lends `body` an event of `device`, which may carry any record.
-#[inline]
+#[inline(always)]
 pub(super) fn with(device: Device, body: impl FnOnce(&Native) -> Result<()>) -> Result<()> {
     let event = match SCRATCH.try_with(Cell::take).ok().flatten() {
         Some(event) if event.device() == device && event.native().is_live() => event,

@@ -8,10 +8,11 @@ use crate::native::Native;
 use crate::notes::{Origin, Site, WaitNote};
 use crate::observe::{self, Observation};
 use crate::poller::{self, Action};
+use crate::sync::Ordering;
 use crate::table::Table;
 use crate::timeline::{Point, Timeline};
 use crate::version::Version;
-use crate::{Error, Marker, Result, Status};
+use crate::{Error, Marker, Result, Status, host};
 
 impl Stream {
     /// Makes later work on this stream wait for `marker`, which may be of any device.
@@ -86,6 +87,30 @@ impl Stream {
     #[track_caller]
     #[doc(alias = "join")]
     pub fn wait_stream(&self, other: &Stream) -> Result<()> {
+        let (here, source) = (self.device(), other.device());
+        let is_usual =
+            |stream: &Stream| stream.skips_finished() && !stream.0.revived.load(Ordering::Acquire);
+        if here == source
+            && self != other
+            && is_usual(self)
+            && is_usual(other)
+            && !(host::is_in_stream_order() || observe::is_active() || self.0.is_capturing()?)
+        {
+            let (origin, (ours, theirs)) =
+                (Origin::first(), (&self.0.first_life, &other.0.first_life));
+            let awaited = end_of(theirs);
+            scratch::with(here, |event| {
+                here.call(|table| table.join_streams(self.native(), other.native(), event))
+            })?;
+            note_and_follow(ours, theirs, awaited, origin);
+            return Ok(());
+        }
+        self.wait_stream_with_care(other)
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn wait_stream_with_care(&self, other: &Stream) -> Result<()> {
         self.enter()?;
         other.enter()?;
         let (here, source) = (self.device(), other.device());
@@ -112,33 +137,18 @@ impl Stream {
             return self.wait(&other.mark()?);
         }
         let theirs = other.0.life();
-        let mut awaited = theirs.end();
-        if theirs.is_in_doubt(awaited) {
-            // Taken, so that the other's later host work comes after it.
-            awaited = theirs.point(other.0.track.tick());
-        }
-        let capturing = self.0.is_capturing()?;
-        let plain = source == here && self.0.is_explicit() && other.0.is_explicit() && !capturing;
+        let (awaited, capturing) = (end_of(&theirs), self.0.is_capturing()?);
         scratch::with(source, |event| {
-            if plain {
-                here.call(|table| table.join_streams(self.native(), other.native(), event))?;
-            } else if other.0.record(here.table(), event)?.captured {
+            if other.0.record(here.table(), event)?.captured {
                 return self.join_capture(here.table(), event);
-            } else if capturing {
-                return self.wait(&other.mark_at(origin)?);
-            } else {
-                self.block_on(here.table(), event)?;
             }
-            self.note_and_follow(&theirs, awaited, origin);
+            if capturing {
+                return self.wait(&other.mark_at(origin)?);
+            }
+            self.block_on(here.table(), event)?;
+            note_and_follow(&self.0.life(), &theirs, awaited, origin);
             Ok(())
         })
-    }
-
-    #[inline(always)]
-    fn note_and_follow(&self, source: &Timeline, awaited: Point, origin: Origin) {
-        let life = self.0.life();
-        note_wait(&life, source, awaited, origin);
-        life.follow(source, awaited);
     }
 
     /// `table` is that of the version's backend.
@@ -202,7 +212,7 @@ impl Stream {
         self.block_on(table, version.native())?;
         self.be_a_barrier()?;
         if let Some(record) = version.record() {
-            self.note_and_follow(&record.timeline, record.point, record.origin);
+            note_and_follow(&life, &record.timeline, record.point, record.origin);
         }
         Ok(())
     }
@@ -263,9 +273,23 @@ impl Stream {
     }
 }
 
+/// The point after all that is now queued on `source`, for a stream to wait for.
+#[inline(always)]
+fn end_of(source: &Timeline) -> Point {
+    let end = source.end();
+    // Where something may fail, the position is taken, so that later host work comes after it.
+    if source.is_in_doubt(end) { source.point(source.track().tick()) } else { end }
+}
+
+#[inline(always)]
+fn note_and_follow(waiter: &Arc<Timeline>, source: &Timeline, awaited: Point, origin: Origin) {
+    note_wait(waiter, source, awaited, origin);
+    waiter.follow(source, awaited);
+}
+
 #[inline(always)]
 fn note_wait(waiter: &Timeline, source: &Timeline, awaited: Point, origin: Origin) {
-    let (backend, source) = (source.track().device().device_type(), source.track().id());
+    let (backend, source) = (source.backend(), source.track().id());
     let note = WaitNote { position: waiter.track().tick(), backend, source, awaited, origin };
     waiter.track().notes().waited(note, waiter.ended());
 }

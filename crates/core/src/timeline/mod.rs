@@ -131,6 +131,7 @@ impl Timeline {
     }
 
     /// The point after all that is now queued. Its position is not taken.
+    #[inline]
     pub(crate) fn end(&self) -> Point {
         self.point(self.track.peek())
     }
