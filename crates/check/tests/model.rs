@@ -306,7 +306,7 @@ fn run(seed: u64, [first, second, abroad]: [Device; 3]) -> Result<[BTreeSet<Pair
         host: 0,
         tails: vec![At::default(); streams.len()],
         callbacks: vec![Default::default(); streams.len()],
-        buffers: (0..rng.usize(1..=1 << (seed % 7)))
+        buffers: (0..rng.usize(1..=1 << (seed % 9)))
             .map(|name| checker.buffer(name.to_string()))
             .collect(),
         events: (0..2).map(|_| (Event::new(first.device_type()), At::default())).collect(),

@@ -1,8 +1,9 @@
 //! Running cases: deadlines, processes of their own, and reporting.
 
+use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::{env, fmt, thread};
+use std::{env, fmt, io, thread};
 
 use device_sync_core::Error;
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -54,7 +55,7 @@ fn ignore_unless_required(backend: &str, why: &Error) -> Verdict {
     }
 }
 
-pub(crate) fn main(subject: Subject) -> ExitCode {
+pub(crate) fn main(subject: Subject, arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     if let Ok(name) = env::var(CHILD) {
         let (text, code) = match subject.run(&name) {
             Some(Verdict::Passed) => (String::new(), 0),
@@ -75,7 +76,7 @@ pub(crate) fn main(subject: Subject) -> ExitCode {
             }
         })
     };
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_iter(arguments) };
     libtest_mimic::run(&arguments, cases::all(&subject).map(trial).collect()).exit_code()
 }
 
@@ -95,6 +96,7 @@ pub(crate) fn run_here(subject: &Subject, case: &Case) -> Verdict {
                     Stop(verdict(error.to_string()))
                 }),
             },
+            Err(why) if owned.required => Err(Stop(Verdict::Failed(why.to_string()))),
             Err(why) => Err(Stop(ignore_unless_required(&owned.name, &why))),
         }
     });
@@ -116,12 +118,18 @@ pub(crate) fn this_case_again() -> Outcome<Command> {
     if env::var_os(CHILD).is_none() {
         return ignore("needs a second process, which only `Subject::main` can start");
     }
-    Ok(Command::new(env::current_exe()?))
+    Ok(this_program()?)
+}
+
+fn this_program() -> io::Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.args(env::args_os().skip(1));
+    Ok(command)
 }
 
 /// Runs the case in a new process, which must also exit cleanly and in silence.
 fn run_apart(case: &Case) -> Verdict {
-    let output = env::current_exe().and_then(|me| Command::new(me).env(CHILD, &case.name).output());
+    let output = this_program().and_then(|mut me| me.env(CHILD, &case.name).output());
     let output = match output {
         Ok(output) => output,
         Err(error) => return Verdict::Failed(format!("could not start the case: {error}")),

@@ -18,6 +18,7 @@ pub struct Subject {
     pub(crate) name: Arc<str>,
     pub(crate) ty: Result<DeviceType>,
     pub(crate) deadline: Duration,
+    pub(crate) required: bool,
     /// Takes an event's native handle, as another library would, and records it if given a stream.
     pub(crate) export: fn(&Event, Option<&Stream>) -> Result<()>,
     /// Runs the static-dispatch case, which needs the backend's type.
@@ -36,6 +37,7 @@ impl Subject {
             name: name.into(),
             ty: registry::register(name, backend),
             deadline: Duration::from_secs(60),
+            required: false,
             export: export::<B>,
             static_dispatch: cases::static_dispatch::<B>,
             native_work: None,
@@ -69,6 +71,13 @@ impl Subject {
         self
     }
 
+    /// Makes it a failure if the backend has no device, as `DEVICE_SYNC_REQUIRE` does.
+    #[must_use]
+    pub fn required(mut self) -> Self {
+        self.required = true;
+        self
+    }
+
     /// How long a case may take before it fails as a hang. A minute unless set.
     #[must_use]
     pub fn deadline(mut self, deadline: Duration) -> Self {
@@ -78,7 +87,13 @@ impl Subject {
 
     /// Runs the cases as a test binary does, with its command line. [`suite!`](crate::suite) calls this.
     pub fn main(self) -> ExitCode {
-        harness::main(self)
+        self.main_with(std::env::args_os())
+    }
+
+    /// As [`main`](Self::main), for a program that takes some arguments itself. `arguments` start with
+    /// its name. Cases that need a process of their own start it again with its whole command line.
+    pub fn main_with(self, arguments: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
+        harness::main(self, arguments)
     }
 
     /// Runs the case with this name in this process, if there is one. A fault case leaves the

@@ -13,19 +13,34 @@ const STEADY_SLEEP: Duration = Duration::from_micros(190);
 const STEADY_UNTIL: Duration = Duration::from_millis(16);
 const LONGEST_SLEEP: Duration = Duration::from_millis(8);
 
+/// The sleep around the time at which a wait is likely to end.
+const CLOSE_SLEEP: Duration = Duration::from_micros(60);
+
 /// Spins briefly, then sleeps for longer the longer the wait has lasted.
 pub(crate) struct Backoff {
     start: Instant,
     spin: Duration,
+    /// How long the wait is likely to be, or zero.
+    likely: Duration,
 }
 
 impl Backoff {
     pub(crate) fn spinning() -> Self {
-        Self { start: Instant::now(), spin: SPIN }
+        Self { start: Instant::now(), spin: SPIN, likely: Duration::ZERO }
     }
 
     pub(crate) fn sleeping() -> Self {
-        Self { start: Instant::now(), spin: Duration::ZERO }
+        Self { start: Instant::now(), spin: Duration::ZERO, likely: Duration::ZERO }
+    }
+
+    /// Programs often wait for the same work again and again. So until shortly before `likely`, sleeps
+    /// are as long as an eighth of the wait so far, and around it they are short.
+    pub(crate) fn expect(&mut self, likely: Duration) {
+        self.likely = likely;
+    }
+
+    pub(crate) fn waited(&self) -> Duration {
+        self.start.elapsed()
     }
 
     /// How long to sleep before asking again; `None` while it is time to spin.
@@ -33,7 +48,14 @@ impl Backoff {
         let waited = self.start.elapsed();
         let early = || (waited / 4).clamp(SHORTEST_SLEEP, STEADY_SLEEP);
         let late = || (waited.saturating_sub(STEADY_UNTIL) / 32).min(LONGEST_SLEEP);
-        (HAS_CLOCK && waited >= self.spin).then(|| early().max(late()))
+        (HAS_CLOCK && waited >= self.spin).then(|| {
+            let (usual, margin) = (early().max(late()), self.likely / 10);
+            match (self.likely - margin).checked_sub(waited) {
+                Some(ahead) => usual.max(ahead.min(waited / 8).min(LONGEST_SLEEP)),
+                None if waited < self.likely + margin => usual.min(CLOSE_SLEEP.max(margin / 32)),
+                None => usual,
+            }
+        })
     }
 
     /// Whether it is still time to spin.

@@ -167,7 +167,7 @@ impl Device {
 
     /// Called once a stream has been made, by when the driver has set the device up.
     pub(crate) fn note_use(self) {
-        if self.0.ty.is_gpu() {
+        if self.table().has_driver() {
             self.0.used.call_once(process::watch_exit);
         }
     }

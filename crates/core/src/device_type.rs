@@ -160,7 +160,7 @@ impl DeviceType {
     }
 
     pub(crate) fn note_exit(self) {
-        if self.is_gpu() && self.0.started.load(Ordering::Relaxed) {
+        if self.table().has_driver() && self.0.started.load(Ordering::Relaxed) {
             self.0.generation.fetch_max(EXITING, Ordering::Relaxed);
         }
     }
@@ -243,7 +243,7 @@ impl DeviceType {
             return Err(other.why_gone());
         }
         let count = self.table().device_count()?;
-        if self.is_gpu() {
+        if self.table().has_driver() {
             process::watch_exit();
         }
         match count {

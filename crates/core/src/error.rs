@@ -59,6 +59,10 @@ pub enum Error {
     #[error("{library} has no {symbol}; install a newer driver")]
     MissingSymbol { library: Arc<str>, symbol: Arc<str> },
 
+    /// A library was found, and is not one that the backend can use.
+    #[error("{library} cannot be used: {problem}")]
+    IncompatibleDriver { library: Arc<str>, problem: Arc<str> },
+
     /// The driver works and reports no device. `hint` is empty or a remark in brackets.
     #[error("{backend} sees no device{hint}")]
     NoDevice { backend: Arc<str>, hint: Arc<str> },
@@ -208,8 +212,8 @@ pub enum Error {
     #[non_exhaustive]
     Forked { backend: DeviceType },
 
-    /// The process is exiting, and a GPU's driver is being torn down.
-    #[error("the process is exiting, and its GPUs can no longer be used")]
+    /// The process is exiting, and a driver is being torn down.
+    #[error("the process is exiting, and this backend can no longer be used")]
     Exiting,
 
     /// The handle is from before [`DeviceType::release_all`].

@@ -99,7 +99,7 @@ pub(crate) fn helper_call<T>(ty: DeviceType, call: impl FnOnce() -> T) -> T {
             HELPERS_IN_DRIVER.fetch_sub(1, Ordering::SeqCst);
         }
     }
-    if !ty.is_gpu() {
+    if !ty.table().has_driver() {
         return call();
     }
     HELPERS_IN_DRIVER.fetch_add(1, Ordering::SeqCst);

@@ -71,6 +71,12 @@ impl ThreadPool {
         self.submit(job, VecDeque::push_back)
     }
 
+    /// As [`run`](Self::run) for a closure, which is kept if no thread can be had and runs with the
+    /// next that can.
+    pub fn spawn(&self, work: impl FnOnce() + Send + 'static) {
+        crate::lane::run_alone(self, Box::new(work));
+    }
+
     /// As [`run`](Self::run), ahead of the jobs that are waiting.
     pub fn run_next(&self, job: Arc<dyn Job>) -> Result<()> {
         self.submit(job, VecDeque::push_front)

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use crate::backend::{StreamKind, StreamOptions};
 use crate::callbacks::Callbacks;
@@ -55,6 +56,8 @@ pub(crate) struct Track {
 struct Extras {
     watches: Watches,
     callbacks: OnceLock<Arc<Callbacks>>,
+    /// The length of the last long host wait that polled, in microseconds.
+    last_long_wait: AtomicU64,
     /// The users' gates that are shut, and where each was made.
     gates: Mutex<Vec<(Position, Site)>>,
 }
@@ -86,6 +89,19 @@ impl Track {
 
     pub(crate) fn watches(&self) -> &Watches {
         &self.extras().watches
+    }
+
+    // Relaxed, here and below: it is only a hint.
+    pub(crate) fn last_long_wait(&self) -> Duration {
+        Duration::from_micros(
+            self.extras.get().map_or(0, |extras| extras.last_long_wait.load(Ordering::Relaxed)),
+        )
+    }
+
+    pub(crate) fn note_wait(&self, length: Duration) {
+        if length >= Duration::from_millis(1) {
+            self.extras().last_long_wait.store(length.as_micros() as u64, Ordering::Relaxed);
+        }
     }
 
     pub(crate) fn gate_shut(&self, position: Position, site: Site) {

@@ -235,10 +235,15 @@ impl Version {
                 }
             }
         }
-        let backoff = if sleeps { Backoff::sleeping() } else { Backoff::spinning() };
+        let mut backoff = if sleeps { Backoff::sleeping() } else { Backoff::spinning() };
+        let track = self.record().map(|record| record.timeline.track());
+        backoff.expect(track.map(|track| track.last_long_wait()).unwrap_or_default());
         let mut status = Status::Pending;
         while matches!(status, Status::Pending) && backoff.pause(deadline) {
             status = self.ask(device.table())?;
+        }
+        if let Some(track) = track.filter(|_| !matches!(status, Status::Pending)) {
+            track.note_wait(backoff.waited());
         }
         Ok(status)
     }

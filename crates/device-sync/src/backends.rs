@@ -18,6 +18,8 @@ pub(crate) fn register_built_in() {
         let _ = crate::hip::device_type();
         #[cfg(feature = "cpu")]
         let _ = registry::register("cpu", crate::cpu::Cpu::new());
+        #[cfg(feature = "opencl")]
+        let _ = crate::opencl::device_type();
     });
 }
 

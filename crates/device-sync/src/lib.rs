@@ -21,10 +21,11 @@
 //! | see what is stuck | [`Marker::wait_timeout`], [`pending`] |
 //! | set a thread's device or stream | [`DeviceGuard`], [`StreamGuard`], [`MultiStreamGuard`] |
 //! | launch kernels | the raw handles of the `cuda` and `hip` modules |
+//! | find a missing wait without a GPU | the crates `device-sync-sim` and `device-sync-check` |
 //! | add a backend | [`backend`], [`register`] |
 //!
-//! The features `cpu`, `cuda` and `hip` are on by default. `serde` adds its traits to [`DeviceSpec`],
-//! and `hip-sys` links HIP through that crate, which needs ROCm to build.
+//! The features `cpu`, `cuda` and `hip` are on by default. `opencl` and `plugin` add those backends,
+//! `serde` adds its traits to [`DeviceSpec`], and `hip-sys` links HIP through that crate, which needs ROCm to build.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
@@ -45,6 +46,10 @@ pub use device_sync_cpu as cpu;
 pub use device_sync_cuda as cuda;
 #[cfg(feature = "hip")]
 pub use device_sync_hip as hip;
+#[cfg(feature = "opencl")]
+pub use device_sync_opencl as opencl;
+#[cfg(feature = "plugin")]
+pub use device_sync_plugin as plugin;
 pub use select::{Selection, default_device, explain, select};
 
 #[cfg(doctest)]

@@ -8,7 +8,8 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
-use device_sync::Event;
+use device_sync::cuda::CudaStreamExt;
+use device_sync::{Event, Stream};
 
 use super::Lane;
 use super::bare::{Bare, Handle};
@@ -31,7 +32,7 @@ fn micros<'a>(
 }
 
 pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
-    report.table("hearing from the GPU", &["the driver", OURS]);
+    report.table("hearing from the GPU", &["beside it", OURS]);
     let (stream, raw) = (&lane.ours[0], lane.raw[0]);
     // The pause lets helper threads, ours and the driver's, stop spinning.
     let drain =
@@ -107,7 +108,7 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     )?;
 
     // The length varies a little, so that no schedule of sleeps hits the end by luck.
-    let long = |wait: &dyn Fn() -> bool| {
+    let long = |raw, wait: &dyn Fn() -> bool| {
         let (ns, used, start) =
             (fastrand::u64(19_500_000..20_500_000), system::cpu_time(), Instant::now());
         time(1, || bare.launch(raw, ns) && wait())?;
@@ -121,12 +122,17 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     for (index, (unit, limit)) in [("% of a core", 5.0), ("µs late", 200.0)].into_iter().enumerate()
     {
         let contenders = [
-            contender(SPINNING, || Ok(long(&|| by_hand(lane.event))?[index])),
-            contender(SLEEPING, || Ok(long(&|| by_hand(sleeping))?[index])),
-            contender(OURS, || Ok(long(&|| stream.synchronize().is_ok())?[index])),
+            contender(SPINNING, || Ok(long(raw, &|| by_hand(lane.event))?[index])),
+            contender(SLEEPING, || Ok(long(raw, &|| by_hand(sleeping))?[index])),
+            // A stream's first long wait has no earlier one to go by.
+            contender("ours, on a new stream", || {
+                let new = Stream::new(stream.device())?;
+                Ok(long(Handle(new.cuda_stream()? as usize), &|| new.synchronize().is_ok())?[index])
+            }),
+            contender(OURS, || Ok(long(raw, &|| stream.synchronize().is_ok())?[index])),
         ];
         report.row(
-            Row { name: "waiting for a 20 ms kernel", unit, rounds: 31, bars: &[Under(limit)] },
+            Row { name: "waiting for a 20 ms kernel", unit, rounds: 25, bars: &[Under(limit)] },
             drain,
             contenders,
         )?;

@@ -2,11 +2,21 @@
 //!
 //! Implement [`DeviceGuardImpl`], pass it to [`registry::register`](crate::registry::register), and
 //! run `device-sync-conformance` against it. [`Backend`] gives the way to and from native handles.
+//!
+//! | where the runtime | use |
+//! |---|---|
+//! | has no current device | [`CurrentDevice`] |
+//! | has no default stream, or no wait for a whole device | [`StreamSet`] |
+//! | takes a C callback | [`HostFn::queue_raw`] |
+//! | has no thread on which host work may block | [`ThreadPool`] |
+//! | can make a stream wait for a value in memory | [`CounterGates`] |
+//! | captures graphs | [`in_capture_mode`] |
 
 mod capture;
 mod counter_gates;
 mod current;
 mod host_fn;
+mod stream_set;
 mod typed;
 mod values;
 
@@ -18,6 +28,7 @@ pub use capture::in_capture_mode;
 pub use counter_gates::{CounterGates, GateCounter};
 pub use current::CurrentDevice;
 pub use host_fn::HostFn;
+pub use stream_set::{Member, StreamSet};
 pub use typed::Backend;
 pub use values::{
     Capabilities, EventFlags, EventOptions, IpcHandle, NativeGate, Priority, Progress,
@@ -86,7 +97,8 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// Creates a stream, or for [`StreamKind::Default`] returns a handle to the device's own.
     fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<Self::Stream>;
 
-    /// Whether all work queued on the stream has ended. For a default stream that takes in the
+    /// Whether all work queued on the stream has ended. Once a wait has shown that it has, this must
+    /// agree. For a default stream that takes in the
     /// device's blocking streams.
     fn query_stream(&self, stream: &Self::Stream) -> Result<Progress>;
 
@@ -131,6 +143,12 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// such a type are taken to share one driver, so a fork after one has started spoils them all.
     fn is_gpu(&self) -> bool {
         false
+    }
+
+    /// Whether it calls into a library that is torn down when the process exits. From then on core
+    /// keeps all threads out of it, and calls give [`Error::Exiting`].
+    fn has_driver(&self) -> bool {
+        self.is_gpu()
     }
 
     /// Called on one of core's worker threads before it runs a callback or destroys a handle, for

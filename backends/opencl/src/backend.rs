@@ -1,0 +1,165 @@
+//! The backend trait, as OpenCL calls.
+
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use cl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, create_command_queue};
+use cl3::device::{CL_DEVICE_NAME, get_device_info};
+use cl3::platform::{CL_PLATFORM_VERSION, get_platform_info};
+use device_sync_core::backend::{
+    CurrentDevice, EventOptions, HostFn, Member, NativeGate, Progress, RecordOutcome, SavedDevice,
+    StreamOptions, ThreadPool,
+};
+use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
+
+use crate::driver::{Platform, check};
+use crate::stream::{coupled, finish};
+use crate::{OpenClEvent, OpenClQueue};
+
+/// The OpenCL backend. `device-sync` registers one as `opencl`; see also [`device_type`](crate::device_type).
+#[derive(Debug)]
+pub struct OpenCl {
+    index: Option<usize>,
+    platform: OnceLock<Result<Platform>>,
+    current: CurrentDevice,
+    threads: Arc<ThreadPool>,
+}
+
+impl OpenCl {
+    /// The backend for the first platform that has a device. This loads nothing.
+    pub fn new() -> Self {
+        let threads = Arc::new(ThreadPool::new("dsync-opencl", 512));
+        Self { index: None, platform: OnceLock::new(), current: CurrentDevice::default(), threads }
+    }
+
+    /// The backend for the platform at this index in `clGetPlatformIDs`, to register under a name.
+    pub fn on_platform(index: usize) -> Self {
+        Self { index: Some(index), ..Self::new() }
+    }
+
+    pub(crate) fn platform(&self) -> Result<&Platform> {
+        self.platform.get_or_init(|| Platform::find(self.index)).as_ref().map_err(Error::clone)
+    }
+}
+
+impl Default for OpenCl {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+// SAFETY: an in-order queue starts a command only when the last has ended, a marker ends only after
+// those and the events in its list, and each wait holds the very marker that it was given.
+unsafe impl DeviceGuardImpl for OpenCl {
+    type Stream = Member<OpenClQueue>;
+    type Event = OpenClEvent;
+
+    fn name(&self) -> &str {
+        "OpenCL"
+    }
+
+    fn has_driver(&self) -> bool {
+        true
+    }
+
+    fn driver_version(&self) -> Option<String> {
+        let platform = self.platform().ok().filter(|platform| !platform.id.is_null())?;
+        let version = String::from(get_platform_info(platform.id, CL_PLATFORM_VERSION).ok()?);
+        version.split(' ').nth(1).map(String::from)
+    }
+
+    fn device_count(&self) -> Result<usize> {
+        Ok(self.platform()?.devices.len())
+    }
+
+    fn device_name(&self, device: usize) -> Result<String> {
+        Ok(check(
+            "clGetDeviceInfo",
+            get_device_info(self.platform()?.device(device)?.0, CL_DEVICE_NAME),
+        )?
+        .into())
+    }
+
+    fn capabilities(&self, _device: usize) -> Capabilities {
+        Capabilities::TIMING | Capabilities::GATES | Capabilities::NOTIFY
+    }
+
+    fn current_device(&self) -> Result<Option<usize>> {
+        Ok(self.current.get())
+    }
+
+    fn exchange_device(&self, device: usize) -> Result<SavedDevice> {
+        Ok(self.current.exchange(device))
+    }
+
+    unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()> {
+        self.current.restore(saved);
+        Ok(())
+    }
+
+    fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<Self::Stream> {
+        let ((id, streams), context) =
+            (self.platform()?.device(device)?, self.platform()?.context()?);
+        // SAFETY: the device is in the context, and the new queue is in order and ours.
+        let queue = unsafe {
+            let raw = check(
+                "clCreateCommandQueue",
+                create_command_queue(context, *id, CL_QUEUE_PROFILING_ENABLE),
+            )?;
+            OpenClQueue::new(raw, context, false)
+        };
+        Ok(streams.add(queue, options.kind))
+    }
+
+    fn query_stream(&self, stream: &Self::Stream) -> Result<Progress> {
+        stream.query_with(OpenClQueue::query)
+    }
+
+    fn synchronize_stream(&self, stream: &Self::Stream) -> Result<()> {
+        finish(&stream.covered())
+    }
+
+    fn synchronize_device(&self, device: usize) -> Result<()> {
+        finish(&self.platform()?.device(device)?.1.all())
+    }
+
+    fn launch_host_fn(&self, stream: &Self::Stream, work: HostFn) -> Result<()> {
+        coupled(stream)?.launch(work, Arc::clone(&self.threads))
+    }
+
+    fn hold(&self, stream: &Self::Stream) -> Result<Box<dyn NativeGate>> {
+        let gate = stream.gate()?;
+        coupled(stream)?.mark(Some(&gate.0))?;
+        Ok(Box::new(gate))
+    }
+
+    fn create_event(&self, _device: usize, _options: &EventOptions) -> Result<OpenClEvent> {
+        Ok(OpenClEvent::default())
+    }
+
+    fn record_event(&self, event: &OpenClEvent, stream: &Self::Stream) -> Result<RecordOutcome> {
+        let marker = coupled(stream)?.mark(None)?;
+        *event.0.lock() = Some(marker);
+        Ok(RecordOutcome::default())
+    }
+
+    fn block_event(&self, event: &OpenClEvent, stream: &Self::Stream) -> Result<()> {
+        coupled(stream)?.mark(event.marker().as_deref()).map(drop)
+    }
+
+    fn query_event(&self, event: &OpenClEvent) -> Result<Progress> {
+        event.marker().map_or(Ok(Progress::Done), |marker| marker.query())
+    }
+
+    fn notify_event(&self, event: &OpenClEvent, waker: Waker) -> Result<()> {
+        let Some(marker) = event.marker() else {
+            waker.wake();
+            return Ok(());
+        };
+        marker.when_ended(|_| waker.wake())
+    }
+
+    fn elapsed_ms(&self, start: &OpenClEvent, end: &OpenClEvent) -> Result<f64> {
+        Ok(end.time()?.wrapping_sub(start.time()?).cast_signed() as f64 / 1e6)
+    }
+}

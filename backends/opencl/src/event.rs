@@ -1,0 +1,99 @@
+//! Events. OpenCL's cannot be recorded again, so each record makes a new one.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use cl3::event::{self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END};
+use cl3::types::{cl_event, cl_int};
+use device_sync_core::backend::{NativeGate, Progress};
+use device_sync_core::{Error, Result};
+use parking_lot::Mutex;
+
+use crate::driver::check;
+
+/// One reference to a `cl_event`.
+#[derive(Debug)]
+pub(crate) struct Handle(pub(crate) cl_event);
+
+// SAFETY: OpenCL's handles may be used from any thread.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+/// A failed command shows nothing of the device's other work, so it is not a fault.
+fn progress(status: cl_int) -> Result<Progress> {
+    match status {
+        CL_COMPLETE => Ok(Progress::Done),
+        1.. => Ok(Progress::Pending),
+        code => check("earlier work on the queue", Err(code)),
+    }
+}
+
+impl Handle {
+    pub(crate) fn query(&self) -> Result<Progress> {
+        progress(
+            check(
+                "clGetEventInfo",
+                event::get_event_info(self.0, CL_EVENT_COMMAND_EXECUTION_STATUS),
+            )?
+            .to_int(),
+        )
+    }
+
+    pub(crate) fn wait(&self) -> Result<()> {
+        check("clWaitForEvents", event::wait_for_events(&[self.0]))
+    }
+
+    /// Has the runtime call `then` once the command has ended. It must not block or panic.
+    pub(crate) fn when_ended<F: FnOnce(Result<()>) + Send + 'static>(&self, then: F) -> Result<()> {
+        extern "C" fn call<F: FnOnce(Result<()>)>(_: cl_event, status: cl_int, then: *mut c_void) {
+            // SAFETY: it is the box from below, and the runtime calls back once.
+            let then = unsafe { Box::from_raw(then.cast::<F>()) };
+            then(progress(status).map(drop));
+        }
+        let then = Box::into_raw(Box::new(then));
+        check(
+            "clSetEventCallback",
+            event::set_event_callback(self.0, CL_COMPLETE, call::<F>, then.cast()),
+        )
+        // SAFETY: the runtime has refused the callback, so the box is still ours.
+        .inspect_err(|_| drop(unsafe { Box::from_raw(then) }))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: the reference is ours, and not used again.
+        let _ = unsafe { event::release_event(self.0) };
+    }
+}
+
+/// A user event, which is completed when this is dropped.
+pub(crate) struct Gate(pub(crate) Handle);
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        let _ = event::set_user_event_status(self.0.0, CL_COMPLETE);
+    }
+}
+
+impl NativeGate for Gate {
+    fn open(self: Box<Self>) {}
+}
+
+/// The OpenCL backend's native event.
+#[derive(Debug, Default)]
+pub struct OpenClEvent(pub(crate) Mutex<Option<Arc<Handle>>>);
+
+impl OpenClEvent {
+    pub(crate) fn marker(&self) -> Option<Arc<Handle>> {
+        self.0.lock().clone()
+    }
+
+    /// The device's clock, in nanoseconds.
+    pub(crate) fn time(&self) -> Result<u64> {
+        let marker = self.marker().ok_or(Error::NotRecorded)?;
+        let time = event::get_event_profiling_info(marker.0, CL_PROFILING_COMMAND_END);
+        Ok(check("clGetEventProfilingInfo", time)?.to_ulong())
+    }
+}

@@ -1,0 +1,21 @@
+//! The OpenCL backend of device-sync. It needs OpenCL 1.2, which it loads at run time.
+//!
+//! A stream is an in-order queue, an event is a marker, and a gate is a user event. `auto` never picks
+//! this backend. One backend is one platform, with all its devices in one [`context`].
+//!
+//! OpenCL has no default stream, so the backend adds the waits that one implies. For your own
+//! commands it adds them in [`opencl_queue`](OpenClStreamExt::opencl_queue): call that for each.
+
+#![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
+
+mod backend;
+mod driver;
+mod event;
+mod interop;
+mod stream;
+
+pub use backend::OpenCl;
+pub use cl3;
+pub use event::OpenClEvent;
+pub use interop::{OpenClStreamExt, context, device_type, import_stream};
+pub use stream::OpenClQueue;

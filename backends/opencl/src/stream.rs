@@ -1,0 +1,108 @@
+//! The native stream.
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use cl3::command_queue as queue;
+use cl3::types::{cl_command_queue, cl_context};
+use device_sync_core::Result;
+use device_sync_core::backend::{HostFn, Member, Progress, ThreadPool};
+use parking_lot::Mutex;
+
+use crate::driver::check;
+use crate::event::{Gate, Handle};
+
+/// How long a marker is given to pass through a queue that may be empty.
+const PROBE: Duration = Duration::from_millis(2);
+
+/// The OpenCL backend's native stream: one reference to an in-order queue.
+#[derive(Debug)]
+pub struct OpenClQueue {
+    pub(crate) raw: cl_command_queue,
+    context: cl_context,
+    /// Our last command. Its lock keeps the two commands of a piece of host work together.
+    last: Mutex<Option<Arc<Handle>>>,
+    /// Others have the handle, so that `last` may not be the queue's last.
+    pub(crate) is_shared: AtomicBool,
+}
+
+// SAFETY: OpenCL's handles may be used from any thread.
+unsafe impl Send for OpenClQueue {}
+// SAFETY: as above.
+unsafe impl Sync for OpenClQueue {}
+
+impl OpenClQueue {
+    /// # Safety
+    ///
+    /// `raw` is an in-order queue of `context`, and this takes over one reference to it.
+    pub(crate) unsafe fn new(raw: cl_command_queue, context: cl_context, is_shared: bool) -> Self {
+        Self { raw, context, last: Mutex::default(), is_shared: is_shared.into() }
+    }
+
+    /// Queues a marker, which also waits for `after`, and sends it to the device.
+    fn push(&self, last: &mut Option<Arc<Handle>>, after: Option<&Handle>) -> Result<Arc<Handle>> {
+        let (count, list) = after.map_or((0, ptr::null()), |after| (1, &raw const after.0));
+        // SAFETY: the queue and the listed event are live.
+        let marker = unsafe { queue::enqueue_marker_with_wait_list(self.raw, count, list) };
+        let marker = Arc::clone(
+            last.insert(Arc::new(Handle(check("clEnqueueMarkerWithWaitList", marker)?))),
+        );
+        check("clFlush", queue::flush(self.raw)).map(|()| marker)
+    }
+
+    pub(crate) fn mark(&self, after: Option<&Handle>) -> Result<Arc<Handle>> {
+        self.push(&mut self.last.lock(), after)
+    }
+
+    pub(crate) fn gate(&self) -> Result<Gate> {
+        Ok(Gate(Handle(check("clCreateUserEvent", cl3::event::create_user_event(self.context))?)))
+    }
+
+    /// A marker sets the work off, and a gate holds the queue until it has returned. Few devices
+    /// have native kernels, and the runtime's callbacks must not block.
+    pub(crate) fn launch(&self, work: HostFn, threads: Arc<ThreadPool>) -> Result<()> {
+        let (gate, mut last) = (self.gate()?, self.last.lock());
+        let start = self.push(&mut last, None)?;
+        self.push(&mut last, Some(&gate.0))?;
+        drop(last);
+        start.when_ended(move |status| threads.spawn(move || drop((work.run(status), gate))))
+    }
+
+    /// OpenCL has no such question, so others' commands are found by a marker that does not get through.
+    pub(crate) fn query(&self) -> Result<Progress> {
+        let last = self.last.lock().clone();
+        let ours = last.map_or(Ok(Progress::Done), |last| last.query())?;
+        if ours == Progress::Pending || !self.is_shared.load(Ordering::Relaxed) {
+            return Ok(ours);
+        }
+        let (probe, start) = (self.mark(None)?, Instant::now());
+        while probe.query()? == Progress::Pending && start.elapsed() < PROBE {
+            std::thread::yield_now();
+        }
+        probe.query()
+    }
+}
+
+/// The queue, once it waits for what the default stream implies.
+pub(crate) fn coupled(stream: &Member<OpenClQueue>) -> Result<&OpenClQueue> {
+    stream
+        .implied()
+        .iter()
+        .try_for_each(|other| stream.mark(Some(&*other.mark(None)?)).map(drop))?;
+    Ok(stream)
+}
+
+/// Waits for the work that is now queued on each of them.
+pub(crate) fn finish(queues: &[Arc<OpenClQueue>]) -> Result<()> {
+    let markers = queues.iter().map(|queue| queue.mark(None)).collect::<Result<Vec<_>>>()?;
+    markers.iter().try_for_each(|marker| marker.wait())
+}
+
+impl Drop for OpenClQueue {
+    fn drop(&mut self) {
+        // SAFETY: the reference is ours, and not used again.
+        let _ = unsafe { queue::release_command_queue(self.raw) };
+    }
+}

@@ -1,0 +1,134 @@
+//! Plugins that are old, new, broken or no plugins, and what crosses the table.
+
+#![cfg(unix)]
+
+mod build;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use device_sync_core::{
+    Capabilities, Device, DeviceGuard, Error, Event, EventFlags, Priority, Stream, registry,
+};
+use device_sync_plugin::{Plugin, PluginEventExt, PluginStreamExt};
+
+fn altered(name: &str, define: &str) -> PathBuf {
+    build::build(name, concat!(env!("CARGO_MANIFEST_DIR"), "/tests/altered.c").as_ref(), &[define])
+}
+
+fn load(path: impl AsRef<Path>) -> Result<Plugin, Error> {
+    // SAFETY: our own plugins, or files that do not load.
+    unsafe { Plugin::load(path) }
+}
+
+fn device(name: &str, alter: &str) -> Device {
+    registry::register(name, load(altered(name, &format!("ALTER={alter}"))).unwrap())
+        .unwrap()
+        .device(1)
+        .unwrap()
+}
+
+#[test]
+fn an_unfit_library_is_refused_by_name() {
+    let cases = [
+        ("NO_ENTRY", "it is no plugin, as it has no device_sync_plugin"),
+        ("ALTER=t = NULL", "device_sync_plugin gave no table"),
+        ("ALTER=t->abi_version = 2", "it has ABI version 2, and this program needs 1"),
+        ("ALTER=t->name = NULL", "its table lacks the required entry name"),
+        ("ALTER=t->block_event = NULL", "its table lacks the required entry block_event"),
+        (
+            "ALTER=t->size = offsetof(ds_plugin, query_event) + 3",
+            "its table lacks the required entry query_event",
+        ),
+        ("ALTER=t->size = 0", "its table lacks the required entry name"),
+        ("ALTER=t->open_gate = NULL", "its table has only one of hold and open_gate"),
+        ("ALTER=t->set_device = set", "its table has only one of get_device and set_device"),
+    ];
+    for (number, (define, problem)) in cases.into_iter().enumerate() {
+        let path = altered(&format!("unfit{number}"), define);
+        assert_eq!(
+            load(&path).unwrap_err().to_string(),
+            format!("{} cannot be used: {problem}", path.display())
+        );
+    }
+}
+
+#[test]
+fn nothing_is_searched_for_and_a_file_that_is_no_library_is_named() {
+    for relative in ["libc.so.6", "./libthreads.so", ""] {
+        assert!(load(relative).unwrap_err().to_string().contains("must be absolute"));
+    }
+    for path in ["/no/such/plugin.so", concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")] {
+        assert!(
+            matches!(load(path), Err(Error::DriverNotFound { library, .. }) if &*library == path)
+        );
+    }
+}
+
+#[test]
+fn a_table_from_an_older_header_loads_without_what_it_lacks() {
+    let device = device("older", "t->size = offsetof(ds_plugin, create_stream_with_priority)");
+    let (a, b) = (Stream::new(device).unwrap(), device.default_stream().unwrap());
+    a.enqueue(|| ()).and(b.wait_stream(&a)).and(b.synchronize()).unwrap();
+    assert_eq!(
+        (device.capabilities(), device.name()),
+        (Capabilities::empty(), Ok("threads".into()))
+    );
+    assert!(matches!(a.hold(), Err(Error::Unsupported { .. })));
+    assert!(matches!(Event::on(device, EventFlags::TIMING), Err(Error::Unsupported { .. })));
+}
+
+#[test]
+fn a_table_from_a_newer_header_loads_with_all_that_we_know() {
+    let device = device("newer", "t->size = sizeof tables");
+    assert_eq!(device.capabilities(), Capabilities::TIMING | Capabilities::GATES);
+    assert_eq!(device.name().unwrap(), "second set of threads");
+    assert_eq!(device.device_type().driver_version().unwrap().unwrap(), "1.0");
+    assert!(!Stream::new(device).unwrap().plugin_stream().unwrap().is_null());
+    assert!(!Event::on(device, EventFlags::empty()).unwrap().plugin_event().unwrap().is_null());
+}
+
+#[test]
+fn priorities_flags_devices_handles_faults_and_error_text_cross_the_table() {
+    let device = device(
+        "full",
+        "t->error_text = say; t->create_stream_with_priority = refuse_stream; t->create_event = pick_event; \
+         t->get_device = get; t->set_device = set; t->ipc_handle = give; t->open_ipc_event = take; \
+         t->is_fault = is_burnt; t->query_stream = burn",
+    );
+    let refused = Stream::builder(device).priority(Priority::Level(-3)).build().unwrap_err();
+    assert_eq!(
+        refused.to_string(),
+        "create_stream_with_priority gave device 1 of 1, priority -3 (code -7)"
+    );
+    for (flags, said) in [
+        (EventFlags::TIMING, "timing 1, blocking 0"),
+        (EventFlags::BLOCKING, "timing 0, blocking 1"),
+    ] {
+        assert!(Event::on(device, flags).unwrap_err().to_string().contains(said));
+    }
+    let guard = DeviceGuard::new(device).unwrap();
+    assert_eq!(
+        (guard.original_device(), device.device_type().current_device()),
+        (None, Ok(Some(device)))
+    );
+
+    let handle = Event::on(device, EventFlags::INTERPROCESS).unwrap().ipc_handle().unwrap();
+    assert!(Event::from_ipc_handle(device, &handle).is_ok());
+    assert!(matches!(Event::from_ipc_handle(device, &[0; 64]), Err(Error::InvalidHandle { .. })));
+    assert!(
+        matches!(Stream::new(device).unwrap().query(), Err(Error::DeviceFault(fault)) if fault.message == "on fire")
+    );
+}
+
+#[test]
+fn the_command_fails_a_plugin_that_is_wrong_has_no_device_or_is_none() {
+    let passes = |file: &Path| {
+        let mut kit = Command::new(env!("CARGO_BIN_EXE_device-sync-plugin-kit"));
+        kit.arg(file).arg("ordering::a_consumer_runs_after").output().unwrap().status.success()
+    };
+    assert!(passes(&altered("right", "ALTER=(void)0")));
+    assert!(!passes(&altered("wrong", "ALTER=t->block_event = never_wait")));
+    assert!(!passes(&altered("empty", "ALTER=t->device_count = none")));
+    assert!(!passes("no-such-file".as_ref()));
+}
