@@ -3,23 +3,30 @@
 use std::process::Command;
 
 use crate::Result;
-use crate::cargo::{artifact, cargo, run};
+use crate::cargo::{artifact, cargo, root, run};
 
 pub(crate) fn check() -> Result {
     run(&mut cargo("fmt --all --check"))?;
+    run(Command::new("rustfmt")
+        .args(["--check", "--edition=2024"])
+        .arg(root().join("xtask/stranger/main.rs")))?;
     run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
-    for features in ["", "cpu", "cuda", "hip"] {
+    for features in ["", "cpu", "cuda", "hip", "opencl", "plugin", "serde"] {
         let only = format!("--no-default-features --features={features}");
         run(&mut cargo(&format!("clippy --locked -p device-sync {only} -- -D warnings")))?;
     }
-    // An application that uses cudarc itself, with its own version and way of linking.
-    for features in ["cuda-12080,dynamic-loading", "cuda-11040,dynamic-linking"] {
-        let features = features.replace(',', ",cudarc/");
-        let mut check =
-            cargo(&format!("check --locked -p device-sync-cuda --features=cudarc/{features}"));
-        // Linking makes cudarc's build script look for a toolkit, though a check links nothing.
-        run(check.env("CUDA_HOME", "/"))?;
+    let tree = cargo("tree --locked -p device-sync --no-default-features --features=cpu -e normal")
+        .output()?;
+    let tree = String::from_utf8(tree.stdout)?;
+    if !tree.contains("device-sync-cpu")
+        || ["cuda", "hip", "cl3", "libloading"].iter().any(|gpu| tree.contains(gpu))
+    {
+        return Err(format!("a CPU-only build must pull in no GPU crate:\n{tree}").into());
     }
+    // The oldest CUDA that an application may ask cudarc for. The toolkit is looked for, and not used.
+    let old =
+        "check --locked -p device-sync-cuda --features=cudarc/cuda-11040,cudarc/dynamic-linking";
+    run(cargo(old).env("CUDA_HOME", "/"))?;
     run(cargo("doc --locked --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
 }
 

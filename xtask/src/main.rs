@@ -4,6 +4,8 @@ mod bundle;
 mod cargo;
 mod ci;
 mod hip;
+mod package;
+mod pictures;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,6 +17,19 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run the benchmark; it takes --json FILE, --c10 FILE and a filter
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
+    /// Draw the benchmark's chart from the file that its --json wrote
+    Chart { json: PathBuf, svg: PathBuf },
+    /// Draw a stretch of a trace from `pipeline --trace`
+    Timeline { json: PathBuf, svg: PathBuf },
+    /// Package the public crates, and use them from outside the checkout
+    Package,
+    /// Check that no public API has broken since the git revision REV
+    Semver { rev: String },
     /// Check formatting, lints, docs and feature sets
     Check,
     /// Put the GPU tests, examples and benchmark in DIR with a run.sh, for a machine without Rust
@@ -36,6 +51,13 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Bench { options } => {
+            cargo::run(cargo::cargo("run --release -p device-sync-bench --").args(options))
+        }
+        Task::Chart { json, svg } => pictures::chart(&json, &svg),
+        Task::Timeline { json, svg } => pictures::timeline(&json, &svg),
+        Task::Package => package::check(),
+        Task::Semver { rev } => package::semver(&rev),
         Task::Check => ci::check(),
         Task::GpuBundle { dir } => bundle::write(&dir),
         Task::Hip => hip::check_runtime(),

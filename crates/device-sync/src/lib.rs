@@ -59,3 +59,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/waiting.md")]
 struct Waiting;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/finding-missing-waits.md")]
+struct FindingMissingWaits;

@@ -137,3 +137,18 @@ fn a_thread_that_exits_during_release_all_leaves_no_stale_event_behind() {
         }
     });
 }
+
+#[test]
+fn past_256_older_sources_a_report_forgets_the_oldest_wait() {
+    in_own_process(|| {
+        for (later_sources, chain) in [(8 + 255, 2), (8 + 256, 1)] {
+            let (all, waiter) = (streams(1 + later_sources), &streams(1)[0]);
+            let _gate = all[0].hold().unwrap();
+            all.iter().for_each(|source| waiter.wait_stream(source).unwrap());
+            let stuck = waiter.mark().unwrap().wait_timeout(Duration::ZERO);
+            assert!(
+                matches!(stuck, Err(Error::Timeout { pending, .. }) if pending[0].chain.len() == chain)
+            );
+        }
+    });
+}

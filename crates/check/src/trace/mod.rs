@@ -192,7 +192,7 @@ impl Observer for Log {
 
 impl Trace {
     /// The most spans, records and waits that a trace keeps. Later ones are counted and left out.
-    pub const MAX_ENTRIES: usize = 1 << 20;
+    pub const MAX_ENTRIES: usize = 250_000;
 
     /// Starts to record every stream of every backend.
     pub fn start() -> Self {
