@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
@@ -83,8 +83,22 @@ pub(crate) fn check() -> Result {
         build(&released, &(cudarc + &patches), task)?;
     }
     check_programs(&packages, outside, &patches, &target)?;
-    // This one takes what is committed.
-    build(&format!("git = \"file://{}\"", root().canonicalize()?.display()), "", "run --quiet")
+    build(&format!("git = \"file://{}\"", repository(outside)?.display()), "", "run --quiet")
+}
+
+/// A new git repository with the working tree in it, whatever state the checkout's own is in.
+fn repository(outside: &Path) -> Result<PathBuf> {
+    let folder = outside.join("repository.git");
+    run(Command::new("git").args(["init", "--quiet", "--bare"]).arg(&folder))?;
+    for task in ["add --all", "-c user.name=xtask -c user.email= commit --quiet --message=tree"] {
+        let mut git = Command::new("git");
+        run(git
+            .env("GIT_DIR", &folder)
+            .env("GIT_WORK_TREE", root())
+            .current_dir(root())
+            .args(task.split(' ')))?;
+    }
+    Ok(folder)
 }
 
 fn manifest(source: &str, more: &str) -> String {
