@@ -43,9 +43,13 @@ impl OpenClQueue {
 
     /// Queues a marker, which also waits for `after`, and sends it to the device.
     fn push(&self, last: &mut Option<Arc<Handle>>, after: Option<&Handle>) -> Result<Arc<Handle>> {
-        let (count, list) = after.map_or((0, ptr::null()), |after| (1, &raw const after.0));
-        // SAFETY: the queue and the listed event are live.
-        let marker = unsafe { queue::enqueue_marker_with_wait_list(self.raw, count, list) };
+        // PoCL ends a failed command at once, and then lets later ones pass those before it.
+        let unfinished = last.as_deref().filter(|last| last.query() == Ok(Progress::Pending));
+        let list: Vec<_> = unfinished.into_iter().chain(after).map(|event| event.0).collect();
+        let first = if list.is_empty() { ptr::null() } else { list.as_ptr() };
+        // SAFETY: the queue and the listed events are live.
+        let marker =
+            unsafe { queue::enqueue_marker_with_wait_list(self.raw, list.len() as u32, first) };
         let marker = Arc::clone(
             last.insert(Arc::new(Handle(check("clEnqueueMarkerWithWaitList", marker)?))),
         );

@@ -30,6 +30,20 @@ fn raw_commands_are_ordered_and_seen(device: Device) -> Result<(), Box<dyn Error
     Ok(())
 }
 
+fn a_failed_raw_command_lets_nothing_overtake_host_work(
+    device: Device,
+) -> Result<(), Box<dyn Error>> {
+    let (stream, failing) = (Stream::new(device)?, create_user_event(context(device)?.0).unwrap());
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    stream.enqueue(move || released.recv().unwrap_or_default())?;
+    // SAFETY: a live queue and event.
+    unsafe { enqueue_barrier_with_wait_list(stream.opencl_queue()?, 1, &failing) }.unwrap();
+    set_user_event_status(failing, -5).unwrap();
+    assert!(stream.mark()?.wait_timeout(std::time::Duration::from_millis(50)).is_err());
+    drop(release);
+    Ok(())
+}
+
 fn unfit_queues_are_refused(device: Device) -> Result<(), Box<dyn Error>> {
     let (ours, id) = context(device)?;
     let other =
@@ -59,5 +73,9 @@ fn main() -> std::process::ExitCode {
     Subject::new("opencl", OpenCl::new())
         .case("interop::raw_commands_are_ordered_and_seen", raw_commands_are_ordered_and_seen)
         .case("interop::unfit_queues_are_refused", unfit_queues_are_refused)
+        .case(
+            "interop::a_failed_raw_command_lets_nothing_overtake_host_work",
+            a_failed_raw_command_lets_nothing_overtake_host_work,
+        )
         .main()
 }

@@ -8,7 +8,7 @@
  * What the library promises:
  * - `device_count` is called first, and every `device` is below it.
  * - Calls come from any thread, several at once, but never from inside a host function. The
- *   exception is `open_gate`.
+ *   exceptions are `open_gate`, `error_text` and `is_fault`.
  * - A stream is destroyed only when idle. An event may be destroyed or recorded again while pending.
  * - An event is recorded on streams of its own device only, by one thread at a time.
  * - With `set_device`, the right device is current while a handle is made or destroyed. For other
@@ -57,7 +57,7 @@ typedef struct ds_plugin {
     /* Required. A plugin that lacks one is refused. */
 
     const char *name; /* The runtime's name, for people. */
-    /* Text that stays valid until this thread's next call. It is also called in host functions. */
+    /* Text that stays valid until this thread's next call. */
     const char *(*error_text)(ds_status status);
     ds_status (*device_count)(uint32_t *count);
     ds_status (*create_stream)(uint32_t device, ds_stream **stream);

@@ -11,7 +11,7 @@ use device_sync_core::backend::{
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
 
 use crate::driver::{Table, text};
-use crate::stream::coupled;
+use crate::stream::{coupled, finish};
 use crate::{PluginEvent, PluginStream};
 
 /// A backend from a shared library, to register under a name of your choice. `auto` never picks it.
@@ -120,11 +120,11 @@ unsafe impl DeviceGuardImpl for Plugin {
     }
 
     fn synchronize_stream(&self, stream: &Self::Stream) -> Result<()> {
-        stream.covered().iter().try_for_each(|stream| stream.synchronize())
+        finish(&stream.covered())
     }
 
     fn synchronize_device(&self, device: usize) -> Result<()> {
-        self.with_streams(device, StreamSet::all).iter().try_for_each(|stream| stream.synchronize())
+        finish(&self.with_streams(device, StreamSet::all))
     }
 
     fn launch_host_fn(&self, stream: &Self::Stream, work: HostFn) -> Result<()> {
@@ -148,8 +148,7 @@ unsafe impl DeviceGuardImpl for Plugin {
     }
 
     fn query_event(&self, event: &PluginEvent) -> Result<Progress> {
-        // SAFETY: a live handle.
-        self.table.ask("query_event", |done| unsafe { (self.table.query_event)(event.raw, done) })
+        event.query()
     }
 
     fn elapsed_ms(&self, start: &PluginEvent, end: &PluginEvent) -> Result<f64> {

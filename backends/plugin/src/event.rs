@@ -1,5 +1,6 @@
 //! The native event.
 
+use device_sync_core::backend::Progress;
 use device_sync_core::{EventFlags, Result};
 
 use crate::PluginStream;
@@ -24,6 +25,11 @@ impl PluginEvent {
     pub(crate) fn record(&self, stream: &PluginStream) -> Result<()> {
         // SAFETY: live handles.
         self.table.check("record_event", unsafe { (self.table.record_event)(self.raw, stream.raw) })
+    }
+
+    pub(crate) fn query(&self) -> Result<Progress> {
+        // SAFETY: a live handle.
+        self.table.ask("query_event", |done| unsafe { (self.table.query_event)(self.raw, done) })
     }
 
     pub(crate) fn block(&self, stream: &PluginStream) -> Result<()> {

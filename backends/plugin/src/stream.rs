@@ -1,6 +1,9 @@
 //! The native stream.
 
 use std::ffi::c_void;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use device_sync_core::backend::{HostFn, Member, NativeGate, Progress};
 use device_sync_core::{Capabilities, Error, EventFlags, Result};
@@ -36,7 +39,7 @@ impl PluginStream {
         self.table.ask("query_stream", |done| unsafe { (self.table.query_stream)(self.raw, done) })
     }
 
-    pub(crate) fn synchronize(&self) -> Result<()> {
+    fn synchronize(&self) -> Result<()> {
         // SAFETY: a live handle.
         self.table.check("synchronize_stream", unsafe { (self.table.synchronize_stream)(self.raw) })
     }
@@ -82,8 +85,29 @@ pub(crate) fn coupled(stream: &Member<PluginStream>) -> Result<&PluginStream> {
     Ok(stream)
 }
 
+/// Waits for the work that is now queued on these streams of one device, and for none that comes later.
+pub(crate) fn finish(streams: &[Arc<PluginStream>]) -> Result<()> {
+    let [first, _, ..] = streams else {
+        return streams.iter().try_for_each(|only| only.synchronize());
+    };
+    let _current = Current::switch(first.table, first.device)?;
+    let mark = |stream: &Arc<PluginStream>| {
+        let event = PluginEvent::create(stream.table, stream.device, EventFlags::empty())?;
+        event.record(stream).map(|()| event)
+    };
+    let start = Instant::now();
+    for event in streams.iter().map(mark).collect::<Result<Vec<_>>>()? {
+        while event.query()? == Progress::Pending {
+            thread::sleep((start.elapsed() / 16).min(Duration::from_millis(4)));
+        }
+    }
+    Ok(())
+}
+
 impl Drop for PluginStream {
     fn drop(&mut self) {
+        // Core found it idle, but the default stream may since have put a record on it.
+        let _ = self.synchronize();
         // SAFETY: the stream is ours and idle, and not used again.
         unsafe { (self.table.destroy_stream)(self.raw) }
     }

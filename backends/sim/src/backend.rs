@@ -89,7 +89,13 @@ impl SimBackend {
     /// The state, for a call about `device`.
     fn enter(&self, device: usize) -> Result<Guard<'_>> {
         let mut state = self.engine.lock();
-        state.tally.host_calls += u64::from(state.is_host());
+        if state.is_host() {
+            state.tally.host_calls += 1;
+            // The piece that has just woken the host must end before the host sees anything.
+            while state.in_round() {
+                self.engine.changed.wait(&mut state);
+            }
+        }
         state.world.health(device).map(|()| state)
     }
 
@@ -223,6 +229,11 @@ unsafe impl DeviceGuardImpl for SimBackend {
             | Capabilities::GATES
             | Capabilities::SLEEPING_WAIT
             | Capabilities::NOTIFY
+    }
+
+    /// So that the same request fails in every run of a seed.
+    fn pools_events(&self) -> bool {
+        false
     }
 
     fn prepare_worker(&self) {

@@ -111,8 +111,8 @@ impl Sim {
         self
     }
 
-    /// Fails the `nth` creation of a native event in each schedule, counted from 1. An event that
-    /// is taken from the pool is not created.
+    /// Fails the `nth` creation of a native event in each schedule, counted from 1. The simulator
+    /// pools none, so each mark, `wait_stream`, `keep_alive` and first record creates one.
     pub fn fail_event_creation(mut self, nth: u64) -> Self {
         self.failing_event = Some(nth);
         self
@@ -129,7 +129,7 @@ impl Sim {
     /// How long the simulator waits for what it cannot see. A quarter of a second unless set.
     ///
     /// - A wait behind a shut gate fails after this, unless another thread opens the gate. An
-    ///   `.await` or a polling loop there, and host work that is blocked, get eight times as long.
+    ///   `.await`, a polling loop or any other wait there, and host work that is blocked, get eight times as long.
     /// - Work goes on by itself when the program has made no call for this long, and the program
     ///   goes on when a piece of host work has not returned for this long. On Linux both happen
     ///   within milliseconds if the thread is blocked on a lock or a channel.

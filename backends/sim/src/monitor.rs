@@ -59,13 +59,14 @@ impl Engine {
                 vigil = Vigil::new();
             } else if state.can_step() {
                 if stuck {
+                    state.tally.by_the_clock |= vigil.still_for(calls) >= patience;
                     self.stand_in(&mut state);
                     // Whoever was woken gets time to act.
                     vigil.doubt();
                 }
             } else {
                 let still = standstill.still_for(calls.wrapping_add(state.world.changes << 16));
-                let is_awaited = !state.world.subscribed().is_empty() && state.ty.is_some();
+                let is_awaited = !state.world.is_idle() && state.ty.is_some();
                 let is_blocked = || host.and_then(|host| host.is_blocked()) == Some(true);
                 if is_awaited
                     && still >= patience.saturating_mul(SLOW)
@@ -73,6 +74,10 @@ impl Engine {
                     && !state.is_working()
                 {
                     self.declare_deadlock(&mut state);
+                    // The host may wait for work that is queued. After a fault that is dropped unrun.
+                    state.world.fault_all();
+                    self.announce(&mut state);
+                    continue;
                 }
                 state.monitor = Status::Resting;
                 self.alert.wait_for(&mut state, REST);

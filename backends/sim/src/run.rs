@@ -67,7 +67,7 @@ impl fmt::Display for Failure {
             "seed {seed} failed: {cause}\nin that schedule, {schedule}\nreplay it with {SEED}={seed}"
         )?;
         if self.by_the_clock {
-            f.write_str(" (host work blocked or was slow, so the order may differ)")?;
+            f.write_str(" (a thread blocked or was slow, so the order may differ)")?;
         }
         Ok(())
     }

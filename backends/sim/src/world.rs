@@ -115,6 +115,11 @@ impl World {
         if self.faulted.contains(&device) { Err(fault()) } else { Ok(()) }
     }
 
+    pub(crate) fn fault_all(&mut self) {
+        self.faulted.extend(self.busy.iter().map(|&index| self.queues[index].device));
+        self.pass_waits();
+    }
+
     pub(crate) fn tail(&self, queue: usize) -> Point {
         Point::Done(queue, self.queues[queue].pushed)
     }

@@ -68,6 +68,17 @@ fn a_seed_replays_exactly_and_runs_in_parallel_do_not_see_each_other() {
 }
 
 #[test]
+fn work_that_has_woken_the_host_has_ended_by_its_next_call() {
+    for _ in 0..100 {
+        Sim::new().seed(0).run(|ty| {
+            let [a] = named(ty, ["a"]);
+            a.add_callback(|_| ()).and_then(|()| a.wait_callbacks())?;
+            a.query().map(|done| assert!(done))
+        });
+    }
+}
+
+#[test]
 fn each_kind_of_failure_gives_its_cause_and_seed() {
     let cause = |test: fn(&Stream) -> Result<()>| {
         let failure = Sim::new().seed(7).try_run(|ty| test(&named(ty, ["a"])[0])).unwrap_err();
@@ -121,7 +132,8 @@ fn a_sleep_is_no_wait() {
 
 #[test]
 fn every_kind_of_endless_wait_fails_with_its_chain() {
-    let waits: [fn(&Stream) -> Result<()>; 6] = [
+    let waits: [fn(&Stream) -> Result<()>; 7] = [
+        |stream| stream.add_callback(|_| ()).and_then(|()| stream.wait_callbacks()),
         Stream::synchronize,
         |stream| stream.mark()?.wait(),
         |stream| stream.device().synchronize(),
@@ -192,6 +204,16 @@ fn the_given_creation_fails_in_every_schedule() {
         b?.wait_stream(&a)?;
         assert!(matches!(event.record(&a), Err(Error::Driver(_))) && event.version() == 0);
         event.record(&a)
+    });
+}
+
+#[test]
+fn the_failing_creation_does_not_hang_on_when_an_event_was_let_go() {
+    Sim::new().fail_event_creation(2).run(|ty| {
+        let [a] = named(ty, ["a"]);
+        a.keep_alive(()).and_then(|()| a.wait_callbacks())?;
+        assert!(matches!(a.mark(), Err(Error::Driver(_))));
+        Ok(())
     });
 }
 

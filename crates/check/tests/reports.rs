@@ -1,5 +1,6 @@
 //! What the checker says, and the edges that the corpus leaves out.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 
 use device_sync_check::{Checker, Finding};
@@ -116,5 +117,59 @@ fn a_buffer_dropped_before_the_gate_of_its_launch_opens_is_freed_in_use() -> Res
     checker.buffer("early").read(&stream);
     gate.open();
     assert!(matches!(checker.finish().unwrap_err().findings[..], [Finding::FreedInUse { .. }]));
+    Ok(())
+}
+
+#[test]
+fn two_threads_that_share_a_stream_raise_no_alarm() -> Result<()> {
+    let (checker, [producer, shared]) = (Checker::new(), streams("h"));
+    let (buffer, done) = (checker.buffer("passed"), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                shared.enqueue(|| ()).and(shared.synchronize()).unwrap()
+            }
+        });
+        let round = |_| {
+            let theirs = buffer.clone();
+            buffer.write(&producer);
+            shared
+                .wait_stream(&producer)
+                .and(shared.enqueue(move || theirs.read_here()))
+                .and(shared.synchronize())
+        };
+        ((0..5000).try_for_each(round), done.store(true, Relaxed)).0
+    })?;
+    assert_eq!(checker.finish(), Ok(()));
+    Ok(())
+}
+
+#[test]
+fn finish_waits_for_deferred_work_and_for_all_that_no_gate_holds() -> Result<()> {
+    let (checker, [stream, other]) = (Checker::new(), streams("i"));
+    let (buffer, slow) =
+        (checker.buffer("late"), || std::thread::sleep(std::time::Duration::from_millis(30)));
+    std::thread::scope(|scope| scope.spawn(|| other.enqueue(slow)).join().unwrap())?;
+    other.enqueue(|| ())?;
+    stream.mark()?.on_complete(move |_| slow())?;
+    buffer.write(&stream);
+    let (_gate, theirs) = (stream.hold()?, buffer.clone());
+    defer(move || theirs.write_here());
+    assert!(matches!(checker.finish().unwrap_err().findings[..], [Finding::Race { .. }]));
+    Ok(())
+}
+
+#[test]
+fn a_dropped_streams_callbacks_stay_in_order() -> Result<()> {
+    let (checker, [gone, other]) = (Checker::new(), streams("j"));
+    let (buffer, marker) = (checker.buffer("in turn"), gone.mark()?);
+    drop(gone);
+    for _ in 0..2 {
+        let (theirs, (sender, ran)) = (buffer.clone(), mpsc::channel());
+        marker.on_complete(move |_| (theirs.write_here(), sender.send(()).unwrap()).0)?;
+        ran.recv().unwrap();
+        (0..1000).try_for_each(|_| other.mark().map(drop))?;
+    }
+    assert_eq!(checker.finish(), Ok(()));
     Ok(())
 }

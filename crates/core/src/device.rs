@@ -34,6 +34,7 @@ pub(crate) struct DeviceState {
     ty: DeviceType,
     index: usize,
     capabilities: Capabilities,
+    pools_events: bool,
     /// The first fault that any call reported.
     fault: Mutex<Option<Error>>,
     faulted: AtomicBool,
@@ -54,6 +55,7 @@ impl DeviceState {
             ty,
             index,
             capabilities: ty.table().capabilities(index),
+            pools_events: ty.table().pools_events(),
             fault: Mutex::new(None),
             faulted: AtomicBool::new(false),
             still: AtomicBool::new(false),
@@ -159,6 +161,11 @@ impl Device {
     #[inline]
     pub(crate) fn table(self) -> &'static dyn Table {
         self.0.ty.table()
+    }
+
+    #[inline]
+    pub(crate) fn pools_events(self) -> bool {
+        self.0.pools_events
     }
 
     pub(crate) fn events(self) -> &'static EventPool {

@@ -43,7 +43,8 @@ pub(crate) fn create(device: Device, flags: EventFlags) -> Result<Native> {
 }
 
 pub(crate) fn give_back(event: Native, flags: EventFlags) {
-    if let Some(shelf) = event.device().events().shelf(flags) {
+    let device = event.device();
+    if let Some(shelf) = device.events().shelf(flags).filter(|_| device.pools_events()) {
         let mut shelf = shelf.lock();
         if shelf.len() < CAPACITY {
             shelf.push(event);

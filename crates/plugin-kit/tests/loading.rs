@@ -122,6 +122,22 @@ fn priorities_flags_devices_handles_faults_and_error_text_cross_the_table() {
 }
 
 #[test]
+fn a_wait_for_the_device_leaves_out_later_work() {
+    let device = device("later", "(void)0");
+    let [a, b] = [(); 2].map(|()| Stream::new(device).unwrap());
+    let first = a.hold().unwrap();
+    let waiter = std::thread::spawn(move || device.synchronize());
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    let (_later, deadline) =
+        (b.hold().unwrap(), std::time::Instant::now() + std::time::Duration::from_secs(20));
+    first.open();
+    while !waiter.is_finished() {
+        assert!(std::time::Instant::now() < deadline);
+        std::thread::yield_now();
+    }
+}
+
+#[test]
 fn the_command_fails_a_plugin_that_is_wrong_has_no_device_or_is_none() {
     let passes = |file: &Path| {
         let mut kit = Command::new(env!("CARGO_BIN_EXE_device-sync-plugin-kit"));

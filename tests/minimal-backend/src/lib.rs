@@ -2,6 +2,8 @@
 
 mod runtime;
 
+use std::sync::Arc;
+
 use device_sync_core::backend::{
     CurrentDevice, EventOptions, HostFn, Member, NativeGate, Progress, RecordOutcome, SavedDevice,
     StreamOptions, StreamSet,
@@ -21,6 +23,11 @@ pub struct Minimal {
 fn coupled(stream: &Member<Queue>) -> &Queue {
     stream.implied().iter().for_each(|other| stream.wait_for(other.end()));
     stream
+}
+
+/// Takes every end before the first wait, so as not to wait for work that comes later.
+fn finish(queues: &[Arc<Queue>]) {
+    Vec::from_iter(queues.iter().map(|queue| queue.end())).iter().for_each(Fence::wait);
 }
 
 fn progress(fence: &Fence) -> Progress {
@@ -69,12 +76,12 @@ unsafe impl DeviceGuardImpl for Minimal {
     }
 
     fn synchronize_stream(&self, stream: &Self::Stream) -> Result<()> {
-        stream.covered().iter().for_each(|queue| queue.end().wait());
+        finish(&stream.covered());
         Ok(())
     }
 
     fn synchronize_device(&self, device: usize) -> Result<()> {
-        self.devices[device].all().iter().for_each(|queue| queue.end().wait());
+        finish(&self.devices[device].all());
         Ok(())
     }
 

@@ -151,6 +151,11 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
         self.is_gpu()
     }
 
+    /// Whether core keeps idle events to use again. If not, each that it needs is created.
+    fn pools_events(&self) -> bool {
+        true
+    }
+
     /// Called on one of core's worker threads before it runs a callback or destroys a handle, for
     /// any thread-local setting that those need.
     fn prepare_worker(&self) {}

@@ -153,7 +153,7 @@ impl Completion {
     #[doc(alias = "SetCallback")]
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         host::refuse_in_stream_order()?;
-        self.generation().on_complete(Box::new(as_task(TaskKind::Detached, callback)))
+        self.generation().on_complete(Box::new(as_task(TaskKind::Standby, callback)))
     }
 }
 

@@ -48,6 +48,8 @@ pub enum TaskKind<'a> {
     Callback(StreamId),
     /// On a worker, in no order with any other.
     Detached,
+    /// A completion's callback, which may never be due. It runs inside a task of another kind.
+    Standby,
 }
 
 /// One thing that has happened on the calling thread. Records and waits inside a graph capture are

@@ -15,7 +15,11 @@ thread_local! {
 #[inline(always)]
 pub(super) fn with(device: Device, body: impl FnOnce(&Native) -> Result<()>) -> Result<()> {
     let event = match SCRATCH.try_with(Cell::take).ok().flatten() {
-        Some(event) if event.device() == device && event.native().is_live() => event,
+        Some(event)
+            if event.device() == device && event.native().is_live() && device.pools_events() =>
+        {
+            event
+        }
         other => replace(other, device)?,
     };
     let outcome = body(event.native());

@@ -15,6 +15,7 @@ use super::finding::Site;
 use super::memory::{Identity, Memory, Touch};
 use super::{Actor, Finding};
 
+mod finish;
 mod prune;
 
 /// Someone whose accesses come one after another.
@@ -43,6 +44,12 @@ struct Point {
     waiting: Vec<StreamId>,
     /// The stream that it is on, unless a thread signals it.
     stream: Option<StreamId>,
+}
+
+impl Point {
+    fn on(stream: StreamId) -> Shared {
+        Arc::new(parking_lot::Mutex::new(Self { stream: Some(stream), ..Self::default() }))
+    }
 }
 
 type Shared = Arc<parking_lot::Mutex<Point>>;
@@ -83,9 +90,14 @@ struct Lane {
 }
 
 enum Runs {
-    InOrder { stream: StreamId, is_callback: bool },
+    InOrder {
+        stream: StreamId,
+        is_callback: bool,
+    },
     InLane(StreamId),
     Alone(Line),
+    /// Inside another task, if ever.
+    Standby,
 }
 
 struct Task {
@@ -158,6 +170,7 @@ impl Order {
             }
             Runs::InLane(stream) => self.lanes.get_mut(stream).map(|lane| &mut lane.line),
             Runs::Alone(line) => Some(line),
+            Runs::Standby => None,
         });
         (line.unwrap_or(&mut self.host), serial, &mut self.slots, &mut self.memory)
     }
@@ -246,7 +259,7 @@ impl Order {
                 .copied()
                 .collect();
             for other in others {
-                let end = Shared::default();
+                let end = Point::on(other);
                 self.push(other, Operation::Reach(Arc::clone(&end)), Clock::default());
                 self.push(id, Operation::Wait(end), past.clone());
             }
@@ -311,10 +324,7 @@ impl Order {
         self.count();
         match *observation {
             Observation::Recorded { stream, point, .. } => {
-                let shared = Arc::new(parking_lot::Mutex::new(Point {
-                    stream: Some(stream.id()),
-                    ..Point::default()
-                }));
+                let shared = Point::on(stream.id());
                 self.points.insert(point, Arc::clone(&shared));
                 self.operate(stream, Operation::Reach(shared));
             }
@@ -398,6 +408,7 @@ impl Order {
                 Runs::InOrder { stream: stream.id(), is_callback: true }
             }
             TaskKind::Callback(stream) => Runs::InLane(stream),
+            TaskKind::Standby => Runs::Standby,
             _ => Runs::Alone(Line::new(Actor::callback(None))),
         };
         self.tasks.insert(id, Task { runs, past, serial, site, is_ours });
@@ -409,11 +420,27 @@ impl Order {
     fn begin_task(&mut self, id: TaskId) {
         let Some(task) = self.tasks.get(&id) else { return };
         let past = task.past.clone();
-        if let Runs::InLane(stream) = task.runs {
-            self.lane(stream);
+        match task.runs {
+            Runs::InLane(stream) => _ = self.lane(stream),
+            Runs::InOrder { stream, .. } => self.overtake(stream, id),
+            _ => {}
         }
         self.running.entry(thread::current().id()).or_insert(id);
         self.clock_here().join(&past);
+    }
+
+    /// Two threads' tasks can reach the driver in another order than they were reported in. Those that
+    /// `id` has overtaken go behind it.
+    fn overtake(&mut self, stream: StreamId, id: TaskId) {
+        let Some(Track { queue, .. }) = self.tracks.get_mut(&stream) else { return };
+        let is_it =
+            |queued: &Queued| matches!(queued.operation, Operation::Task(task) if task == id);
+        if let Some(at @ 1..) = queue.iter().position(is_it) {
+            let is_overtaken =
+                |queued: &Queued| matches!(queued.operation, Operation::Task(_)) && !is_it(queued);
+            queue.make_contiguous()[..=at].sort_by_key(is_overtaken);
+            self.advance(vec![stream]);
+        }
     }
 
     fn end_task(&mut self, id: TaskId) {
@@ -430,39 +457,6 @@ impl Order {
             }
             self.advance(vec![stream]);
         }
-    }
-
-    /// Whether work of ours that nothing holds is yet to run.
-    pub(super) fn is_busy(&self) -> bool {
-        let is_due = |id: &TaskId, task: &Task| match task.runs {
-            Runs::InOrder { stream, .. } => {
-                self.tracks.get(&stream).and_then(|it| it.queue.front()).is_some_and(
-                    |front| matches!(front.operation, Operation::Task(first) if first == *id),
-                )
-            }
-            Runs::InLane(stream) => {
-                self.tracks.get(&stream).is_none_or(|track| track.queue.is_empty())
-            }
-            Runs::Alone(_) => self.running.values().any(|running| running == id),
-        };
-        self.tasks.iter().any(|(id, task)| task.is_ours && is_due(id, task))
-    }
-
-    /// Takes in what is still queued, as if every gate opened by itself and no task did anything.
-    pub(super) fn flush(&mut self) {
-        let mut unrun: Vec<_> = self.tasks.drain().map(|(_, task)| task).collect();
-        unrun.retain(|task| task.is_ours && !matches!(task.runs, Runs::Alone(_)));
-        unrun.sort_by_key(|task| task.serial);
-        unrun.iter().for_each(|task| self.memory.add(Finding::NeverRan { site: task.site }));
-        for point in self.points.values() {
-            let mut point = point.lock();
-            if point.stream.is_none() {
-                point.clock.get_or_insert_default();
-            }
-        }
-        let mut streams = Vec::from_iter(self.tracks.keys().copied());
-        streams.sort();
-        self.advance(streams);
     }
 }
 

@@ -29,10 +29,12 @@ impl Order {
             }
             !is_gone
         });
+        // A marker can be given a callback after its stream has gone.
+        let marked = self.points.values().filter_map(|point| point.lock().stream);
         let in_lane =
             |runs: &Runs| if let Runs::InLane(stream) = runs { Some(*stream) } else { None };
         let expected: BTreeSet<_> =
-            self.tasks.values().filter_map(|task| in_lane(&task.runs)).collect();
+            self.tasks.values().filter_map(|task| in_lane(&task.runs)).chain(marked).collect();
         self.lanes
             .retain(|stream, _| self.tracks.contains_key(stream) || expected.contains(stream));
 
@@ -54,6 +56,6 @@ impl Order {
             lines.chain(alone).chain([&self.host]).filter_map(|line| line.slot).collect();
         let size = self.memory.prune(&floor, &mut used);
         self.slots.free_all_but(&used);
-        size + self.tracks.len() + self.tasks.len() + queued().count()
+        size + self.points.len() + self.tracks.len() + self.tasks.len() + queued().count()
     }
 }
