@@ -12,7 +12,7 @@ use crate::backend::{SavedDevice, StreamKind, StreamOptions};
 use crate::backoff::Backoff;
 use crate::event_pool::EventPool;
 use crate::forever::Forever;
-use crate::observe::{self, Observation};
+use crate::observe::{Observation, Question};
 use crate::stream::{Listed, StreamPool};
 use crate::table::Table;
 use crate::{Capabilities, DeviceType, Error, Priority, Result, Stream, guard, process};
@@ -115,11 +115,11 @@ impl Device {
                 return Err(Error::Capturing);
             }
         }
-        let outcome =
-            self.after_wait(self.while_current(|table| table.synchronize_device(self.index())));
-        let ended = || outcome.as_ref().err().is_none_or(Error::is_failure);
-        observe::report(|| ended().then_some(Observation::DeviceSeen { device: self }));
-        outcome
+        let question = Question::ask(|point| Observation::DeviceAsked { device: self, point });
+        // To sleep on our own streams first would spare a core, but the driver's wait would then
+        // begin late, and take in work that was queued meanwhile.
+        let outcome = self.while_current(|table| table.synchronize_device(self.index()));
+        question.answer(self.after_wait(outcome))
     }
 
     /// Its default stream: CUDA's legacy, or null, stream. It and the device's

@@ -170,12 +170,13 @@ fn observers_hear_of_what_the_fast_paths_skip() {
         assert_eq!(observed(|| a.wait_stream(&a)), "Recorded Waited Forgotten");
         assert_eq!(
             observed(|| a.hold().map(|gate| (a.query(), gate.open())).map(drop)),
-            "Held Signalled Forgotten"
+            "Held StreamAsked Forgotten Signalled Forgotten"
         );
         assert_eq!(
             observed(|| a.enqueue(|| ()).and(a.synchronize()).and(device.synchronize())),
-            "Queued StreamSeen DeviceSeen"
+            "Queued StreamAsked Seen Forgotten DeviceAsked Seen Forgotten"
         );
+        assert_eq!(observed(|| a.wait_callbacks()), "CallbacksAsked Seen Forgotten");
         assert_eq!(observed(|| observe::unobserved(|| a.synchronize())), "");
     });
 }

@@ -30,7 +30,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use observation::{Observation, PointId, TaskId, TaskKind};
 use parking_lot::Mutex;
-pub(crate) use tokens::{Signal, Task, as_task};
+pub(crate) use tokens::{Question, Signal, Task, as_task};
 
 use crate::host;
 use crate::process::Process;

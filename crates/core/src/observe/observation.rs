@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::track::Position;
 use crate::{Device, Stream, StreamId};
 
-/// Something that can be waited for: a version, a gate's opening or a completion's end.
+/// Something that can be waited for: a version, a gate's opening, a completion's end, or the work
+/// that a thread has asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PointId(Option<StreamId>, u64);
 
@@ -73,19 +74,19 @@ pub enum Observation<'a> {
     /// What this thread has done comes before `point`: it opens a gate or ends a completion.
     #[non_exhaustive]
     Signalled { point: PointId },
+    /// This thread begins to query or wait for the stream. `point` stands for the work now queued
+    /// there; for a default stream, also on its device's blocking streams. `Seen` may follow.
+    #[non_exhaustive]
+    StreamAsked { stream: &'a Stream, point: PointId },
+    /// The same for all of a device's streams.
+    #[non_exhaustive]
+    DeviceAsked { device: Device, point: PointId },
+    /// The same for the callbacks that the stream has been given so far.
+    #[non_exhaustive]
+    CallbacksAsked { stream: StreamId, point: PointId },
     /// This thread has learnt that the work before `point` has ended, well or not.
     #[non_exhaustive]
     Seen { point: PointId },
-    /// This thread has learnt that the stream's work has ended; for a default stream, also that of
-    /// its device's blocking streams.
-    #[non_exhaustive]
-    StreamSeen { stream: &'a Stream },
-    /// This thread has learnt that all of the device's work has ended.
-    #[non_exhaustive]
-    DeviceSeen { device: Device },
-    /// This thread has learnt that the stream's callbacks have run.
-    #[non_exhaustive]
-    CallbacksSeen { stream: StreamId },
     /// This thread hands over a task, which comes after what it has done.
     #[non_exhaustive]
     Queued { task: TaskId, kind: TaskKind<'a>, site: &'static Location<'static> },

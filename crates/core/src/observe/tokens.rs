@@ -3,12 +3,14 @@
 use std::panic::Location;
 
 use super::{Observation, PointId, TaskId, TaskKind, is_active, report};
+use crate::{Error, Result};
 
 /// A point that a thread signals.
 pub(crate) struct Signal(PointId);
 
 impl Signal {
     /// `None` while nobody observes.
+    #[inline]
     pub(crate) fn new() -> Option<Self> {
         is_active().then(|| Self(PointId::new()))
     }
@@ -29,6 +31,24 @@ impl Signal {
 impl Drop for Signal {
     fn drop(&mut self) {
         report(|| Some(Observation::Forgotten { point: self.0 }));
+    }
+}
+
+/// A host thread's question about, or wait for, all that is queued somewhere when it begins.
+pub(crate) struct Question(Option<Signal>);
+
+impl Question {
+    #[inline]
+    pub(crate) fn ask<'a>(asked: impl FnOnce(PointId) -> Observation<'a>) -> Self {
+        Self(Signal::new().inspect(|signal| report(|| Some(asked(signal.0)))))
+    }
+
+    /// Passes the outcome on, and tells observers if it shows an end.
+    #[inline]
+    pub(crate) fn answer(self, outcome: Result<()>) -> Result<()> {
+        let ended = |_: &Signal| outcome.as_ref().err().is_none_or(Error::is_failure);
+        self.0.filter(ended).iter().for_each(Signal::seen);
+        outcome
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Stream;
 use crate::backend::HostFn;
-use crate::observe::{self, Observation, Task, TaskKind, as_task};
+use crate::observe::{self, Observation, Question, Task, TaskKind, as_task};
 use crate::poller::{self, Action};
 use crate::sync::Mutex;
 use crate::{Error, Result, Status};
@@ -130,9 +130,8 @@ impl Stream {
     #[doc(alias = "WaitCallback")]
     pub fn wait_callbacks(&self) -> Result<()> {
         self.enter()?;
-        self.0.track.wait_callbacks()?;
-        observe::report(|| Some(Observation::CallbacksSeen { stream: self.id() }));
-        Ok(())
+        Question::ask(|point| Observation::CallbacksAsked { stream: self.id(), point })
+            .answer(self.0.track.wait_callbacks())
     }
 
     #[inline]

@@ -25,7 +25,7 @@ use crate::backend::{Progress, RecordOutcome, StreamKind, StreamOptions};
 use crate::backoff::Backoff;
 use crate::native::Native;
 use crate::notes::{Origin, Site};
-use crate::observe::{self, Observation, Signal};
+use crate::observe::{self, Observation, Question, Signal};
 use crate::sync::{AtomicBool, Mutex, Ordering, thread};
 use crate::table::Table;
 use crate::timeline::{Life, Point, Timeline};
@@ -151,12 +151,13 @@ impl Stream {
     #[doc(alias = "done")]
     pub fn query(&self) -> Result<bool> {
         self.enter()?;
+        let question = self.question();
         let (life, position) = (self.0.life(), self.0.track.tick());
         match self.0.query() {
-            Ok(Progress::Done) => self.told(self.0.drained(&life, position)).map(|()| true),
+            Ok(Progress::Done) => question.answer(self.0.drained(&life, position)).map(|()| true),
             Err(Error::DeviceFault(_)) if !self.device().is_still() => Ok(false),
             Ok(Progress::Pending) => Ok(false),
-            Err(error) => self.told(Err(error)).map(|()| false),
+            Err(error) => question.answer(Err(error)).map(|()| false),
         }
     }
 
@@ -167,15 +168,12 @@ impl Stream {
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
         self.enter()?;
-        self.told(self.device().after_wait(self.drain()))
+        self.question().answer(self.device().after_wait(self.drain()))
     }
 
-    /// Passes on the outcome of a wait for the stream, and tells observers if it shows an end.
     #[inline]
-    fn told(&self, outcome: Result<()>) -> Result<()> {
-        let ended = || outcome.as_ref().err().is_none_or(Error::is_failure);
-        observe::report(|| ended().then_some(Observation::StreamSeen { stream: self }));
-        outcome
+    fn question(&self) -> Question {
+        Question::ask(|point| Observation::StreamAsked { stream: self, point })
     }
 
     #[track_caller]

@@ -17,6 +17,7 @@ use super::{Actor, Finding};
 
 mod finish;
 mod prune;
+mod questions;
 
 /// Someone whose accesses come one after another.
 struct Line {
@@ -128,6 +129,7 @@ pub(super) struct Order {
     /// The task that each thread is in. Those inside it count as part of it.
     running: HashMap<ThreadId, TaskId>,
     points: HashMap<PointId, Shared>,
+    questions: HashMap<PointId, questions::Question>,
     slots: Slots,
     pub(super) memory: Memory,
     serial: u64,
@@ -136,7 +138,7 @@ pub(super) struct Order {
 
 impl Order {
     pub(super) fn new() -> Self {
-        let (tracks, coupled, gone, lanes, tasks, running, points, slots, memory) =
+        let (tracks, coupled, gone, lanes, tasks, running, points, questions, slots, memory) =
             Default::default();
         let (owner, host) = (thread::current().id(), Line::new(Actor::host()));
         Self {
@@ -149,6 +151,7 @@ impl Order {
             tasks,
             running,
             points,
+            questions,
             slots,
             memory,
             serial: 0,
@@ -307,19 +310,6 @@ impl Order {
         }
     }
 
-    /// Tells the calling thread of all that the device's streams have done, or its blocking ones.
-    fn learn(&mut self, device: Device, only_blocking: bool) {
-        let gone = self
-            .gone
-            .get(&device)
-            .map(|gone| if only_blocking { &gone.blocking } else { &gone.all });
-        let mut learnt = gone.cloned().unwrap_or_default();
-        let chosen =
-            |track: &&Track| track.device == device && (track.is_blocking || !only_blocking);
-        self.tracks.values().filter(chosen).for_each(|track| learnt.join(&track.line.clock));
-        self.clock_here().join(&learnt);
-    }
-
     pub(super) fn observe(&mut self, observation: &Observation<'_>) {
         self.count();
         match *observation {
@@ -359,40 +349,20 @@ impl Order {
                 let released = reach(&shared, self.clock_here());
                 self.advance(released);
             }
-            Observation::Seen { point, .. } => {
-                let Some(shared) = self.points.get(&point).cloned() else { return };
-                let Point { clock, stream, .. } = &*shared.lock();
-                // After a fault, a version ends before its stream's host work has been dropped.
-                let so_far = || Some(self.tracks.get(stream.as_ref()?)?.line.clock.clone());
-                let learnt = clock.clone().or_else(so_far).unwrap_or_default();
-                self.clock_here().join(&learnt);
+            Observation::StreamAsked { stream, point, .. } if stream.is_default() => {
+                self.ask_device(point, stream.device(), true)
             }
-            Observation::StreamSeen { stream, .. } if stream.is_default() => {
-                self.learn(stream.device(), true)
-            }
-            Observation::StreamSeen { stream, .. } => {
-                let learnt = self.track(stream).line.clock.clone();
-                self.clock_here().join(&learnt);
-            }
-            Observation::DeviceSeen { device, .. } => self.learn(device, false),
-            Observation::CallbacksSeen { stream, .. } => {
-                let lane = self.lane(stream);
-                let mut learnt = lane.line.clock.clone();
-                learnt.join(&lane.in_order);
-                // One in stream order counts as run a moment before its end is reported.
-                let is_last = |id: &TaskId| {
-                    let runs = self.tasks.get(id).map(|task| &task.runs);
-                    matches!(runs, Some(&Runs::InOrder { stream: own, is_callback: true }) if own == stream)
-                };
-                let ending =
-                    self.tracks.get(&stream).filter(|_| self.running.values().any(is_last));
-                ending.into_iter().for_each(|track| learnt.join(&track.line.clock));
-                self.clock_here().join(&learnt);
-            }
+            Observation::StreamAsked { stream, point, .. } => self.ask_stream(point, stream.id()),
+            Observation::DeviceAsked { device, point, .. } => self.ask_device(point, device, false),
+            Observation::CallbacksAsked { stream, point, .. } => self.ask_callbacks(point, stream),
+            Observation::Seen { point, .. } => self.learn(point),
             Observation::Queued { task, kind, site, .. } => self.queue_task(task, kind, site),
             Observation::Began { task, .. } => self.begin_task(task),
             Observation::Ended { task, .. } => self.end_task(task),
-            Observation::Forgotten { point, .. } => drop(self.points.remove(&point)),
+            Observation::Forgotten { point, .. } => {
+                self.points.remove(&point);
+                self.questions.remove(&point);
+            }
             Observation::StreamDropped { stream, .. } => {
                 self.tracks.entry(stream).and_modify(|track| track.dropped = true);
             }
@@ -447,9 +417,9 @@ impl Order {
         if self.task_here() == Some(id) {
             self.running.remove(&thread::current().id());
         }
-        if let Some(Task { runs: Runs::InOrder { stream, is_callback }, .. }) =
-            self.tasks.remove(&id)
-        {
+        let Some(task) = self.tasks.remove(&id) else { return };
+        self.answer_with(&task);
+        if let Runs::InOrder { stream, is_callback } = task.runs {
             if let Some(clock) =
                 self.tracks.get(&stream).filter(|_| is_callback).map(|it| it.line.clock.clone())
             {
