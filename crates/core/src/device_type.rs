@@ -13,7 +13,7 @@ use crate::lane;
 use crate::native::Ledger;
 use crate::stream::Roster;
 use crate::table::Table;
-use crate::{Backend, Device, DeviceGuardImpl, Error, Result, host, process, registry};
+use crate::{Backend, Device, DeviceGuardImpl, Error, Result, event_pool, host, process, registry};
 
 /// How often `release_all` has been called. A handle works only in the generation that made it.
 pub(crate) type Generation = u32;
@@ -47,7 +47,7 @@ impl DeviceType {
     pub const MAX_DEVICES: usize = 1 << 16;
 
     pub(crate) fn new(name: &str, table: Box<dyn Table>) -> Self {
-        Self(Forever::new(Box::leak(Box::new(Entry {
+        let ty = Self(Forever::new(Box::leak(Box::new(Entry {
             name: name.into(),
             table,
             devices: OnceLock::new(),
@@ -57,7 +57,9 @@ impl DeviceType {
             roster: Roster::default(),
             helpers: Helpers::new(),
             next: OnceLock::new(),
-        }))))
+        }))));
+        ty.helpers().poller.on_leaving(move || event_pool::destroy_idle(ty));
+        ty
     }
 
     /// The name that it is registered under, in lower case.
@@ -199,15 +201,19 @@ impl DeviceType {
 
     /// Runs `job` on a worker, where the driver may be called. If it blocks, it delays no other.
     pub(crate) fn reap(self, job: impl FnOnce() + Send + 'static) {
+        lane::run_alone(&self.helpers().workers, Box::new(self.chore(job)));
+    }
+
+    /// `job`, made fit for a helper thread. `release_all` waits for it from now on.
+    pub(crate) fn chore(self, job: impl FnOnce() + Send) -> impl FnOnce() + Send {
         let chore = self.helpers().chore();
-        let task = move || {
+        move || {
             process::helper_call(self, || {
                 self.table().prepare_worker();
                 job();
             });
             drop(chore);
-        };
-        lane::run_alone(&self.helpers().workers, Box::new(task));
+        }
     }
 
     pub(crate) fn started_devices(self) -> impl Iterator<Item = Device> {

@@ -3,7 +3,7 @@
 use crate::backend::EventOptions;
 use crate::native::Native;
 use crate::sync::Mutex;
-use crate::{Capabilities, Device, Error, EventFlags, Result};
+use crate::{Capabilities, Device, DeviceType, Error, EventFlags, Result};
 
 /// How many idle events a device keeps for each set of flags. The rest of a burst is destroyed.
 const CAPACITY: usize = 1024;
@@ -50,6 +50,14 @@ pub(crate) fn give_back(event: Native, flags: EventFlags) {
             shelf.push(event);
         }
     }
+}
+
+/// Gives back what a backend's busy spell has left in its pools. Called on a helper thread.
+///
+/// Events that were made in different bursts lie all over the heap, and each keeps its page
+/// resident. To make them again costs the next burst less than a microsecond each.
+pub(crate) fn destroy_idle(ty: DeviceType) {
+    ty.chore(|| ty.started_devices().for_each(|device| device.events().empty()))();
 }
 
 pub(crate) fn check_flags(device: Device, flags: EventFlags) -> Result<()> {

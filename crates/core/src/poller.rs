@@ -177,6 +177,11 @@ impl Poller {
         Arc::new(Self { pool: ThreadPool::new("dsync-poller", 1), inbox: Mutex::default() })
     }
 
+    /// Has its thread call `tidy` on the way out, when nothing has been watched for a while.
+    pub(crate) fn on_leaving(&self, tidy: impl Fn() + Send + Sync + 'static) {
+        self.pool.set_farewell(tidy);
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         !self.inbox.lock().running
     }

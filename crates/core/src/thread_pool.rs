@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::backoff::linger;
@@ -37,6 +37,7 @@ struct Shared {
     state: Mutex<State>,
     name: String,
     limit: usize,
+    farewell: OnceLock<Box<dyn Fn() + Send + Sync>>,
     /// Whether `state` has jobs, for the lookout to read without the lock. Only a hint,
     /// and last so that it is off the lock's cache line.
     has_jobs: AtomicBool,
@@ -61,6 +62,7 @@ impl ThreadPool {
             name,
             limit: limit.max(1),
             state: Mutex::default(),
+            farewell: OnceLock::new(),
             has_jobs: AtomicBool::new(false),
         }))
     }
@@ -87,6 +89,11 @@ impl ThreadPool {
         self.0.state.lock().jobs.push_back(job);
         self.0.has_jobs.store(true, Ordering::Relaxed);
         let _ = self.attend();
+    }
+
+    /// Has each thread call `farewell` as it exits. A pool keeps the first that it is given.
+    pub(crate) fn set_farewell(&self, farewell: impl Fn() + Send + Sync + 'static) {
+        self.0.farewell.get_or_init(|| Box::new(farewell));
     }
 
     /// Sees to it that any queued job will get a thread.
@@ -174,7 +181,8 @@ impl Shared {
                     state.idle.remove(index);
                     state.threads -= 1;
                     state.jobs.shrink_to_fit();
-                    return;
+                    drop(state);
+                    return self.farewell.get().into_iter().for_each(|farewell| farewell());
                 }
                 drop(state);
                 thread::park_timeout(left);

@@ -17,6 +17,7 @@ cases![
     records_and_waits_work_inside_a_capture,
     a_shared_event_can_be_waited_for_from_either_side,
     a_buffer_may_be_freed_during_a_capture,
+    idle_events_may_be_destroyed_during_a_capture,
     a_stream_can_be_imported_inside_its_capture,
     a_stream_dropped_inside_a_capture_is_let_go_later,
     host_work_and_questions_are_refused_inside_a_capture,
@@ -175,6 +176,23 @@ fn a_buffer_may_be_freed_during_a_capture(device: Device) -> Outcome {
         gate.open();
         assert!(freed.recv()?);
         Ok(())
+    })
+}
+
+fn idle_events_may_be_destroyed_during_a_capture(device: Device) -> Outcome {
+    let (origin, side) = (Stream::new(device)?, Stream::new(device)?);
+    let stamps = kernels::stamps(device)?;
+    let burst = (0..8).map(|_| side.mark()).collect::<Result<Vec<_>, _>>()?;
+    side.keep_alive(burst)?;
+    side.wait_callbacks()?;
+    capture(&origin, || {
+        // These events of the capture itself are destroyed at once.
+        side.wait(&origin.mark()?)?;
+        stamps.stamp(&side, 0)?;
+        origin.wait(&side.mark()?)?;
+        // The poller leaves after a second, and destroys the pooled events as it goes.
+        thread::sleep(Duration::from_millis(1500));
+        Ok(stamps.stamp(&origin, 1)?)
     })
 }
 

@@ -5,7 +5,7 @@
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
-use device_sync::cuda::cudarc::driver::CudaContext;
+use device_sync::cuda::cudarc::driver::{CudaContext, sys};
 use device_sync::cuda::{CudaEventExt, CudaStreamExt, from_cudarc, import_stream};
 use device_sync::{
     Device, DeviceGuard, Error, Event, EventFlags, Priority, Status, Stream, pending, select,
@@ -120,6 +120,42 @@ fn a_burst_of_markers_gives_its_events_back() {
         assert_eq!(fake.live_events(), 1500);
         drop(burst);
         assert_eq!(fake.live_events(), 1024);
+        assert_eq!(thread_names(), [""; 0], "the pool starts no thread for its own sake");
+    });
+}
+
+#[test]
+fn idle_events_go_with_the_poller_after_every_burst() {
+    on_fake(|fake, device| {
+        let stream = Stream::new(device).unwrap();
+        let kept = stream.mark().unwrap();
+        for _ in 0..2 {
+            let gate = stream.hold().unwrap();
+            (0..500).for_each(|_| stream.keep_alive(()).unwrap());
+            assert!(fake.live_events() > 500);
+            gate.open();
+            stream.wait_callbacks().unwrap();
+            until(|| thread_names().is_empty());
+            assert_eq!(fake.live_events(), 1);
+        }
+        assert_eq!(kept.query(), Ok(true));
+        assert_eq!(fake.initialised(), [1]);
+    });
+}
+
+#[test]
+fn an_event_of_a_capture_is_not_left_for_a_helper_to_destroy() {
+    on_fake(|fake, device| {
+        let stream = Stream::new(device).unwrap();
+        let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        // SAFETY: a live stream.
+        unsafe { sys::cuStreamBeginCapture_v2(stream.cuda_stream().unwrap(), global) }
+            .result()
+            .unwrap();
+        let marker = stream.mark().unwrap();
+        assert_eq!((marker.query(), fake.live_events()), (Err(Error::Capturing), 1));
+        drop(marker);
+        assert_eq!(fake.live_events(), 0);
     });
 }
 

@@ -7,13 +7,14 @@ use std::{process, thread};
 
 use device_sync_core::{DeviceGuard, Error, Event, EventFlags, Priority, Stream, StreamGuard};
 
-use crate::rig::{Outcome, Rig, assert_err, report};
+use crate::rig::{Outcome, Rig, assert_err, report, stays_busy};
 use crate::system;
 
 cases![
     a_forked_child_is_refused_and_its_drops_do_nothing,
     exit_with_live_handles_is_silent,
     a_long_wait_takes_under_five_percent_of_a_core,
+    a_wait_holds_after_its_idle_event_is_destroyed,
     release_all_drains_and_then_leaves_handles_stale,
     release_all_does_not_wait_behind_a_gate,
     release_all_waits_for_a_dropped_streams_callback
@@ -88,6 +89,20 @@ fn a_long_wait_takes_under_five_percent_of_a_core(rig: &Rig) -> Outcome {
         assert!(used < WAIT / 20, "the wait used {used:?}");
     }
     Ok(())
+}
+
+fn a_wait_holds_after_its_idle_event_is_destroyed(rig: &Rig) -> Outcome {
+    /// The poller leaves after a second, and destroys the pooled events as it goes.
+    const QUIET: Duration = Duration::from_millis(1500);
+    let [held, waiting] = rig.streams()?;
+    held.keep_alive(())?;
+    held.wait_callbacks()?;
+    let gate = rig.hold(&held)?;
+    waiting.wait(&held.mark()?)?;
+    thread::sleep(QUIET);
+    stays_busy(&waiting)?;
+    gate.open();
+    Ok(waiting.mark()?.wait()?)
 }
 
 fn release_all_drains_and_then_leaves_handles_stale(rig: &Rig) -> Outcome {
