@@ -61,6 +61,11 @@ impl Ledger {
         };
         if self.0.iter().all(settled) { Ok(()) } else { Err(self.to_string()) }
     }
+
+    /// How many things have been dropped unrun.
+    pub(crate) fn skipped(&self) -> u64 {
+        self.0.iter().map(|account| account.dropped_unrun.load(SeqCst)).sum()
+    }
 }
 
 impl Token {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use device_sync::cpu::Cpu;
 use device_sync::{Result, Stream};
-use ledger::Ledger;
+use ledger::{Ledger, require};
 use memory::Memory;
 use worker::Worker;
 
@@ -42,24 +42,46 @@ fn streams() -> Result<Vec<Stream>> {
     plain.into_iter().chain(coupled).collect()
 }
 
+/// A round without panics and a round with them. A failure spreads to every stream and lasts while
+/// they are busy, so with panics throughout, nearly all host work would be skipped.
+fn two_rounds(workers: &mut [Worker], operations: u64, streams: &[Stream], ledger: &Ledger) {
+    let skipped = ledger.skipped();
+    round(workers, operations, false, ledger);
+    require(ledger.skipped() == skipped, "host work was skipped with no failure");
+    round(workers, operations, true, ledger);
+    let revived = streams.iter().all(|stream| stream.clear_error().is_ok());
+    require(revived, "a drained stream could not be revived");
+}
+
+/// Runs all the workers at once, and returns when everything that they queued is accounted for.
+fn round(workers: &mut [Worker], operations: u64, panics: bool, ledger: &Ledger) {
+    thread::scope(|scope| {
+        for worker in workers {
+            scope.spawn(move || worker.run(operations, panics));
+        }
+    });
+    let patience = Instant::now() + Duration::from_secs(60);
+    while let Err(owed) = ledger.balance() {
+        assert!(Instant::now() < patience, "{owed}");
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
 fn main() -> Result<ExitCode> {
     let Arguments { operations, seed, check_memory } = Arguments::parse();
+    if check_memory {
+        Memory::prepare();
+    }
     let (streams, ledger) = (streams()?, Arc::new(Ledger::default()));
     let new = |index| Worker::new(seed * THREADS + index, &streams, &ledger);
     let mut workers: Vec<Worker> = (0..THREADS).map(new).collect();
     let (start, mut memory) = (Instant::now(), Vec::new());
 
     for tenth in 1..=10 {
+        // Not on this thread, whose cache of freed blocks would be counted as heap in use.
         thread::scope(|scope| {
-            for worker in &mut workers {
-                scope.spawn(|| worker.run(operations / 10 / THREADS));
-            }
+            scope.spawn(|| two_rounds(&mut workers, operations / 20 / THREADS, &streams, &ledger));
         });
-        let patience = Instant::now() + Duration::from_secs(60);
-        while let Err(owed) = ledger.balance() {
-            assert!(Instant::now() < patience, "seed {seed}: {owed}");
-            thread::sleep(Duration::from_millis(1));
-        }
         // Idle helper threads leave after a second, and their stacks are not what is being measured.
         if check_memory && [1, 10].contains(&tenth) {
             thread::sleep(Duration::from_secs(2));

@@ -65,6 +65,8 @@ pub(crate) struct Worker {
     rng: Rng,
     lanes: Vec<Lane>,
     ledger: Arc<Ledger>,
+    /// Whether this round injects panics. Without them nothing may fail.
+    panics: bool,
 }
 
 impl Worker {
@@ -79,14 +81,19 @@ impl Worker {
             rng: Rng::with_seed(seed),
             lanes: streams.iter().map(lane).collect(),
             ledger: Arc::clone(ledger),
+            panics: false,
         }
     }
 
-    pub(crate) fn run(&mut self, operations: u64) {
+    pub(crate) fn run(&mut self, operations: u64, panics: bool) {
+        self.panics = panics;
+        // A version that failed in the last round stays failed.
+        self.lanes.iter_mut().for_each(|lane| lane.event.reset());
         for _ in 0..operations {
-            expected(self.operate());
+            let outcome = self.operate();
+            self.expect(outcome);
         }
-        self.lanes.iter().for_each(|lane| expected(lane.stream.synchronize()));
+        self.lanes.iter().for_each(|lane| self.expect(lane.stream.synchronize()));
     }
 
     fn operate(&mut self) -> Result<()> {
@@ -96,7 +103,7 @@ impl Worker {
         let (lane, ledger) = (&mut self.lanes[here], &self.ledger);
         let (stream, point) = (lane.stream.clone(), lane.point());
         match self.rng.u16(..1000) {
-            0 if self.rng.u8(..8) == 0 => {
+            0 if self.panics && self.rng.u8(..4) == 0 => {
                 let token = ledger.issue(Kind::Panic);
                 stream.enqueue(move || {
                     token.run();
@@ -186,16 +193,17 @@ impl Worker {
             2 => Marker::wait_any(&[stream.mark()?], None).map(drop),
             _ => pollster::block_on(stream.mark()?.into_future()),
         };
-        expected(outcome);
+        self.expect(outcome);
         point.require_reached("a host wait returned early");
         // Keeps callbacks from falling ever further behind.
         stream.wait_callbacks()
     }
-}
 
-fn expected(outcome: Result<()>) {
-    match outcome {
-        Ok(()) | Err(Error::Panicked { .. } | Error::StreamBusy { .. }) => {}
-        Err(error) => require(false, &error.to_string()),
+    fn expect(&self, outcome: Result<()>) {
+        match outcome {
+            Ok(()) | Err(Error::StreamBusy { .. }) => {}
+            Err(Error::Panicked { .. }) if self.panics => {}
+            Err(error) => require(false, &error.to_string()),
+        }
     }
 }
