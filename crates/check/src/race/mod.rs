@@ -47,8 +47,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 ///
 /// - **Ordering between host threads.** All of the program's threads count as one, in the order in
 ///   which their calls happened. So locks and channels raise no alarm, and a race that hangs on which
-///   thread came first is found only in a run where it goes wrong. One thread's `synchronize` is taken
-///   to cover all that others have queued by the time it returns.
+///   thread came first is found only in a run where it goes wrong.
 /// - Callbacks and host work are not part of that one. If they tell a thread something by a channel
 ///   or a lock, pass a [`Handoff`] along.
 /// - Waits and records made on native handles, and anything inside a graph capture.
