@@ -201,8 +201,8 @@ impl Worker {
 
     fn expect(&self, outcome: Result<()>) {
         match outcome {
-            Ok(()) | Err(Error::StreamBusy { .. }) => {}
-            Err(Error::Panicked { .. }) if self.panics => {}
+            Ok(()) => {}
+            Err(Error::Panicked { .. } | Error::StreamBusy { .. }) if self.panics => {}
             Err(error) => require(false, &error.to_string()),
         }
     }
