@@ -4,6 +4,7 @@
 //! core polls.
 
 use std::env;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use device_sync_core::backend::{
     EventOptions, HostFn, IpcHandle, NativeGate, Progress, RecordOutcome, SavedDevice,
@@ -14,6 +15,13 @@ use device_sync_core::{Capabilities, DeviceGuardImpl, Result};
 use crate::device::{self, Gpu};
 use crate::driver::{Runtime, call};
 use crate::{HipEvent, HipStream, abi, gate};
+
+/// Whether one of our events has been recorded in a graph capture.
+///
+/// A capture points to its events until it ends, and nothing tells us when that is. Destroying one
+/// that was recorded again elsewhere leaves such a pointer dangling, and older runtimes keep them
+/// with no lock. Relaxed: the lock of core's pool orders this before any question about that event.
+static HAS_CAPTURED: AtomicBool = AtomicBool::new(false);
 
 /// The HIP backend. `device-sync` registers one as `hip`; see also [`device_type`](crate::device_type).
 #[derive(Debug, Default)]
@@ -54,6 +62,10 @@ unsafe impl DeviceGuardImpl for Hip {
 
     fn device_count(&self) -> Result<usize> {
         Ok(Gpu::all()?.len())
+    }
+
+    fn may_trim_events(&self) -> bool {
+        !HAS_CAPTURED.load(Ordering::Relaxed)
     }
 
     fn prepare_worker(&self) {
@@ -124,7 +136,11 @@ unsafe impl DeviceGuardImpl for Hip {
     fn record_event(&self, event: &HipEvent, stream: &HipStream) -> Result<RecordOutcome> {
         // SAFETY: live handles.
         unsafe { call!(event.runtime, hipEventRecord(event.raw, stream.raw)) }?;
-        Ok(RecordOutcome::new(stream.is_capturing().unwrap_or(false)))
+        let captured = stream.is_capturing().unwrap_or(false);
+        if captured {
+            HAS_CAPTURED.store(true, Ordering::Relaxed);
+        }
+        Ok(RecordOutcome::new(captured))
     }
 
     #[inline]

@@ -17,9 +17,21 @@ pub(crate) struct EventPool {
 
 impl EventPool {
     pub(crate) fn empty(&self) {
+        self.empty_if(|| true);
+    }
+
+    /// `allowed` is asked under the lock, so its answer takes in every event on the shelf.
+    fn empty_if(&self, allowed: impl Fn() -> bool) {
         for shelf in &self.shelves {
-            let _destroyed_unlocked = std::mem::take(&mut *shelf.lock());
+            let mut shelf = shelf.lock();
+            let idle = allowed().then(|| std::mem::take(&mut *shelf));
+            drop(shelf);
+            drop(idle);
         }
+    }
+
+    fn has_live_events(&self) -> bool {
+        self.shelves.iter().any(|shelf| shelf.lock().iter().any(Native::is_live))
     }
 
     fn shelf(&self, flags: EventFlags) -> Option<&Mutex<Vec<Native>>> {
@@ -46,7 +58,7 @@ pub(crate) fn give_back(event: Native, flags: EventFlags) {
     let device = event.device();
     if let Some(shelf) = device.events().shelf(flags).filter(|_| device.pools_events()) {
         let mut shelf = shelf.lock();
-        if shelf.len() < CAPACITY {
+        if shelf.len() < CAPACITY || !device.table().may_trim_events() {
             shelf.push(event);
         }
     }
@@ -57,7 +69,13 @@ pub(crate) fn give_back(event: Native, flags: EventFlags) {
 /// Events that were made in different bursts lie all over the heap, and each keeps its page
 /// resident. To make them again costs the next burst less than a microsecond each.
 pub(crate) fn destroy_idle(ty: DeviceType) {
-    ty.chore(|| ty.started_devices().for_each(|device| device.events().empty()))();
+    let empty = |device: Device| device.events().empty_if(|| ty.table().may_trim_events());
+    // Counted before the look, so `release_all` either waits for it or has left nothing to find.
+    // After that the runtime may be unloaded, and the backend is not to be called at all.
+    let chore = ty.chore(|| ty.started_devices().for_each(empty));
+    if ty.started_devices().any(|device| device.events().has_live_events()) {
+        chore();
+    }
 }
 
 pub(crate) fn check_flags(device: Device, flags: EventFlags) -> Result<()> {

@@ -47,6 +47,7 @@ table! { b;
     fn is_gpu() -> bool { DeviceGuardImpl::is_gpu(b) }
     fn has_driver() -> bool { DeviceGuardImpl::has_driver(b) }
     fn pools_events() -> bool { DeviceGuardImpl::pools_events(b) }
+    fn may_trim_events() -> bool { DeviceGuardImpl::may_trim_events(b) }
     fn prepare_worker() -> () { DeviceGuardImpl::prepare_worker(b) }
     fn driver_version() -> Option<String> { DeviceGuardImpl::driver_version(b) }
     fn visibility() -> Option<String> { DeviceGuardImpl::visibility(b) }

@@ -302,9 +302,7 @@ impl Drop for Version {
         } else if self.flags.contains(EventFlags::INTERPROCESS) {
             // Some drivers synchronize the device to destroy one of these.
             native.device().device_type().reap(move || drop(native));
-        } else if !self.is_shared() && !self.is_captured() {
-            // A helper thread empties the pool, and on older AMD runtimes a capture keeps its
-            // events in a list with no lock.
+        } else if !self.is_shared() {
             event_pool::give_back(native, self.flags);
         }
     }

@@ -18,6 +18,8 @@ thread_local!(static MODE: Cell<u32> = const { Cell::new(0) });
 #[derive(Default)]
 pub(crate) struct Capture {
     pub(crate) queues: Vec<usize>,
+    /// Each record in it, as a queue and an event.
+    pub(crate) listed: Vec<(usize, usize)>,
     ruined: bool,
     number: u64,
 }
@@ -35,6 +37,14 @@ impl Driver {
     pub(crate) fn ruin(&mut self, code: Code) -> Status {
         self.capture.ruined = true;
         Err(code)
+    }
+
+    /// AMD's runtime takes a destroyed event off its last stream's list only, and the capture's end
+    /// writes to every event on every list. Here that fails, in place of writing to freed memory.
+    pub(crate) fn unlist_from_last_stream(&mut self, event: usize) {
+        let last = self.events.get(&event).and_then(|event| event.record).map(|(queue, _)| queue);
+        self.capture.listed.retain(|&(queue, listed)| (Some(queue), listed) != (last, event));
+        self.capture.ruined |= self.capture.listed.iter().any(|&(_, listed)| listed == event);
     }
 
     /// A question is forbidden during any capture, unless the thread is in relaxed mode.
@@ -69,6 +79,7 @@ pub(crate) extern "C" fn cuStreamBeginCapture_v2(stream: usize, _mode: u32) -> C
     call("cuStreamBeginCapture", |driver| {
         driver.capture = Capture {
             queues: vec![driver.queue(stream)?],
+            listed: Vec::new(),
             ruined: false,
             number: driver.calls["cuStreamBeginCapture"],
         };

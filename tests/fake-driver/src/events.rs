@@ -43,6 +43,7 @@ pub(crate) extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
         let Queue { context, queued, .. } = driver.queues[queue];
         let (point, captured) =
             ((queue, queued + 1), driver.live_capture().filter(|_| driver.is_capturing(queue)));
+        driver.capture.listed.extend(captured.map(|_| (queue, event)));
         let event = driver.events.get_mut(&event).filter(|event| event.context == context);
         let event = event.ok_or(INVALID_HANDLE)?;
         (event.record, event.captured) = (Some(point), captured);

@@ -154,6 +154,7 @@ exports! {
         if is_interprocess(event) {
             on_device(|| cuCtxSynchronize());
         }
+        lock().unlist_from_last_stream(event);
         kept(cuEventDestroy_v2(event))
     }
     hipEventRecord(event: usize, stream: usize) {

@@ -186,11 +186,11 @@ fn idle_events_may_be_destroyed_during_a_capture(device: Device) -> Outcome {
     side.keep_alive(burst)?;
     side.wait_callbacks()?;
     capture(&origin, || {
-        // These events of the capture itself are destroyed at once.
+        // One native event serves both markers, and is then idle with the rest.
         side.wait(&origin.mark()?)?;
         stamps.stamp(&side, 0)?;
         origin.wait(&side.mark()?)?;
-        // The poller leaves after a second, and destroys the pooled events as it goes.
+        // The poller leaves after a second, and destroys idle events if the backend lets it.
         thread::sleep(Duration::from_millis(1500));
         Ok(stamps.stamp(&origin, 1)?)
     })

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use device_sync::hip::{self, HipEventExt, HipStreamExt, RawEvent, RawStream};
 use device_sync::{Device, DeviceGuard, Error, Event, EventFlags, Gate, Stream, select};
-use device_sync_process_tests::{Fake, HIP_LIBRARY, in_own_process_with, until};
+use device_sync_process_tests::{Fake, HIP_LIBRARY, in_own_process_with, thread_names, until};
 
 const MOMENT: Duration = Duration::from_millis(30);
 
@@ -34,6 +34,14 @@ fn held(device: Device) -> (Stream, Gate, Event) {
     let gate = stream.hold().unwrap();
     event.record(&stream).unwrap();
     (stream, gate, event)
+}
+
+/// Whether a capture of `stream` ends well after `body`.
+fn capture_survives(stream: &Stream, body: impl FnOnce()) -> bool {
+    let stream = stream.hip_stream().unwrap();
+    assert_eq!(raw!(hipStreamBeginCapture(stream => RawStream, 0 => u32)), 0);
+    body();
+    raw!(hipStreamEndCapture(stream => RawStream, &mut 0 => &mut usize)) == 0
 }
 
 /// Asserts that `call` returns only once the gate is open.
@@ -118,6 +126,55 @@ fn dropping_an_interprocess_event_does_not_wait_for_the_device() {
         let live = fake.live_events();
         gate.open();
         until(|| fake.live_events() == live - 1);
+    });
+}
+
+#[test]
+fn no_event_is_destroyed_while_a_capture_points_to_it() {
+    with_hip(|_, device| {
+        let [origin, side] = [0; 2].map(|_| Stream::new(device).unwrap());
+        let [first, second] = [&origin, &side].map(|stream| stream.hip_stream().unwrap());
+        assert!(!capture_survives(&origin, || {
+            let mut event = RawEvent(std::ptr::null_mut());
+            raw!(hipEventCreateWithFlags(&mut event => &mut RawEvent, 0 => u32));
+            for (from, to) in [(first, second), (second, first)] {
+                raw!(hipEventRecord(event => RawEvent, from => RawStream));
+                raw!(hipStreamWaitEvent(to => RawStream, event => RawEvent, 0 => u32));
+            }
+            raw!(hipEventDestroy(event => RawEvent));
+        }));
+
+        let fork_and_join = [(&origin, &side), (&side, &origin)];
+        let by_event = || {
+            let mut event = Event::new(device.device_type());
+            for (from, to) in fork_and_join {
+                event.record(from).and_then(|()| event.block(to)).unwrap();
+            }
+            event
+        };
+        assert!(capture_survives(&origin, || drop(by_event())));
+
+        let burst: Vec<_> = (0..1500).map(|_| side.mark().unwrap()).collect();
+        assert!(capture_survives(&origin, || drop((burst, by_event()))), "into a full pool");
+
+        side.keep_alive(()).and_then(|()| side.wait_callbacks()).unwrap();
+        let by_wait_stream = || fork_and_join.map(|(from, to)| to.wait_stream(from).unwrap());
+        assert!(capture_survives(&origin, || {
+            // The thread's own event goes to the pool as it exits, and then the poller leaves.
+            thread::scope(|scope| scope.spawn(by_wait_stream).join().unwrap());
+            until(|| thread_names().is_empty());
+        }));
+    });
+}
+
+#[test]
+fn idle_events_are_destroyed_as_ever_in_a_program_that_captures_none() {
+    with_hip(|fake, device| {
+        let stream = Stream::new(device).unwrap();
+        drop((0..1500).map(|_| stream.mark().unwrap()).collect::<Vec<_>>());
+        assert_eq!(fake.live_events(), 1024);
+        stream.keep_alive(()).unwrap();
+        until(|| fake.live_events() == 0);
     });
 }
 

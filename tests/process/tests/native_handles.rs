@@ -5,7 +5,7 @@
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
-use device_sync::cuda::cudarc::driver::{CudaContext, sys};
+use device_sync::cuda::cudarc::driver::CudaContext;
 use device_sync::cuda::{CudaEventExt, CudaStreamExt, from_cudarc, import_stream};
 use device_sync::{
     Device, DeviceGuard, Error, Event, EventFlags, Priority, Status, Stream, pending, select,
@@ -144,18 +144,13 @@ fn idle_events_go_with_the_poller_after_every_burst() {
 }
 
 #[test]
-fn an_event_of_a_capture_is_not_left_for_a_helper_to_destroy() {
+fn the_poller_leaves_without_a_call_after_release_all() {
     on_fake(|fake, device| {
-        let stream = Stream::new(device).unwrap();
-        let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
-        // SAFETY: a live stream.
-        unsafe { sys::cuStreamBeginCapture_v2(stream.cuda_stream().unwrap(), global) }
-            .result()
-            .unwrap();
-        let marker = stream.mark().unwrap();
-        assert_eq!((marker.query(), fake.live_events()), (Err(Error::Capturing), 1));
-        drop(marker);
-        assert_eq!(fake.live_events(), 0);
+        Stream::new(device).unwrap().keep_alive(()).unwrap();
+        // SAFETY: no other thread uses the backend.
+        unsafe { device.device_type().release_all() }.unwrap();
+        let leave = || until(|| thread_names().is_empty());
+        assert_eq!(fake.calls_in("cuThreadExchangeStreamCaptureMode", leave), 0);
     });
 }
 

@@ -46,7 +46,8 @@ use crate::{Error, Result};
 /// - The right device is current while a stream or an event is created or dropped, for `hold`,
 ///   `synchronize_device` and the IPC calls, and for every call on a default or per-thread stream. For other calls
 ///   any device may be current, or none.
-/// - No method is called, and no handle dropped, from inside a [`HostFn`].
+/// - No handle is dropped from inside a [`HostFn`], and no method is called there but
+///   [`may_trim_events`](Self::may_trim_events).
 /// - A stream made by `create_stream` is dropped only when idle. An event may be dropped or
 ///   re-recorded while pending.
 /// - An event is recorded on streams of its own device only, by one thread at a time.
@@ -153,6 +154,12 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
 
     /// Whether core keeps idle events to use again. If not, each that it needs is created.
     fn pools_events(&self) -> bool {
+        true
+    }
+
+    /// Whether core may now destroy idle events to save memory, on any thread. While this is false
+    /// it keeps them all, to use again. It is asked with a lock held, so it may only read a flag.
+    fn may_trim_events(&self) -> bool {
         true
     }
 
