@@ -69,9 +69,6 @@ fn round(workers: &mut [Worker], operations: u64, panics: bool, ledger: &Ledger)
 
 fn main() -> Result<ExitCode> {
     let Arguments { operations, seed, check_memory } = Arguments::parse();
-    if check_memory {
-        Memory::prepare();
-    }
     let (streams, ledger) = (streams()?, Arc::new(Ledger::default()));
     let new = |index| Worker::new(seed * THREADS + index, &streams, &ledger);
     let mut workers: Vec<Worker> = (0..THREADS).map(new).collect();

@@ -12,18 +12,6 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    /// Lets `now` leave out all of the allocator's free pages. Call it before any thread starts.
-    ///
-    /// `malloc_trim` passes over the free end of each thread's arena. Those ends come to about
-    /// 2 MiB and vary by a tenth of the process, with nothing in them.
-    pub(crate) fn prepare() {
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        for option in [libc::M_MXFAST, libc::M_TRIM_THRESHOLD, libc::M_TOP_PAD] {
-            // SAFETY: it has no precondition, and zero is valid for each.
-            unsafe { libc::mallopt(option, 0) };
-        }
-    }
-
     pub(crate) fn now() -> Self {
         let heap = trim_heap();
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
