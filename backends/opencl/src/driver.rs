@@ -44,11 +44,12 @@ impl Platform {
         for (_, id) in
             ids.into_iter().enumerate().filter(|(at, _)| index.is_none_or(|index| index == *at))
         {
-            if found.devices.is_empty() {
-                let devices =
-                    check("clGetDeviceIDs", get_device_ids(id, CL_DEVICE_TYPE_ALL).or_else(none))?;
-                (found.id, found.devices) =
-                    (id, devices.into_iter().map(|id| (id, StreamSet::default())).collect());
+            let devices =
+                check("clGetDeviceIDs", get_device_ids(id, CL_DEVICE_TYPE_ALL).or_else(none))?;
+            found.id = id;
+            found.devices = devices.into_iter().map(|id| (id, StreamSet::default())).collect();
+            if !found.devices.is_empty() {
+                break;
             }
         }
         Ok(found)

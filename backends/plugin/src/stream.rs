@@ -44,6 +44,12 @@ impl PluginStream {
         self.table.check("synchronize_stream", unsafe { (self.table.synchronize_stream)(self.raw) })
     }
 
+    /// A new event at its present end. Its device must be current.
+    fn mark(&self) -> Result<PluginEvent> {
+        let event = PluginEvent::create(self.table, self.device, EventFlags::empty())?;
+        event.record(self).map(|()| event)
+    }
+
     pub(crate) fn launch(&self, work: HostFn) -> Result<()> {
         type Data = (HostFn, &'static Table);
         unsafe extern "C" fn run(data: *mut c_void, status: Status) {
@@ -79,8 +85,7 @@ pub(crate) fn coupled(stream: &Member<PluginStream>) -> Result<&PluginStream> {
     let _current =
         (!implied.is_empty()).then(|| Current::switch(stream.table, stream.device)).transpose()?;
     for other in implied {
-        let event = PluginEvent::create(stream.table, stream.device, EventFlags::empty())?;
-        event.record(&other).and_then(|()| event.block(stream))?;
+        other.mark()?.block(stream)?;
     }
     Ok(stream)
 }
@@ -91,12 +96,8 @@ pub(crate) fn finish(streams: &[Arc<PluginStream>]) -> Result<()> {
         return streams.iter().try_for_each(|only| only.synchronize());
     };
     let _current = Current::switch(first.table, first.device)?;
-    let mark = |stream: &Arc<PluginStream>| {
-        let event = PluginEvent::create(stream.table, stream.device, EventFlags::empty())?;
-        event.record(stream).map(|()| event)
-    };
     let start = Instant::now();
-    for event in streams.iter().map(mark).collect::<Result<Vec<_>>>()? {
+    for event in streams.iter().map(|stream| stream.mark()).collect::<Result<Vec<_>>>()? {
         while event.query()? == Progress::Pending {
             thread::sleep((start.elapsed() / 16).min(Duration::from_millis(4)));
         }
