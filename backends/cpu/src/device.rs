@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use device_sync_core::backend::ThreadPool;
-use parking_lot::Mutex;
+use device_sync_core::sync::Mutex;
 
 use crate::counter::Point;
 use crate::queue::Queue;
@@ -62,6 +62,13 @@ impl QueueList {
     pub(crate) fn tails(&mut self) -> Vec<Point> {
         self.prune();
         self.0.iter().filter_map(|queue| queue.upgrade()?.tail()).collect()
+    }
+
+    /// As `tails`, without those that the default stream already waits for.
+    pub(crate) fn new_tails(&mut self) -> Vec<Point> {
+        self.prune();
+        let queues = self.0.iter().filter_map(Weak::upgrade);
+        queues.filter_map(|queue| queue.tail_past(&queue.awaited_by_default)).collect()
     }
 
     fn prune(&mut self) {

@@ -6,8 +6,8 @@ use std::task::Waker;
 use std::time::Instant;
 
 use device_sync_core::backend::{Progress, signed_ms};
+use device_sync_core::sync::Mutex;
 use device_sync_core::{Error, EventFlags, Result};
-use parking_lot::Mutex;
 
 use crate::CpuStream;
 use crate::command::Stamp;

@@ -34,8 +34,8 @@ use device_sync_core::backend::{
     CurrentDevice, EventOptions, HostFn, NativeGate, Progress, RecordOutcome, SavedDevice,
     StreamOptions, ThreadPool,
 };
+use device_sync_core::sync::Mutex;
 use device_sync_core::{Capabilities, DeviceGuardImpl, Result};
-use parking_lot::Mutex;
 
 use device::VirtualDevice;
 pub use event::CpuEvent;
@@ -98,6 +98,10 @@ unsafe impl DeviceGuardImpl for Cpu {
 
     fn driver_version(&self) -> Option<String> {
         Some(env!("CARGO_PKG_VERSION").into())
+    }
+
+    fn runs_host_work_without_threads(&self) -> bool {
+        true
     }
 
     fn device_count(&self) -> Result<usize> {

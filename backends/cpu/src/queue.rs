@@ -31,6 +31,10 @@ pub(crate) struct Queue {
     pushed: AtomicU64,
     /// `pushed` may rise to this without a look at `done`, which the driver keeps writing.
     room_until: AtomicU64,
+    /// For a blocking stream: how much of it the default stream waits for, and the other way round.
+    /// Read and written under the device's lock on its blocking streams.
+    pub(crate) awaited_by_default: AtomicU64,
+    pub(crate) awaits_default: AtomicU64,
     /// Commands that have returned.
     done: Arc<Counter>,
     threads: Arc<ThreadPool>,
@@ -80,6 +84,8 @@ impl Queue {
             state: BriefMutex::default(),
             pushed: AtomicU64::new(0),
             room_until: AtomicU64::new(Cpu::QUEUE_DEPTH as u64),
+            awaited_by_default: AtomicU64::new(0),
+            awaits_default: AtomicU64::new(0),
             done: Counter::new(),
             threads: Arc::clone(threads),
             urgent,
@@ -96,6 +102,13 @@ impl Queue {
     pub(crate) fn tail(&self) -> Option<Point> {
         let pushed = self.pushed();
         (self.done.get() < pushed).then(|| Point::new(&self.done, pushed))
+    }
+
+    /// As `tail`, unless another queue waits for that already. `awaited` counts the commands that it
+    /// waits for, and is raised to all of them.
+    pub(crate) fn tail_past(&self, awaited: &AtomicU64) -> Option<Point> {
+        let pushed = self.pushed();
+        (awaited.swap(pushed, Ordering::Relaxed) < pushed).then(|| self.tail())?
     }
 
     /// Blocks while the queue is full.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use device_sync_core::backend::{HostFn, NativeGate, Progress, StreamKind, StreamOptions};
-use parking_lot::Mutex;
+use device_sync_core::sync::Mutex;
 
 use crate::command::{Command, Task, Wait};
 use crate::counter::{Counter, Point};
@@ -49,8 +49,8 @@ impl CpuStream {
     fn submit_coupled(&self, command: Option<Command>) {
         let mut blocking = self.device.blocking.lock();
         let implied = match self.kind {
-            StreamKind::Default => blocking.tails(),
-            _ => self.device.default.tail().into_iter().collect(),
+            StreamKind::Default => blocking.new_tails(),
+            _ => self.device.default.tail_past(&self.queue.awaits_default).into_iter().collect(),
         };
         let duty =
             self.queue.push(implied.into_iter().map(|tail| Wait(tail).into()).chain(command));

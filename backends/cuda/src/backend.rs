@@ -1,17 +1,15 @@
 //! The backend trait, as driver calls.
 
-use std::{env, ptr};
+use std::env;
 
-use cudarc::driver::sys;
 use device_sync_core::backend::{
     EventOptions, HostFn, IpcHandle, NativeGate, Progress, RecordOutcome, SavedDevice,
     StreamOptions,
 };
-use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
+use device_sync_core::{Capabilities, DeviceGuardImpl, Result};
 
-use crate::capture::{is_capturing, relax_for_good, relaxed};
-use crate::device::{Gpu, current_context, index_of_current, is_current, switch_to};
-use crate::driver::{Driver, call, check, progress};
+use crate::device::Gpu;
+use crate::driver::{Driver, call};
 use crate::{CudaEvent, CudaStream, gate};
 
 /// The CUDA backend. `device-sync` registers one as `cuda`; see also [`device_type`](crate::device_type).
@@ -27,7 +25,8 @@ impl Cuda {
 }
 
 // SAFETY: the driver documents each of these orderings for the calls below. A `CudaStream` or
-// `CudaEvent` exists only once the driver is loaded, and its handle is live for as long as it is.
+// `CudaEvent` exists only once the driver is loaded, and its handle is live for as long as it is,
+// since it is made in a primary context that is never released.
 unsafe impl DeviceGuardImpl for Cuda {
     type Stream = CudaStream;
     type Event = CudaEvent;
@@ -53,9 +52,8 @@ unsafe impl DeviceGuardImpl for Cuda {
     }
 
     fn prepare_worker(&self) {
-        if Driver::get().is_ok() {
-            // SAFETY: the driver is loaded.
-            unsafe { relax_for_good() };
+        if let Ok(driver) = Driver::get() {
+            driver.relax_for_good();
         }
     }
 
@@ -69,46 +67,50 @@ unsafe impl DeviceGuardImpl for Cuda {
 
     fn current_device(&self) -> Result<Option<usize>> {
         Gpu::all()?;
-        index_of_current(current_context()?)
+        let driver = Driver::get()?;
+        driver.device_of_current(driver.current_context()?)
     }
 
     #[inline(always)]
     fn exchange_device(&self, device: usize) -> Result<SavedDevice> {
-        match Gpu::started_context(device) {
-            Some(wanted) if is_current(wanted) => Ok(SavedDevice::new(wanted, Some(device))),
-            _ => switch_to(device),
+        match Gpu::context_if_current(device) {
+            Some(context) => Ok(SavedDevice::new(context, Some(device))),
+            None => Gpu::get(device)?.make_current(),
         }
     }
 
     #[inline(always)]
     unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()> {
-        // Asked, not assumed: another library may have switched context under the guard.
-        if is_current(saved.word()) {
-            return Ok(());
-        }
         // SAFETY: the caller's promise; it is null or the context that this thread had.
-        unsafe { call!(cuCtxSetCurrent(ptr::with_exposed_provenance_mut(saved.word()))) }
+        unsafe { Driver::get()?.restore(saved) }
     }
 
     fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<CudaStream> {
-        CudaStream::create(Gpu::get(device)?, options)
+        let gpu = Gpu::get(device)?;
+        gpu.in_context(|| CudaStream::create(gpu, options))
     }
 
     #[inline(always)]
     fn query_stream(&self, stream: &CudaStream) -> Result<Progress> {
-        // SAFETY: a live handle.
-        progress("cuStreamQuery", unsafe { relaxed(|| sys::cuStreamQuery(stream.raw)) } as u32)
+        stream.query()
     }
 
     fn synchronize_stream(&self, stream: &CudaStream) -> Result<()> {
+        let driver = stream.gpu.driver;
         // SAFETY: a live handle.
-        unsafe { relaxed(|| call!(cuStreamSynchronize(stream.raw))) }
+        driver.relaxed(|| unsafe { call!(driver, cuStreamSynchronize(stream.raw)) })
     }
 
     fn synchronize_device(&self, device: usize) -> Result<()> {
-        Gpu::get(device)?;
-        // SAFETY: the driver is loaded, and the call takes no argument.
-        unsafe { relaxed(|| call!(cuCtxSynchronize())) }
+        Gpu::get(device)?.synchronize()
+    }
+
+    fn has_device_fence(&self) -> bool {
+        true
+    }
+
+    fn fence_device(&self, device: usize) -> Result<()> {
+        Gpu::get(device)?.fence()
     }
 
     fn launch_host_fn(&self, stream: &CudaStream, work: HostFn) -> Result<()> {
@@ -116,20 +118,19 @@ unsafe impl DeviceGuardImpl for Cuda {
     }
 
     fn hold(&self, stream: &CudaStream) -> Result<Box<dyn NativeGate>> {
-        // SAFETY: the driver is loaded.
-        unsafe { relaxed(|| gate::hold(stream)) }
+        stream.gpu.in_context(|| stream.gpu.driver.relaxed(|| gate::hold(stream)))
     }
 
     fn create_event(&self, device: usize, options: &EventOptions) -> Result<CudaEvent> {
-        Gpu::get(device)?;
-        CudaEvent::create(options.flags)
+        let gpu = Gpu::get(device)?;
+        gpu.in_context(|| CudaEvent::create(gpu.driver, options.flags))
     }
 
     #[inline(always)]
     fn record_event(&self, event: &CudaEvent, stream: &CudaStream) -> Result<RecordOutcome> {
         // SAFETY: live handles.
-        unsafe { call!(cuEventRecord(event.raw, stream.raw)) }?;
-        Ok(RecordOutcome::new(matches!(self.is_capturing(stream), Ok(true))))
+        unsafe { call!(event.driver, cuEventRecord(event.raw, stream.raw)) }?;
+        Ok(RecordOutcome::new(matches!(stream.is_capturing(), Ok(true))))
     }
 
     /// Leaves out the question of capture, whose answer would change nothing.
@@ -141,42 +142,46 @@ unsafe impl DeviceGuardImpl for Cuda {
         scratch: &CudaEvent,
     ) -> Result<()> {
         // SAFETY: live handles.
-        unsafe { call!(cuEventRecord(scratch.raw, source.raw)) }?;
+        unsafe { call!(scratch.driver, cuEventRecord(scratch.raw, source.raw)) }?;
         self.block_event(scratch, waiter)
     }
 
     #[inline(always)]
     fn is_capturing(&self, stream: &CudaStream) -> Result<bool> {
-        // SAFETY: a live handle.
-        unsafe { is_capturing(stream.raw) }
+        stream.is_capturing()
     }
 
     fn ipc_handle(&self, event: &CudaEvent) -> Result<IpcHandle> {
         event.ipc_handle()
     }
 
-    fn open_ipc_event(&self, _device: usize, handle: &IpcHandle) -> Result<CudaEvent> {
-        CudaEvent::open(handle)
+    fn open_ipc_event(&self, device: usize, handle: &IpcHandle) -> Result<CudaEvent> {
+        let gpu = Gpu::get(device)?;
+        gpu.in_context(|| CudaEvent::open(gpu.driver, handle))
     }
 
     #[inline(always)]
     fn block_event(&self, event: &CudaEvent, stream: &CudaStream) -> Result<()> {
         // SAFETY: live handles.
-        unsafe { call!(cuStreamWaitEvent(stream.raw, event.raw, 0)) }
+        unsafe { call!(event.driver, cuStreamWaitEvent(stream.raw, event.raw, 0)) }
     }
 
     #[inline(always)]
     fn query_event(&self, event: &CudaEvent) -> Result<Progress> {
+        let driver = event.driver;
         // SAFETY: a live handle.
-        progress("cuEventQuery", unsafe { relaxed(|| sys::cuEventQuery(event.raw)) } as u32)
+        driver.progress(
+            "cuEventQuery",
+            driver.relaxed(|| unsafe { (driver.table.cuEventQuery)(event.raw) }),
+        )
     }
 
     fn elapsed_ms(&self, start: &CudaEvent, end: &CudaEvent) -> Result<f64> {
-        let elapsed =
-            Driver::get()?.elapsed_time.ok_or(Error::unsupported(Capabilities::TIMING))?;
-        let mut ms = 0.0;
+        let (driver, mut ms) = (start.driver, 0.0);
         // SAFETY: live handles, and `ms` is valid to write.
-        check("cuEventElapsedTime", unsafe { relaxed(|| elapsed(&mut ms, start.raw, end.raw)) })?;
+        driver.relaxed(|| unsafe {
+            call!(driver, cuEventElapsedTime(&mut ms, start.raw, end.raw) for TIMING)
+        })?;
         Ok(ms.into())
     }
 }

@@ -5,25 +5,29 @@ use std::ptr;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::CudaContext;
-use cudarc::driver::sys::{self, CUcontext, CUdevice};
+use cudarc::driver::sys::{CUcontext, CUdevice};
 use device_sync_core::backend::{CounterGates, SavedDevice};
 use device_sync_core::{Capabilities, Error, Result};
 
 use crate::driver::{Driver, call};
 
-/// `CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS`, whose name cudarc's versions disagree on.
+/// `CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS`.
 const CAN_WAIT_FOR_VALUES: c_int = 122;
 
 static GPUS: OnceLock<Result<Vec<Gpu>>> = OnceLock::new();
 
 pub(crate) struct Gpu {
-    pub(crate) handle: CUdevice,
+    pub(crate) driver: &'static Driver,
+    pub(crate) index: usize,
+    handle: CUdevice,
     pub(crate) capabilities: Capabilities,
     /// The primary context's address. It is retained on first use and never released.
     context: OnceLock<usize>,
     /// cudarc's view of the same context.
     pub(crate) cudarc: OnceLock<Arc<CudaContext>>,
     pub(crate) gates: CounterGates,
+    /// Set once the fence has made the allocation that it keeps.
+    has_fenced: OnceLock<()>,
 }
 
 impl Gpu {
@@ -42,36 +46,29 @@ impl Gpu {
         Self::all()?.get(index).ok_or_else(missing)
     }
 
-    /// The address of the device's primary context, once it has been initialised.
+    /// The address of the device's primary context, if that is this thread's context.
     #[inline]
-    pub(crate) fn started_context(index: usize) -> Option<usize> {
-        GPUS.get()?.as_ref().ok()?.get(index)?.context.get().copied()
+    pub(crate) fn context_if_current(index: usize) -> Option<usize> {
+        let gpu = GPUS.get()?.as_ref().ok()?.get(index)?;
+        gpu.context.get().copied().filter(|&context| gpu.driver.is_current(context))
     }
 
-    fn new(driver: &Driver, index: usize) -> Result<Self> {
+    fn new(driver: &'static Driver, index: usize) -> Result<Self> {
         let mut handle = 0;
         // SAFETY: `handle` is valid to write.
-        unsafe { call!(cuDeviceGet(&mut handle, index as c_int)) }?;
-        let mut capabilities = Capabilities::CAPTURE;
-        capabilities.set(Capabilities::IPC, driver.has_ipc);
-        capabilities.set(Capabilities::PRIORITIES, driver.has_priorities);
-        capabilities.set(Capabilities::TIMING, driver.elapsed_time.is_some());
-        let gates =
-            driver.wait_value.is_some() && driver.has_attribute(handle, CAN_WAIT_FOR_VALUES);
-        capabilities.set(Capabilities::GATES, gates);
-        let (context, cudarc) = (OnceLock::new(), OnceLock::new());
-        Ok(Self { handle, capabilities, context, cudarc, gates: CounterGates::default() })
-    }
-
-    /// Core checks this too, but the backend's methods can be called without it.
-    pub(crate) fn require(&self, ability: Capabilities) -> Result<()> {
-        if self.capabilities.contains(ability) { Ok(()) } else { Err(Error::unsupported(ability)) }
+        unsafe { call!(driver, cuDeviceGet(&mut handle, index as c_int)) }?;
+        let mut capabilities = driver.capabilities();
+        if !driver.has_attribute(handle, CAN_WAIT_FOR_VALUES) {
+            capabilities -= Capabilities::GATES;
+        }
+        let (context, cudarc, gates, has_fenced) = Default::default();
+        Ok(Self { driver, index, handle, capabilities, context, cudarc, gates, has_fenced })
     }
 
     pub(crate) fn name(&self) -> Result<String> {
         let mut name = [0_u8; 256];
         // SAFETY: the buffer is longer than the length given, so it also stays terminated.
-        unsafe { call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.handle)) }?;
+        unsafe { call!(self.driver, cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.handle)) }?;
         Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
     }
 
@@ -83,55 +80,116 @@ impl Gpu {
             None => {
                 let mut context = ptr::null_mut();
                 // SAFETY: `context` is valid to write. Racing threads retain the same one twice.
-                unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, self.handle)) }?;
+                unsafe { call!(self.driver, cuDevicePrimaryCtxRetain(&mut context, self.handle)) }?;
                 self.context.get_or_init(|| context.expose_provenance())
             }
         };
         Ok(ptr::with_exposed_provenance_mut(*address))
     }
-}
 
-/// The thread's context, which may be null or another library's.
-#[inline]
-pub(crate) fn current_context() -> Result<CUcontext> {
-    let mut context = ptr::null_mut();
-    // SAFETY: `context` is valid to write.
-    unsafe { call!(cuCtxGetCurrent(&mut context)) }?;
-    Ok(context)
-}
-
-/// Whether the thread's context is the one at this address. The driver must be loaded.
-#[inline]
-pub(crate) fn is_current(context: usize) -> bool {
-    let mut found = ptr::null_mut();
-    // SAFETY: `found` is valid to write.
-    let code = unsafe { sys::cuCtxGetCurrent(&mut found) } as u32;
-    code == 0 && found.expose_provenance() == context
-}
-
-/// Makes the device's primary context current, and returns what it replaced.
-#[inline(never)]
-pub(crate) fn switch_to(device: usize) -> Result<SavedDevice> {
-    let (wanted, found) = (Gpu::get(device)?.context()?, current_context()?);
-    // A context that its owner has destroyed has no device, and is put back all the same.
-    let index = index_of_current(found).unwrap_or(None);
-    // SAFETY: a primary context that we have retained.
-    unsafe { call!(cuCtxSetCurrent(wanted)) }?;
-    Ok(SavedDevice::new(found.expose_provenance(), index))
-}
-
-/// The index of the device of `current`, which is the thread's context.
-#[inline]
-pub(crate) fn index_of_current(current: CUcontext) -> Result<Option<usize>> {
-    if current.is_null() {
-        return Ok(None);
+    /// Makes the primary context current, and returns what it replaced.
+    #[inline(never)]
+    pub(crate) fn make_current(&self) -> Result<SavedDevice> {
+        let (wanted, found) = (self.context()?, self.driver.current_context()?);
+        // A context that its owner has destroyed has no device, and is put back all the same.
+        let index = self.driver.device_of_current(found).unwrap_or(None);
+        // SAFETY: a primary context that we have retained.
+        unsafe { call!(self.driver, cuCtxSetCurrent(wanted)) }?;
+        Ok(SavedDevice::new(found.expose_provenance(), index))
     }
-    let gpus = Gpu::all()?;
-    if let Some(index) = gpus.iter().position(|gpu| gpu.context.get() == Some(&current.addr())) {
-        return Ok(Some(index));
+
+    /// Makes `calls` in the primary context, and then puts the thread's own back.
+    ///
+    /// Core has done so already, but anyone can call the backend's methods. A handle made in their
+    /// context would dangle once they destroyed it.
+    pub(crate) fn in_context<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        struct Restore(&'static Driver, SavedDevice);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                // SAFETY: it is what this thread had a moment ago.
+                let _ = unsafe { self.0.restore(self.1) };
+            }
+        }
+        let saved = match Self::context_if_current(self.index) {
+            Some(context) => SavedDevice::new(context, Some(self.index)),
+            None => self.make_current()?,
+        };
+        let _restore = Restore(self.driver, saved);
+        calls()
     }
-    let mut handle = 0;
-    // SAFETY: `handle` is valid to write.
-    unsafe { call!(cuCtxGetDevice(&mut handle)) }?;
-    Ok(gpus.iter().position(|gpu| gpu.handle == handle))
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // SAFETY: the call takes no argument.
+        let wait = || unsafe { call!(self.driver, cuCtxSynchronize()) };
+        self.in_context(|| self.driver.relaxed(wait))
+    }
+
+    /// Waits for the whole device by freeing memory, which, unlike `cuCtxSynchronize`, ruins no capture.
+    pub(crate) fn fence(&self) -> Result<()> {
+        let (driver, mut address) = (self.driver, 0);
+        let Some((allocate, free)) = driver.table.cuMemAlloc_v2.zip(driver.table.cuMemFree_v2)
+        else {
+            return self.synchronize();
+        };
+        // SAFETY: `address` is valid to write, and what is freed was just allocated.
+        let fence = || unsafe {
+            // One byte is kept, so that the driver need not map a page for each fence.
+            self.has_fenced.get_or_init(|| _ = allocate(&mut 0, 1));
+            match allocate(&mut address, 1) {
+                0 => driver.check("cuMemFree", free(address)),
+                _ => self.synchronize(),
+            }
+        };
+        self.in_context(|| driver.relaxed(fence))
+    }
+}
+
+impl Driver {
+    /// The thread's context, which may be null or another library's.
+    #[inline]
+    pub(crate) fn current_context(&self) -> Result<CUcontext> {
+        let mut context = ptr::null_mut();
+        // SAFETY: `context` is valid to write.
+        unsafe { call!(self, cuCtxGetCurrent(&mut context)) }?;
+        Ok(context)
+    }
+
+    /// Whether the thread's context is the one at this address.
+    #[inline]
+    fn is_current(&self, context: usize) -> bool {
+        let mut found = ptr::null_mut();
+        // SAFETY: `found` is valid to write.
+        let code = unsafe { (self.table.cuCtxGetCurrent)(&mut found) };
+        code == 0 && found.expose_provenance() == context
+    }
+
+    /// # Safety
+    ///
+    /// `saved` holds null, or a context that this thread had.
+    #[inline(always)]
+    pub(crate) unsafe fn restore(&self, saved: SavedDevice) -> Result<()> {
+        // Asked, not assumed: another library may have switched context under the guard.
+        if self.is_current(saved.word()) {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { call!(self, cuCtxSetCurrent(ptr::with_exposed_provenance_mut(saved.word()))) }
+    }
+
+    /// The index of the device of `current`, which is the thread's context.
+    #[inline]
+    pub(crate) fn device_of_current(&self, current: CUcontext) -> Result<Option<usize>> {
+        if current.is_null() {
+            return Ok(None);
+        }
+        let gpus = Gpu::all()?;
+        if let Some(index) = gpus.iter().position(|gpu| gpu.context.get() == Some(&current.addr()))
+        {
+            return Ok(Some(index));
+        }
+        let mut handle = 0;
+        // SAFETY: `handle` is valid to write.
+        unsafe { call!(self, cuCtxGetDevice(&mut handle)) }?;
+        Ok(gpus.iter().position(|gpu| gpu.handle == handle))
+    }
 }

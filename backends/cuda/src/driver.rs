@@ -1,78 +1,54 @@
 //! Finding the driver, and reading its return codes.
-//!
-//! cudarc panics on a missing library or symbol, so everything is looked up here first. The few
-//! calls whose names or types depend on cudarc's version features, which are the application's to
-//! choose, go through pointers of our own.
 
-use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUdevice, CUdeviceptr, CUevent, CUstream};
+use cudarc::driver::sys::CUdevice;
 use device_sync_core::backend::Progress;
-use device_sync_core::{Error, Result};
+use device_sync_core::{Capabilities, Error, Result};
 use libloading::Library;
+
+use crate::abi::{Code, Table};
 
 /// In cudarc's order, so that both find the same file.
 const LIBRARIES: &[&str] =
     if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
 
-/// Every call that this crate makes through cudarc without checking for it first.
-const REQUIRED: &[&str] = &[
-    "cuInit",
-    "cuDriverGetVersion",
-    "cuGetErrorName",
-    "cuGetErrorString",
-    "cuDeviceGet",
-    "cuDeviceGetAttribute",
-    "cuDeviceGetCount",
-    "cuDeviceGetName",
-    "cuDevicePrimaryCtxRetain",
-    "cuCtxGetCurrent",
-    "cuCtxGetDevice",
-    "cuCtxSetCurrent",
-    "cuCtxSynchronize",
-    "cuStreamAddCallback",
-    "cuStreamCreate",
-    "cuStreamDestroy_v2",
-    "cuStreamGetCtx",
-    "cuStreamGetFlags",
-    "cuStreamIsCapturing",
-    "cuStreamQuery",
-    "cuStreamSynchronize",
-    "cuStreamWaitEvent",
-    "cuEventCreate",
-    "cuEventDestroy_v2",
-    "cuEventQuery",
-    "cuEventRecord",
-    "cuThreadExchangeStreamCaptureMode",
-];
-
-const STUB_LIBRARY: u32 = 34;
-const NO_DEVICE: u32 = 100;
-const NOT_READY: u32 = 600;
+const STUB_LIBRARY: Code = 34;
+const NO_DEVICE: Code = 100;
+const NOT_READY: Code = 600;
+/// `CUDA_ERROR_STREAM_CAPTURE_IMPLICIT`: the legacy stream, while a blocking stream is captured.
+const CAPTURE_IMPLICIT: Code = 906;
 
 /// Codes after which NVIDIA documents the context as unusable: memory and link errors, and every
 /// kind of exception in a kernel.
-const FAULTS: &[u32] = &[214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
+const FAULTS: &[Code] =
+    &[214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
 
-type GetAttribute = unsafe extern "C" fn(*mut c_int, c_int, CUdevice) -> u32;
-pub(crate) type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> u32;
-pub(crate) type WaitValue = unsafe extern "C" fn(CUstream, CUdeviceptr, u64, c_uint) -> u32;
+/// Makes a call and gives its `Result`. An optional one names the ability that it belongs to.
+macro_rules! call {
+    ($driver:expr, $name:ident($($argument:expr),*)) => {
+        $driver.check(stringify!($name), ($driver.table.$name)($($argument),*))
+    };
+    ($driver:expr, $name:ident($($argument:expr),*) for $ability:ident) => {
+        match $driver.table.$name {
+            Some(function) => $driver.check(stringify!($name), function($($argument),*)),
+            None => Err(device_sync_core::Error::unsupported(device_sync_core::Capabilities::$ability)),
+        }
+    };
+}
+pub(crate) use call;
 
 /// A loaded driver that has every required call. It is never unloaded.
 pub(crate) struct Driver {
     name: &'static str,
-    get_attribute: GetAttribute,
-    pub(crate) elapsed_time: Option<ElapsedTime>,
-    /// Present only together with the calls that gates get their memory from.
-    pub(crate) wait_value: Option<WaitValue>,
-    pub(crate) has_priorities: bool,
-    pub(crate) has_ipc: bool,
-    library: Library,
+    pub(crate) table: Table,
+    _library: Library,
 }
 
 impl Driver {
+    #[inline]
     pub(crate) fn get() -> Result<&'static Self> {
         static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
         DRIVER.get_or_init(Self::load).as_ref().map_err(Error::clone)
@@ -80,37 +56,25 @@ impl Driver {
 
     fn load() -> Result<Self> {
         let (name, library) = open()?;
-        let has = |symbol: &str| find::<unsafe extern "C" fn()>(&library, symbol).is_some();
-        let missing =
-            |symbol: &str| Error::MissingSymbol { library: name.into(), symbol: symbol.into() };
-        if let Some(symbol) = REQUIRED.iter().find(|symbol| !has(symbol)) {
-            return Err(missing(symbol));
-        }
-        let attribute = "cuDeviceGetAttribute";
-        Ok(Self {
-            name,
-            get_attribute: find(&library, attribute).ok_or_else(|| missing(attribute))?,
-            elapsed_time: find(&library, "cuEventElapsedTime_v2")
-                .or_else(|| find(&library, "cuEventElapsedTime")),
-            wait_value: find(&library, "cuStreamWaitValue64_v2")
-                .filter(|_| has("cuMemHostAlloc") && has("cuMemHostGetDevicePointer_v2")),
-            has_ipc: has("cuIpcGetEventHandle") && has("cuIpcOpenEventHandle"),
-            has_priorities: has("cuStreamCreateWithPriority") && has("cuStreamGetPriority"),
-            library,
-        })
+        // SAFETY: it is the driver, and is kept beside the table.
+        let mut table = unsafe { Table::load(&library) }.map_err(|symbol| {
+            Error::MissingSymbol { library: name.into(), symbol: symbol.into() }
+        })?;
+        table.cuEventElapsedTime = table.cuEventElapsedTime_v2.or(table.cuEventElapsedTime);
+        Ok(Self { name, table, _library: library })
     }
 
     /// Starts the driver and counts its devices.
     pub(crate) fn start(&self) -> Result<usize> {
         // SAFETY: the call takes no pointer.
-        match unsafe { sys::cuInit(0) } as u32 {
+        match unsafe { (self.table.cuInit)(0) } {
             STUB_LIBRARY => return Err(Error::StubDriver { library: self.name.into() }),
             NO_DEVICE => return Ok(0),
-            code => check("cuInit", code)?,
+            code => self.check("cuInit", code)?,
         }
         let mut count = 0;
         // SAFETY: `count` is valid to write.
-        unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+        unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
         Ok(usize::try_from(count).unwrap_or(0))
     }
 
@@ -118,15 +82,69 @@ impl Driver {
     pub(crate) fn version(&self) -> Option<String> {
         let mut version = 0;
         // SAFETY: `version` is valid to write.
-        unsafe { call!(cuDriverGetVersion(&mut version)) }.ok()?;
+        unsafe { call!(self, cuDriverGetVersion(&mut version)) }.ok()?;
         Some(format!("{}.{}", version / 1000, version % 1000 / 10))
+    }
+
+    /// What it has the calls for. A device may still lack gates.
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        let (table, mut all) = (&self.table, Capabilities::CAPTURE);
+        let has_memory = table.cuMemHostAlloc.zip(table.cuMemHostGetDevicePointer_v2).is_some();
+        all.set(Capabilities::GATES, table.cuStreamWaitValue64_v2.is_some() && has_memory);
+        all.set(Capabilities::TIMING, table.cuEventElapsedTime.is_some());
+        all.set(
+            Capabilities::IPC,
+            table.cuIpcGetEventHandle.zip(table.cuIpcOpenEventHandle).is_some(),
+        );
+        all.set(
+            Capabilities::PRIORITIES,
+            table.cuStreamCreateWithPriority.zip(table.cuStreamGetPriority).is_some(),
+        );
+        all
     }
 
     /// Whether a yes-or-no attribute is set. One that the driver does not know is not.
     pub(crate) fn has_attribute(&self, device: CUdevice, attribute: c_int) -> bool {
         let mut value = 0;
         // SAFETY: `value` is valid to write, and the driver checks the rest.
-        unsafe { (self.get_attribute)(&mut value, attribute, device) == 0 && value != 0 }
+        unsafe {
+            (self.table.cuDeviceGetAttribute)(&mut value, attribute, device) == 0 && value != 0
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, call: &str, code: Code) -> Result<()> {
+        if code == 0 { Ok(()) } else { Err(self.error(call, code)) }
+    }
+
+    #[inline]
+    pub(crate) fn progress(&self, call: &str, code: Code) -> Result<Progress> {
+        if code == NOT_READY {
+            Ok(Progress::Pending)
+        } else {
+            self.check(call, code).map(|()| Progress::Done)
+        }
+    }
+
+    #[cold]
+    pub(crate) fn error(&self, call: &str, code: Code) -> Error {
+        let text = |describe: unsafe extern "C" fn(Code, *mut *const c_char) -> Code| {
+            let mut text = ptr::null();
+            // SAFETY: `text` is valid to write, and on success points to a static C string.
+            unsafe {
+                let known = describe(code, &mut text) == 0 && !text.is_null();
+                known.then(|| CStr::from_ptr(text).to_string_lossy())
+            }
+        };
+        let message = match (text(self.table.cuGetErrorName), text(self.table.cuGetErrorString)) {
+            (Some(name), Some(meaning)) => format!("{name}: {meaning}"),
+            _ => "an error that the driver has no name for".into(),
+        };
+        match code {
+            CAPTURE_IMPLICIT => Error::Capturing,
+            code if FAULTS.contains(&code) => Error::fault(call, code.into(), message),
+            code => Error::driver(call, code.into(), message),
+        }
     }
 }
 
@@ -145,55 +163,4 @@ fn open() -> Result<(&'static str, Library)> {
     }
     let detail = format!("{}; is an NVIDIA driver installed?", details.pop().unwrap_or_default());
     Err(Error::DriverNotFound { library: library.into(), detail: detail.into() })
-}
-
-/// `F` is the type of the function pointer that the driver declares for `symbol`.
-fn find<F: Copy>(library: &Library, symbol: &str) -> Option<F> {
-    // SAFETY: callers give the declared type, and the library is never unloaded while `F` is used.
-    unsafe { library.get::<F>(symbol) }.ok().map(|found| *found)
-}
-
-/// Makes a driver call through cudarc, and gives its `Result`.
-macro_rules! call {
-    ($name:ident($($argument:expr),*)) => {
-        $crate::driver::check(stringify!($name), cudarc::driver::sys::$name($($argument),*) as u32)
-    };
-}
-pub(crate) use call;
-
-#[inline]
-pub(crate) fn check(call: &str, code: u32) -> Result<()> {
-    if code == 0 { Ok(()) } else { Err(error(call, code)) }
-}
-
-#[inline]
-pub(crate) fn progress(call: &str, code: u32) -> Result<Progress> {
-    if code == NOT_READY {
-        Ok(Progress::Pending)
-    } else {
-        check(call, code).map(|()| Progress::Done)
-    }
-}
-
-#[cold]
-pub(crate) fn error(call: &str, code: u32) -> Error {
-    let make = if FAULTS.contains(&code) { Error::fault } else { Error::driver };
-    make(call, code.into(), describe(code))
-}
-
-fn describe(code: u32) -> String {
-    type Describe = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
-    let text = |symbol| {
-        let describe: Describe = find(&Driver::get().ok()?.library, symbol)?;
-        let mut text = ptr::null();
-        // SAFETY: `text` is valid to write, and on success points to a static C string.
-        unsafe {
-            let known = describe(code, &mut text) == 0 && !text.is_null();
-            known.then(|| CStr::from_ptr(text).to_string_lossy())
-        }
-    };
-    match (text("cuGetErrorName"), text("cuGetErrorString")) {
-        (Some(name), Some(meaning)) => format!("{name}: {meaning}"),
-        _ => "an error that the driver has no name for".into(),
-    }
 }

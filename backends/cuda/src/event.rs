@@ -5,15 +5,15 @@ use std::{fmt, ptr};
 
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUipcEventHandle};
 use device_sync_core::backend::IpcHandle;
-use device_sync_core::{Capabilities, Error, EventFlags, Result};
+use device_sync_core::{EventFlags, Result};
 
-use crate::capture::relaxed;
 use crate::driver::{Driver, call};
 use crate::stream::Owner;
 
 /// The CUDA backend's native event. [`CudaEventExt`](crate::CudaEventExt) gives its handle.
 pub struct CudaEvent {
     pub(crate) raw: CUevent,
+    pub(crate) driver: &'static Driver,
     /// `None` if the event is ours to destroy.
     owner: Option<Owner>,
 }
@@ -25,7 +25,7 @@ unsafe impl Sync for CudaEvent {}
 
 impl CudaEvent {
     /// Creates an event in the current context.
-    pub(crate) fn create(flags: EventFlags) -> Result<Self> {
+    pub(crate) fn create(driver: &'static Driver, flags: EventFlags) -> Result<Self> {
         let bits = flags.to_native(
             CUevent_flags::CU_EVENT_DISABLE_TIMING as u32,
             CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32,
@@ -33,46 +33,43 @@ impl CudaEvent {
         );
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is valid to write.
-        unsafe { call!(cuEventCreate(&mut raw, bits)) }?;
-        Ok(Self { raw, owner: None })
+        unsafe { call!(driver, cuEventCreate(&mut raw, bits)) }?;
+        Ok(Self { raw, driver, owner: None })
     }
 
     pub(crate) fn ipc_handle(&self) -> Result<IpcHandle> {
-        require_ipc()?;
         let mut handle = CUipcEventHandle { reserved: [0; 64] };
         // SAFETY: a live event, and `handle` is valid to write.
-        unsafe { relaxed(|| call!(cuIpcGetEventHandle(&mut handle, self.raw))) }?;
+        self.driver.relaxed(|| unsafe {
+            call!(self.driver, cuIpcGetEventHandle(&mut handle, self.raw) for IPC)
+        })?;
         Ok(handle.reserved.map(|byte| byte.to_ne_bytes()[0]))
     }
 
     /// Opens another process's event in the current context.
-    pub(crate) fn open(handle: &IpcHandle) -> Result<Self> {
-        require_ipc()?;
+    pub(crate) fn open(driver: &'static Driver, handle: &IpcHandle) -> Result<Self> {
         let handle =
             CUipcEventHandle { reserved: handle.map(|byte| c_char::from_ne_bytes([byte])) };
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is valid to write, and the driver checks the bytes.
-        unsafe { relaxed(|| call!(cuIpcOpenEventHandle(&mut raw, handle))) }?;
-        Ok(Self { raw, owner: None })
+        let open = || unsafe { call!(driver, cuIpcOpenEventHandle(&mut raw, handle) for IPC) };
+        driver.relaxed(open)?;
+        Ok(Self { raw, driver, owner: None })
     }
 
     /// # Safety
     ///
     /// `raw` stays valid for as long as the result.
-    pub(crate) unsafe fn borrowed(raw: CUevent, owner: Owner) -> Self {
-        Self { raw, owner: Some(owner) }
+    pub(crate) unsafe fn borrowed(driver: &'static Driver, raw: CUevent, owner: Owner) -> Self {
+        Self { raw, driver, owner: Some(owner) }
     }
-}
-
-fn require_ipc() -> Result<()> {
-    if Driver::get()?.has_ipc { Ok(()) } else { Err(Error::unsupported(Capabilities::IPC)) }
 }
 
 impl Drop for CudaEvent {
     fn drop(&mut self) {
         if self.owner.is_none() {
             // SAFETY: the event is ours, and not used again. This fails only in a dead context.
-            let _ = unsafe { call!(cuEventDestroy_v2(self.raw)) };
+            let _ = unsafe { call!(self.driver, cuEventDestroy_v2(self.raw)) };
         }
     }
 }

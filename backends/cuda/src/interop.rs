@@ -1,8 +1,8 @@
 //! Native handles, out and in.
 
+use std::mem::needs_drop;
 use std::sync::Arc;
 
-use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUevent, CUstream};
 use device_sync_core::backend::{StreamImport, StreamKind, StreamOptions};
 use device_sync_core::{
@@ -10,12 +10,12 @@ use device_sync_core::{
 };
 
 use crate::device::Gpu;
-use crate::driver;
+use crate::driver::Driver;
 use crate::{Cuda, CudaEvent, CudaStream};
 
 /// `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
 const LEGACY: usize = 1;
-const PER_THREAD: usize = 2;
+pub(crate) const PER_THREAD: usize = 2;
 
 /// The backend named `cuda`, which this registers if nobody has. Starts no driver.
 pub fn device_type() -> Result<DeviceType> {
@@ -37,8 +37,11 @@ pub trait CudaStreamExt: sealed::Sealed {
 
     /// The same stream for cudarc. The native stream lives for as long as either side needs it.
     ///
-    /// cudarc does not count it among the streams that it orders by itself, so order the use of
-    /// buffers with events. Its calls leave their context current; a guard undoes that.
+    /// A stream from [`from_cudarc`] gives the very stream that it came from. All others of a device
+    /// share one `CudaContext`, in which cudarc orders each slice's uses by itself, as it does for
+    /// its own streams. As ever with cudarc, a slice is tracked only if the context that allocated
+    /// it has more than the default stream. cudarc's calls leave their context current; a guard
+    /// undoes that.
     fn to_cudarc(&self) -> Result<Arc<cudarc::driver::CudaStream>>;
 }
 
@@ -49,21 +52,7 @@ impl CudaStreamExt for Stream {
     }
 
     fn to_cudarc(&self) -> Result<Arc<cudarc::driver::CudaStream>> {
-        let stream = native(self)?;
-        let context = match stream.gpu.cudarc.get() {
-            Some(context) => context,
-            None => {
-                let _restore = DeviceGuard::new(self.device())?;
-                let new = CudaContext::new(self.device().index());
-                let new = new.map_err(|error| driver::error("cudarc", error.0 as u32))?;
-                // Never dropped, even by the loser of a race: that would call the driver.
-                std::mem::forget(Arc::clone(&new));
-                stream.gpu.cudarc.get_or_init(|| new)
-            }
-        };
-        // SAFETY: the stream is of this context, and `CudaStream`'s drop keeps it for this view.
-        let wrap = || unsafe { context.wrap_borrowed_stream(stream.raw) };
-        Ok(Arc::clone(stream.cudarc.get_or_init(wrap)))
+        native(self)?.to_cudarc()
     }
 }
 
@@ -94,8 +83,7 @@ pub fn from_cudarc(stream: &Arc<cudarc::driver::CudaStream>) -> Result<Stream> {
     if !stream.context().is_primary() {
         return Err(not_primary(device));
     }
-    // SAFETY: the clone keeps the handle valid.
-    unsafe { import_stream(device, stream.cu_stream(), Arc::clone(stream)) }
+    import(device, true, |gpu| CudaStream::of_cudarc(gpu, Arc::clone(stream)))
 }
 
 /// Another library's stream as a [`Stream`]. It is never destroyed here.
@@ -116,19 +104,31 @@ pub unsafe fn import_stream<O: Send + Sync + 'static>(
     raw: CUstream,
     owner: O,
 ) -> Result<Stream> {
+    // SAFETY: the caller's promise; the context is checked before the stream is used.
+    import(device, needs_drop::<O>(), |gpu| unsafe {
+        CudaStream::borrowed(gpu, raw, Box::new(owner))
+    })
+}
+
+/// `keeps_alive` is as in [`StreamImport`].
+fn import(
+    device: Device,
+    keeps_alive: bool,
+    wrap: impl FnOnce(&'static Gpu) -> CudaStream,
+) -> Result<Stream> {
     let backend = device.device_type().downcast::<Cuda>()?;
     let _current = DeviceGuard::new(device)?;
     let gpu = Gpu::get(device.index())?;
-    // SAFETY: the caller's promise; the context is checked before the stream is used.
-    let native = unsafe { CudaStream::borrowed(gpu, raw, Box::new(owner)) };
-    let options = match raw.addr() {
+    let (native, mut import) = (wrap(gpu), StreamImport::default());
+    import.keeps_alive = keeps_alive;
+    import.options = match native.raw.addr() {
         0 | LEGACY => StreamOptions::new(StreamKind::Default, 0),
         PER_THREAD => StreamOptions::new(StreamKind::PerThread, 0),
         _ if native.context()? != gpu.context()? => return Err(not_primary(device)),
         _ => backend.describe_stream(device, &native, || native.options())?,
     };
     // SAFETY: the options are what the driver says of the stream.
-    unsafe { backend.import_stream(device, native, StreamImport::owned_by::<O>(options)) }
+    unsafe { backend.import_stream(device, native, import) }
 }
 
 fn not_primary(device: Device) -> Error {
@@ -155,5 +155,11 @@ pub unsafe fn import_event(
         return Err(Error::InvalidHandle { problem: "the event is null".into() });
     }
     // SAFETY: the caller's promise.
-    unsafe { backend.import_event(device, CudaEvent::borrowed(raw, Box::new(owner)), flags) }
+    unsafe {
+        backend.import_event(
+            device,
+            CudaEvent::borrowed(Driver::get()?, raw, Box::new(owner)),
+            flags,
+        )
+    }
 }

@@ -1,4 +1,4 @@
-//! The CUDA backend of device-sync, on [cudarc]'s driver API.
+//! The CUDA backend of device-sync, which works beside [cudarc].
 //!
 //! It needs no toolkit to build, and loads the driver when a device is first asked for. It works in
 //! each device's primary context, the one that cudarc, candle, PyTorch and the CUDA runtime use,
@@ -19,6 +19,7 @@
 
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 
+mod abi;
 mod backend;
 mod capture;
 mod device;
@@ -27,6 +28,7 @@ mod event;
 mod gate;
 mod interop;
 mod stream;
+mod view;
 
 pub use backend::Cuda;
 pub use cudarc;

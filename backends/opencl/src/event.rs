@@ -4,16 +4,16 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use cl3::event::{self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END};
-use cl3::types::{cl_event, cl_int};
+use cl3::types::{cl_context, cl_event, cl_int};
 use device_sync_core::backend::{NativeGate, Progress};
+use device_sync_core::sync::Mutex;
 use device_sync_core::{Error, Result};
-use parking_lot::Mutex;
 
 use crate::driver::check;
 
-/// One reference to a `cl_event`.
+/// One reference to a `cl_event`, and its context.
 #[derive(Debug)]
-pub(crate) struct Handle(pub(crate) cl_event);
+pub(crate) struct Handle(pub(crate) cl_event, pub(crate) cl_context);
 
 // SAFETY: OpenCL's handles may be used from any thread.
 unsafe impl Send for Handle {}

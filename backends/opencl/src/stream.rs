@@ -1,5 +1,6 @@
 //! The native stream.
 
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use cl3::command_queue as queue;
 use cl3::types::{cl_command_queue, cl_context};
-use device_sync_core::Result;
-use device_sync_core::backend::{HostFn, Member, Progress, ThreadPool};
-use parking_lot::Mutex;
+use device_sync_core::backend::{HostFn, Member, Progress, ThreadPool, unless_exiting};
+use device_sync_core::sync::Mutex;
+use device_sync_core::{Error, Result};
 
 use crate::driver::check;
 use crate::event::{Gate, Handle};
@@ -43,6 +44,10 @@ impl OpenClQueue {
 
     /// Queues a marker, which also waits for `after`, and sends it to the device.
     fn push(&self, last: &mut Option<Arc<Handle>>, after: Option<&Handle>) -> Result<Arc<Handle>> {
+        // Anyone can call the backend's methods, and one vendor's driver cannot read another's event.
+        if after.is_some_and(|event| event.1 != self.context) {
+            return Err(Error::InvalidHandle { problem: "the event is of another context".into() });
+        }
         // PoCL ends a failed command at once, and then lets later ones pass those before it.
         let unfinished = last.as_deref().filter(|last| last.query() == Ok(Progress::Pending));
         let list: Vec<_> = unfinished.into_iter().chain(after).map(|event| event.0).collect();
@@ -50,9 +55,11 @@ impl OpenClQueue {
         // SAFETY: the queue and the listed events are live.
         let marker =
             unsafe { queue::enqueue_marker_with_wait_list(self.raw, list.len() as u32, first) };
-        let marker = Arc::clone(
-            last.insert(Arc::new(Handle(check("clEnqueueMarkerWithWaitList", marker)?))),
-        );
+        let marker =
+            Arc::clone(last.insert(Arc::new(Handle(
+                check("clEnqueueMarkerWithWaitList", marker)?,
+                self.context,
+            ))));
         check("clFlush", queue::flush(self.raw)).map(|()| marker)
     }
 
@@ -61,7 +68,10 @@ impl OpenClQueue {
     }
 
     pub(crate) fn gate(&self) -> Result<Gate> {
-        Ok(Gate(Handle(check("clCreateUserEvent", cl3::event::create_user_event(self.context))?)))
+        Ok(Gate(Handle(
+            check("clCreateUserEvent", cl3::event::create_user_event(self.context))?,
+            self.context,
+        )))
     }
 
     /// A marker sets the work off, and a gate holds the queue until it has returned. Few devices
@@ -71,7 +81,12 @@ impl OpenClQueue {
         let start = self.push(&mut last, None)?;
         self.push(&mut last, Some(&gate.0))?;
         drop(last);
-        start.when_ended(move |status| threads.spawn(move || drop((work.run(status), gate))))
+        let run = move |status| {
+            work.run(status);
+            let gate = ManuallyDrop::new(gate);
+            let _ = unless_exiting(|| drop(ManuallyDrop::into_inner(gate)));
+        };
+        start.when_ended(move |status| threads.spawn(move || run(status)))
     }
 
     /// OpenCL has no such question, so others' commands are found by a marker that does not get through.

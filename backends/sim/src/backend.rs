@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
@@ -10,8 +11,8 @@ use device_sync_core::backend::{
     CurrentDevice, EventOptions, HostFn, NativeGate, Progress, RecordOutcome, SavedDevice,
     StreamKind, StreamOptions, signed_ms,
 };
+use device_sync_core::sync::Mutex;
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, EventFlags, Result, Stream};
-use parking_lot::Mutex;
 
 use crate::Sim;
 use crate::engine::{Engine, Guard, SLOW};
@@ -27,6 +28,8 @@ thread_local! {
 /// The simulator's backend, from [`Sim::backend`]. [`Sim::run`] has its own.
 pub struct SimBackend {
     pub(crate) engine: Arc<Engine>,
+    /// Tells its handles from another simulator's.
+    id: u64,
     current: CurrentDevice,
     /// The seed of a standing backend's next schedule.
     next_seed: Option<Mutex<u64>>,
@@ -35,6 +38,7 @@ pub struct SimBackend {
 /// The simulator's native stream.
 #[derive(Debug)]
 pub struct SimStream {
+    maker: u64,
     device: usize,
     /// Its schedule and its queue. `None` for a default stream, which every schedule has.
     place: Option<(u64, usize)>,
@@ -42,6 +46,7 @@ pub struct SimStream {
 
 /// The simulator's native event.
 pub struct SimEvent {
+    maker: u64,
     device: usize,
     timed: bool,
     record: Mutex<Option<Record>>,
@@ -79,7 +84,15 @@ pub fn queue_fault(stream: &Stream) -> Result<()> {
 
 impl SimBackend {
     pub(crate) fn for_runs(options: &Sim) -> Self {
-        Self { engine: Engine::new(options), current: CurrentDevice::default(), next_seed: None }
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        // Relaxed: only uniqueness matters.
+        let id = NEXT.fetch_add(1, Ordering::Relaxed);
+        Self {
+            engine: Engine::new(options),
+            id,
+            current: CurrentDevice::default(),
+            next_seed: None,
+        }
     }
 
     pub(crate) fn standing(options: &Sim) -> Self {
@@ -89,6 +102,9 @@ impl SimBackend {
     /// The state, for a call about `device`.
     fn enter(&self, device: usize) -> Result<Guard<'_>> {
         let mut state = self.engine.lock();
+        if device >= state.options.devices {
+            return Err(Error::driver("the simulator", 101, "no such device"));
+        }
         if state.is_host() {
             state.tally.host_calls += 1;
             // The piece that has just woken the host must end before the host sees anything.
@@ -99,7 +115,19 @@ impl SimBackend {
         state.world.health(device).map(|()| state)
     }
 
+    /// Anyone can call the backend's methods, with any simulator's handles.
+    fn require_own(&self, maker: u64) -> Result<()> {
+        let foreign = || Error::InvalidHandle { problem: "it is another simulator's".into() };
+        (maker == self.id).then_some(()).ok_or_else(foreign)
+    }
+
+    fn enter_event(&self, event: &SimEvent) -> Result<Guard<'_>> {
+        self.require_own(event.maker)?;
+        self.enter(event.device)
+    }
+
     fn enter_stream(&self, stream: &SimStream) -> Result<(Guard<'_>, usize)> {
+        self.require_own(stream.maker)?;
         let state = self.enter(stream.device)?;
         match stream.place {
             None => Ok((state, stream.device)),
@@ -255,7 +283,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
 
     fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<SimStream> {
         if options.kind == StreamKind::Default {
-            return Ok(SimStream { device, place: None });
+            return Ok(SimStream { maker: self.id, device, place: None });
         }
         let mut state = self.enter(device)?;
         self.claim(&mut state);
@@ -264,12 +292,14 @@ unsafe impl DeviceGuardImpl for SimBackend {
             return Err(out_of_memory("creating a stream"));
         }
         Ok(SimStream {
+            maker: self.id,
             device,
             place: Some((state.epoch, state.world.add_queue(device, options.kind))),
         })
     }
 
     fn query_stream(&self, stream: &SimStream) -> Result<Progress> {
+        self.require_own(stream.maker)?;
         let (state, queue) = match self.enter_stream(stream) {
             Err(Error::InvalidHandle { .. }) => return Ok(Progress::Done),
             entered => entered?,
@@ -307,6 +337,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
             return Err(out_of_memory("creating an event"));
         }
         Ok(SimEvent {
+            maker: self.id,
             device,
             timed: options.flags.contains(EventFlags::TIMING),
             record: Mutex::default(),
@@ -314,6 +345,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
     }
 
     fn record_event(&self, event: &SimEvent, stream: &SimStream) -> Result<RecordOutcome> {
+        self.require_own(event.maker)?;
         let (mut state, queue) = self.enter_to_push(stream)?;
         let time = event.timed.then(Arc::default);
         state.world.push(queue, Operation::Stamp(time.clone()));
@@ -323,6 +355,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
     }
 
     fn block_event(&self, event: &SimEvent, stream: &SimStream) -> Result<()> {
+        self.require_own(event.maker)?;
         let (mut state, queue) = self.enter_to_push(stream)?;
         event
             .points(&state)
@@ -332,18 +365,19 @@ unsafe impl DeviceGuardImpl for SimBackend {
     }
 
     fn query_event(&self, event: &SimEvent) -> Result<Progress> {
-        let state = self.enter(event.device)?;
+        let state = self.enter_event(event)?;
         let points = event.points(&state);
         self.poll(state, event.device, points)
     }
 
     fn wait_event(&self, event: &SimEvent, deadline: Option<Instant>) -> Result<Progress> {
-        let state = self.enter(event.device)?;
+        let state = self.enter_event(event)?;
         let points = event.points(&state);
         self.wait(state, event.device, &points, deadline)
     }
 
     fn notify_event(&self, event: &SimEvent, waker: Waker) -> Result<()> {
+        self.require_own(event.maker)?;
         let mut state = self.engine.lock();
         let point = event.points(&state).pop().unwrap_or(Point::Done(event.device, 0));
         state.world.subscribe(point, waker);

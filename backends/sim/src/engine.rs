@@ -10,8 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use device_sync_core::backend::{Job, Progress, ThreadPool};
+use device_sync_core::sync::{Condvar, Mutex, MutexGuard};
 use device_sync_core::{DeviceType, Error, PendingWork, Result};
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::Sim;
 use crate::probe::{INTERVAL, Thread, Vigil};
@@ -28,6 +28,7 @@ pub(crate) struct Engine {
     pub(crate) changed: Condvar,
     /// Wakes the monitor.
     pub(crate) alert: Condvar,
+    pub(crate) monitor_thread: ThreadPool,
     /// The number of the last round to end, for its caller to read without the lock.
     ended: AtomicU64,
 }
@@ -140,8 +141,9 @@ impl Engine {
             round: None,
             workers: Vec::new(),
         };
-        let (changed, alert) = (Condvar::new(), Condvar::new());
-        Arc::new(Self { state: Mutex::new(state), changed, alert, ended: AtomicU64::new(0) })
+        let (changed, alert) = (Condvar::default(), Condvar::default());
+        let (monitor_thread, ended) = (ThreadPool::new("dsync-sim-watch", 1), AtomicU64::new(0));
+        Arc::new(Self { state: Mutex::new(state), changed, alert, monitor_thread, ended })
     }
 
     pub(crate) fn lock(&self) -> Guard<'_> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::MutexGuard;
+use device_sync_core::sync::MutexGuard;
 
 use crate::engine::{Engine, Guard, SLOW};
 use crate::probe::{INTERVAL, Vigil};
@@ -29,17 +29,10 @@ impl Engine {
     pub(crate) fn attend(self: &Arc<Self>, state: &mut Guard<'_>) {
         match state.monitor {
             Status::Watching => {}
-            Status::Resting => _ = self.alert.notify_one(),
+            Status::Resting => self.alert.notify_all(),
             Status::Absent => {
                 let engine = Arc::clone(self);
-                // Without a thread, the next change tries again.
-                if thread::Builder::new()
-                    .name("dsync-sim-watch".into())
-                    .spawn(move || engine.watch())
-                    .is_err()
-                {
-                    return;
-                }
+                self.monitor_thread.spawn(move || engine.watch());
             }
         }
         state.monitor = Status::Watching;

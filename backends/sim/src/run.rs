@@ -5,15 +5,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{env, fmt};
 
+use device_sync_core::sync::{Mutex, PerProcess};
 use device_sync_core::{Backend, DeviceType, Error, Result, registry};
-use parking_lot::Mutex;
 
 use crate::{Sim, SimBackend};
 
 const SEED: &str = "DEVICE_SYNC_SEED";
 
 /// Backends that no run is using. A registered one is never freed, so they are used again.
-static SPARE: Mutex<Vec<(usize, Backend<SimBackend>)>> = Mutex::new(Vec::new());
+static SPARE: PerProcess<Mutex<Vec<Spare>>> = PerProcess::new();
+
+/// A backend, after its number of devices.
+type Spare = (usize, Backend<SimBackend>);
 
 /// What a test's closure returns: `()`, or a `Result<()>` whose error fails the test.
 pub trait Outcome: sealed::Sealed {}
@@ -112,7 +115,7 @@ impl Sim {
                 break;
             }
         }
-        SPARE.lock().push((self.devices, backend));
+        SPARE.get().lock().push((self.devices, backend));
         outcome
     }
 
@@ -125,14 +128,18 @@ impl Sim {
             "" => Ok(self.seeds.clone()),
             text => match text.parse::<u64>() {
                 Ok(seed) if seed < u64::MAX => Ok(seed..seed + 1),
-                _ => Err(Failure::to_start(format!("{SEED}={text:?} is not a seed"))),
+                _ => Err(Failure::to_start(format!(
+                    "{SEED}={:?} is not a seed",
+                    format!("{text:.64}")
+                ))),
             },
         }
     }
 
     fn lease(&self) -> Result<Backend<SimBackend>> {
         static REGISTERED: AtomicU64 = AtomicU64::new(0);
-        let spare = SPARE.lock().extract_if(.., |(devices, _)| *devices == self.devices).next();
+        let spare =
+            SPARE.get().lock().extract_if(.., |(devices, _)| *devices == self.devices).next();
         let backend = match spare {
             Some((_, backend)) => backend,
             None => loop {

@@ -3,7 +3,7 @@
 //! Only host work is ever chosen. Waits and records are passed as soon as they can be, so that those
 //! which core skips, or makes on a helper thread, change no choice.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
@@ -35,6 +35,8 @@ struct Queue {
     operations: VecDeque<Operation>,
     pushed: u64,
     done: u64,
+    /// How far it waits for each queue that the default stream couples it to.
+    implied: BTreeMap<usize, u64>,
     running: bool,
     /// Set with its first work.
     temper: Option<Temper>,
@@ -105,6 +107,7 @@ impl World {
             operations,
             pushed: 0,
             done: 0,
+            implied: BTreeMap::new(),
             running: false,
             temper: None,
         });
@@ -172,9 +175,14 @@ impl World {
             kinds.sort_by_key(|&kind| kind == StreamKind::Default);
             device == own && kinds == [StreamKind::Blocking, StreamKind::Default]
         };
-        let implied =
+        let mut implied =
             if this == StreamKind::NonBlocking { Vec::new() } else { self.tails(coupled) };
         let queue = &mut self.queues[index];
+        // A wait that is already queued would only take up room.
+        implied.retain(|tail| match *tail {
+            Point::Done(other, count) => queue.implied.insert(other, count) != Some(count),
+            Point::Gate(_) => true,
+        });
         queue.pushed += implied.len() as u64 + 1;
         queue.operations.extend(implied.into_iter().map(Operation::Wait).chain([operation]));
         self.busy.insert(index);

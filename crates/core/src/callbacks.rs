@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::backoff::Backoff;
 use crate::helpers::Chore;
-use crate::lane::{self, Lane, Task};
+use crate::lane::{Lane, Task};
 use crate::observe::{TaskKind, as_task};
 use crate::sync::{Condvar, Mutex, thread_local};
+use crate::timer::Standby;
 use crate::{DeviceType, Error, Result, StreamId, host, process};
 
 thread_local! {
@@ -27,6 +27,9 @@ pub(crate) fn running_backend() -> Option<DeviceType> {
 /// order, and [`Stream::wait_callbacks`](crate::Stream::wait_callbacks) waits for it. A panic in
 /// `work` goes to the panic hook and no further.
 ///
+/// If the library has no thread at all and the system refuses it one, `work` runs on the calling
+/// thread, outside any host work, so that it is not lost.
+///
 /// ```
 /// # use device_sync_core::*;
 /// # let device = registry::register("doc", device_sync_cpu::Cpu::new())?.device(0)?;
@@ -38,13 +41,16 @@ pub(crate) fn running_backend() -> Option<DeviceType> {
 /// ```
 #[track_caller]
 pub fn defer(work: impl FnOnce() + Send + 'static) {
-    let stream =
-        host::with_running(|track| track.map(|track| (track.id(), track.callbacks().promise())));
+    let stream = host::with_running(|track| {
+        let track = track.filter(|track| !track.device().device_type().is_forked())?;
+        Some((track.id(), track.callbacks().promise()))
+    });
     let kind = stream.as_ref().map_or(TaskKind::Detached, |(id, _)| TaskKind::Callback(*id));
     let task = as_task(kind, move |()| work());
-    match stream {
-        Some((_, promise)) => promise.run(Box::new(move || task(()))),
-        None => lane::run_alone(process::workers(), Box::new(move || task(()))),
+    match (stream, Standby::new()) {
+        (Some((_, promise)), _) => promise.run(Box::new(move || task(()))),
+        (None, Ok(_standby)) => process::workers().spawn(move || task(())),
+        (None, Err(_)) => _ = host::contain(|| task(())),
     }
 }
 
@@ -52,8 +58,6 @@ pub fn defer(work: impl FnOnce() + Send + 'static) {
 pub(crate) struct Callbacks {
     ty: DeviceType,
     stream: StreamId,
-    /// Has a clone for each callback that the driver is yet to run.
-    in_driver: Arc<()>,
     lane: Arc<Lane>,
     owed: Mutex<Owed>,
     paid: Condvar,
@@ -70,10 +74,9 @@ impl Callbacks {
         Arc::new(Self {
             ty,
             stream,
-            in_driver: Arc::new(()),
             lane: Arc::default(),
             owed: Mutex::default(),
-            paid: Condvar::new(),
+            paid: Condvar::default(),
         })
     }
 
@@ -85,23 +88,12 @@ impl Callbacks {
         Promise { callbacks: Arc::clone(self), number, _chore: self.ty.helpers().chore() }
     }
 
-    /// To be held by a callback for as long as the driver has it.
-    pub(crate) fn driver_token(&self) -> Arc<()> {
-        Arc::clone(&self.in_driver)
-    }
-
-    /// Waits until the driver has no callback left, which after a fault is soon.
-    pub(crate) fn wait_for_driver(&self) {
-        let backoff = Backoff::sleeping();
-        while Arc::strong_count(&self.in_driver) > 1 && backoff.pause(None) {}
-    }
-
     /// Waits for the callbacks promised so far.
     pub(crate) fn wait(&self) -> Result<()> {
         if RUNNING.with(Cell::get) == Some((self.ty, self.stream)) {
             return Err(Error::would_deadlock("a callback cannot wait for itself"));
         }
-        self.ty.helpers().workers.attend()?;
+        self.ty.helpers().workers.require_thread()?;
         let mut owed = self.owed.lock();
         let last = owed.issued;
         while owed.numbers.first().is_some_and(|&first| first <= last) {
@@ -125,9 +117,12 @@ impl Promise {
         let Callbacks { ty, stream, .. } = *callbacks;
         let task = move || {
             process::helper_call(ty, || ty.table().prepare_worker());
-            RUNNING.with(|running| running.set(Some((ty, stream))));
-            host::contain(callback).unwrap_or_else(|panic| ty.helpers().note_panic(panic));
-            RUNNING.with(|running| running.set(None));
+            let outer = RUNNING.with(|running| running.replace(Some((ty, stream))));
+            let outcome = host::contain(callback);
+            RUNNING.with(|running| running.set(outer));
+            if let Some(panic) = outcome.err().filter(|_| !ty.is_forked()) {
+                ty.helpers().note_panic(panic);
+            }
             drop(self);
         };
         callbacks.lane.push(&ty.helpers().workers, Box::new(task));
@@ -136,7 +131,9 @@ impl Promise {
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        self.callbacks.owed.lock().numbers.remove(&self.number);
-        self.callbacks.paid.notify_all();
+        if !self.callbacks.ty.is_forked() {
+            self.callbacks.owed.lock().numbers.remove(&self.number);
+            self.callbacks.paid.notify_all();
+        }
     }
 }

@@ -3,19 +3,18 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Once, OnceLock};
-
-use parking_lot::Mutex;
 
 use crate::backend::{SavedDevice, StreamKind, StreamOptions};
 use crate::backoff::Backoff;
-use crate::event_pool::EventPool;
+use crate::ended::CrossWaits;
+use crate::event_pool::{self, EventPool};
 use crate::forever::Forever;
-use crate::observe::{Observation, Question};
-use crate::stream::{Listed, StreamPool};
+use crate::stream::{ActiveBlocking, Listed, StreamPool};
+use crate::sync::Mutex;
 use crate::table::Table;
-use crate::{Capabilities, DeviceType, Error, Priority, Result, Stream, guard, process};
+use crate::{Capabilities, DeviceType, Error, Priority, Result, Stream, guard, host, process};
 
 /// A device that exists, such as `cuda:1`. It is initialised by its first stream, event or guard.
 ///
@@ -35,13 +34,16 @@ pub(crate) struct DeviceState {
     index: usize,
     capabilities: Capabilities,
     pools_events: bool,
+    needs_standby: bool,
     /// The first fault that any call reported.
     fault: Mutex<Option<Error>>,
     faulted: AtomicBool,
     /// Since the fault, no host work has been left running.
     still: AtomicBool,
-    /// Some stream here has waited for another device, whose work a fault here does not end.
-    waits_abroad: AtomicBool,
+    /// How many of `add_callback`'s callbacks the driver is yet to run.
+    stream_callbacks: AtomicUsize,
+    cross_waits: CrossWaits,
+    active_blocking: ActiveBlocking,
     /// The device has been initialised.
     used: Once,
     default_stream: OnceLock<Stream>,
@@ -50,21 +52,24 @@ pub(crate) struct DeviceState {
 }
 
 impl DeviceState {
-    pub(crate) fn new(ty: DeviceType, index: usize) -> Self {
-        Self {
+    pub(crate) fn new(ty: DeviceType, index: usize) -> Result<Self> {
+        Ok(Self {
             ty,
             index,
-            capabilities: ty.table().capabilities(index),
+            capabilities: ty.table().capabilities(index)?,
             pools_events: ty.table().pools_events(),
+            needs_standby: !ty.table().runs_host_work_without_threads(),
             fault: Mutex::new(None),
             faulted: AtomicBool::new(false),
             still: AtomicBool::new(false),
-            waits_abroad: AtomicBool::new(false),
+            stream_callbacks: AtomicUsize::new(0),
+            cross_waits: CrossWaits::default(),
+            active_blocking: ActiveBlocking::default(),
             used: Once::new(),
             default_stream: OnceLock::new(),
             streams: StreamPool::default(),
             events: EventPool::default(),
-        }
+        })
     }
 }
 
@@ -97,31 +102,6 @@ impl Device {
         self.0.capabilities
     }
 
-    /// Blocks until the work queued on all its streams has ended, other libraries' included.
-    ///
-    /// This is the driver's own wait, which on CUDA spins. It reports a device fault; a panic in
-    /// host work is reported by that work's stream. It spoils a graph capture on a stream that was
-    /// not made here.
-    #[doc(alias = "synchronizeDevice", alias = "deviceSynchronize")]
-    pub fn synchronize(self) -> Result<()> {
-        self.0.ty.enter()?;
-        // The driver's wait would ruin a capture. We can look for one on our own streams only.
-        if self.capabilities().contains(Capabilities::CAPTURE) {
-            let streams = self.0.ty.roster().all().into_iter().filter_map(|listed| listed.stream());
-            if streams
-                .filter(|stream| stream.device() == self)
-                .any(|stream| stream.is_capturing() == Ok(true))
-            {
-                return Err(Error::Capturing);
-            }
-        }
-        let question = Question::ask(|point| Observation::DeviceAsked { device: self, point });
-        // To sleep on our own streams first would spare a core, but the driver's wait would then
-        // begin late, and take in work that was queued meanwhile.
-        let outcome = self.while_current(|table| table.synchronize_device(self.index()));
-        question.answer(self.after_wait(outcome))
-    }
-
     /// Its default stream: CUDA's legacy, or null, stream. It and the device's
     /// [blocking](crate::StreamBuilder::blocking) streams wait for each other.
     #[doc(alias = "getDefaultStream", alias = "null")]
@@ -133,6 +113,10 @@ impl Device {
     #[inline]
     pub(crate) fn kept_default_stream(self) -> Result<&'static Stream> {
         self.0.get().default_stream.get().map_or_else(|| self.create_default_stream(), Ok)
+    }
+
+    pub(crate) fn started_default_stream(self) -> Option<&'static Stream> {
+        self.0.get().default_stream.get()
     }
 
     #[cold]
@@ -168,20 +152,46 @@ impl Device {
         self.0.pools_events
     }
 
+    /// Whether its host work must keep the timer thread running, for what that work sets off.
+    #[inline]
+    pub(crate) fn needs_standby(self) -> bool {
+        self.0.needs_standby
+    }
+
+    /// Called after anything that may have run host work on this thread for want of another. What
+    /// that work deferred has no other thread either.
+    #[inline]
+    pub(crate) fn run_stranded_callbacks(self) {
+        if !self.needs_standby() && !host::is_in_stream_order() {
+            self.0.ty.helpers().workers.run_stranded_jobs();
+        }
+    }
+
     pub(crate) fn events(self) -> &'static EventPool {
         &self.0.get().events
     }
 
     /// Called once a stream has been made, by when the driver has set the device up.
     pub(crate) fn note_use(self) {
-        if self.table().has_driver() {
+        if self.0.ty.has_driver() {
             self.0.used.call_once(process::watch_exit);
         }
     }
 
+    /// For a device whose streams are all idle.
     pub(crate) fn empty_pools(self) {
         self.0.streams.empty();
-        self.0.events.empty();
+        self.0.cross_waits.forget_awaited();
+        event_pool::trim(self);
+    }
+
+    #[inline]
+    pub(crate) fn cross_waits(self) -> &'static CrossWaits {
+        &self.0.get().cross_waits
+    }
+
+    pub(crate) fn active_blocking(self) -> &'static ActiveBlocking {
+        &self.0.get().active_blocking
     }
 
     pub(crate) fn require(self, needed: Capabilities) -> Result<()> {
@@ -200,11 +210,22 @@ impl Device {
         self.0.fault.lock().clone()
     }
 
-    /// Forgets any fault and failure, for a device that is known to be idle.
+    /// Forgets the default stream's failure and a simulated fault, for a device that is known to be
+    /// idle. A driver's fault is for good, and so is what any fault has done to versions.
     pub(crate) fn start_over(self) {
-        let flags = [&self.0.faulted, &self.0.still, &self.0.waits_abroad];
-        flags.into_iter().for_each(|flag| flag.store(false, Ordering::Release));
-        *self.0.fault.lock() = None;
+        if let Some(fault) = self.fault().filter(|_| !self.0.ty.has_driver()) {
+            let streams = self.0.ty.roster().all();
+            for listed in streams.iter().filter(|listed| listed.life.track().device() == self) {
+                listed.life.fail_unfinished(fault.clone());
+            }
+            [&self.0.faulted, &self.0.still]
+                .iter()
+                .for_each(|flag| flag.store(false, Ordering::Release));
+            *self.0.fault.lock() = None;
+        }
+        if !self.0.ty.has_driver() {
+            self.0.cross_waits.start_over();
+        }
         self.0.default_stream.get().into_iter().for_each(Stream::start_over);
     }
 
@@ -231,15 +252,29 @@ impl Device {
         outcome
     }
 
-    pub(crate) fn note_wait_abroad(self) {
-        // Relaxed, here and below: a wait matters only to releases that come after it.
-        if !self.has_waited_abroad() {
-            self.0.waits_abroad.store(true, Ordering::Relaxed);
-        }
+    /// After a fault: whether no host code will run in stream order again. The driver still runs
+    /// `add_callback`'s callbacks, to tell them of the fault.
+    pub(crate) fn host_work_has_stopped(self) -> bool {
+        // Acquire and Release: as in `is_still`.
+        self.0.stream_callbacks.load(Ordering::Acquire) == 0 && self.is_still()
     }
 
-    pub(crate) fn has_waited_abroad(self) -> bool {
-        self.0.waits_abroad.load(Ordering::Relaxed)
+    /// Does nothing on a healthy device.
+    pub(crate) fn wait_until_host_work_has_stopped(self) {
+        let backoff = Backoff::sleeping();
+        while self.fault().is_some() && !self.host_work_has_stopped() && backoff.pause(None) {}
+    }
+
+    /// Counts a callback in stream order until the result is dropped.
+    pub(crate) fn count_stream_callback(self) -> impl Send + 'static {
+        struct Counted(Device);
+        impl Drop for Counted {
+            fn drop(&mut self) {
+                self.0.0.stream_callbacks.fetch_sub(1, Ordering::Release);
+            }
+        }
+        self.0.stream_callbacks.fetch_add(1, Ordering::Relaxed);
+        Counted(self)
     }
 
     /// Passes a backend's answer on. The first fault is kept, and stands in for all later ones.

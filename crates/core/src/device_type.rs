@@ -1,10 +1,10 @@
 //! A registered backend.
 
 use std::any::{Any, type_name};
-use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::{fmt, ptr};
 
 use crate::device::DeviceState;
 use crate::forever::Forever;
@@ -12,8 +12,12 @@ use crate::helpers::Helpers;
 use crate::lane;
 use crate::native::Ledger;
 use crate::stream::Roster;
+use crate::sync::Mutex;
 use crate::table::Table;
-use crate::{Backend, Device, DeviceGuardImpl, Error, Result, event_pool, host, process, registry};
+use crate::{
+    Backend, Device, DeviceGuardImpl, DriverError, Error, Result, event_pool, host, process,
+    registry,
+};
 
 /// How often `release_all` has been called. A handle works only in the generation that made it.
 pub(crate) type Generation = u32;
@@ -32,14 +36,37 @@ pub struct DeviceType(Forever<Entry>);
 struct Entry {
     name: Box<str>,
     table: Box<dyn Table>,
+    has_driver: bool,
     devices: OnceLock<Result<Box<[DeviceState]>>>,
+    /// Held while the driver starts.
+    starting: Mutex<()>,
     /// Set just before the driver is first called.
     started: AtomicBool,
     generation: AtomicU32,
     ledger: Ledger,
     roster: Roster,
-    helpers: Helpers,
-    next: OnceLock<DeviceType>,
+    helpers: OnceLock<Helpers>,
+    next: NextType,
+}
+
+/// A link in the registry's list. A `OnceLock` would not do: a forked child could inherit it half set.
+pub(crate) struct NextType(AtomicPtr<Entry>);
+
+// Acquire and Release: the entry's contents travel with its address.
+impl NextType {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    pub(crate) fn get(&self) -> Option<DeviceType> {
+        // SAFETY: it is null, or was made from a `&'static Entry`.
+        let entry = unsafe { self.0.load(Ordering::Acquire).as_ref() }?;
+        Some(DeviceType(Forever::new(entry)))
+    }
+
+    pub(crate) fn set(&self, ty: DeviceType) {
+        self.0.store(ptr::from_ref(ty.0.get()).cast_mut(), Ordering::Release);
+    }
 }
 
 impl DeviceType {
@@ -47,19 +74,19 @@ impl DeviceType {
     pub const MAX_DEVICES: usize = 1 << 16;
 
     pub(crate) fn new(name: &str, table: Box<dyn Table>) -> Self {
-        let ty = Self(Forever::new(Box::leak(Box::new(Entry {
+        Self(Forever::new(Box::leak(Box::new(Entry {
             name: name.into(),
+            has_driver: table.has_driver(),
             table,
             devices: OnceLock::new(),
+            starting: Mutex::default(),
             started: AtomicBool::new(false),
             generation: AtomicU32::new(0),
             ledger: Ledger::default(),
             roster: Roster::default(),
-            helpers: Helpers::new(),
-            next: OnceLock::new(),
-        }))));
-        ty.helpers().poller.on_leaving(move || event_pool::destroy_idle(ty));
-        ty
+            helpers: OnceLock::new(),
+            next: NextType::new(),
+        }))))
     }
 
     /// The name that it is registered under, in lower case.
@@ -135,7 +162,7 @@ impl DeviceType {
 
     #[cold]
     fn why_gone(self) -> Error {
-        if self.generation() == FORKED { Error::Forked { backend: self } } else { Error::Exiting }
+        if self.is_forked() { Error::Forked { backend: self } } else { Error::Exiting }
     }
 
     #[inline]
@@ -161,10 +188,20 @@ impl DeviceType {
         self.generation() >= EXITING
     }
 
-    pub(crate) fn note_exit(self) {
-        if self.table().has_driver() && self.0.started.load(Ordering::Relaxed) {
-            self.0.generation.fetch_max(EXITING, Ordering::Relaxed);
-        }
+    /// Whether this is a child of the process that started it, so that its work is the parent's.
+    #[inline]
+    pub(crate) fn is_forked(self) -> bool {
+        self.generation() == FORKED
+    }
+
+    /// Keeps users' calls out of its driver, if it has one in use. Says whether it has.
+    pub(crate) fn note_exit(self) -> bool {
+        let in_use = self.has_driver() && self.0.started.load(Ordering::Relaxed);
+        in_use && self.0.generation.fetch_max(EXITING, Ordering::Relaxed) < EXITING
+    }
+
+    pub(crate) fn has_driver(self) -> bool {
+        self.0.has_driver
     }
 
     /// Called in a forked child, before anything else runs.
@@ -196,7 +233,7 @@ impl DeviceType {
     }
 
     pub(crate) fn helpers(self) -> &'static Helpers {
-        &self.0.get().helpers
+        self.0.get().helpers.get_or_init(|| Helpers::new(move || event_pool::destroy_idle(self)))
     }
 
     /// Runs `job` on a worker, where the driver may be called. If it blocks, it delays no other.
@@ -205,14 +242,14 @@ impl DeviceType {
     }
 
     /// `job`, made fit for a helper thread. `release_all` waits for it from now on.
-    pub(crate) fn chore(self, job: impl FnOnce() + Send) -> impl FnOnce() + Send {
+    pub(crate) fn chore<T>(self, job: impl FnOnce() -> T + Send) -> impl FnOnce() -> T + Send {
         let chore = self.helpers().chore();
         move || {
+            let _chore = chore;
             process::helper_call(self, || {
                 self.table().prepare_worker();
-                job();
-            });
-            drop(chore);
+                job()
+            })
         }
     }
 
@@ -220,7 +257,7 @@ impl DeviceType {
         (0..).map_while(move |index| self.started_device(index))
     }
 
-    pub(crate) fn next(self) -> &'static OnceLock<DeviceType> {
+    pub(crate) fn next(self) -> &'static NextType {
         &self.0.get().next
     }
 
@@ -233,12 +270,24 @@ impl DeviceType {
     fn states(self) -> Result<&'static [DeviceState]> {
         self.enter()?;
         let devices = &self.0.get().devices;
-        if devices.get().is_none() {
-            // Before the lock in `get_or_init`, which a child could otherwise inherit held.
-            process::watch_forks();
-            self.0.started.store(true, Ordering::SeqCst);
+        if let Some(known) = devices.get() {
+            return known.as_deref().map_err(Error::clone);
         }
-        devices.get_or_init(|| self.start()).as_deref().map_err(Error::clone)
+        // Before the lock, which a child could otherwise inherit held.
+        process::watch_forks();
+        self.0.started.store(true, Ordering::SeqCst);
+        let _starting = self.0.starting.lock();
+        let outcome = match devices.get() {
+            Some(known) => known,
+            None => match self.start() {
+                // A panic is an error for this call alone, so the next call starts again.
+                Err(Error::Driver(error)) if error.code == DriverError::PANICKED => {
+                    return Err(Error::Driver(error));
+                }
+                outcome => devices.get_or_init(|| outcome),
+            },
+        };
+        outcome.as_deref().map_err(Error::clone)
     }
 
     fn start(self) -> Result<Box<[DeviceState]>> {
@@ -249,7 +298,7 @@ impl DeviceType {
             return Err(other.why_gone());
         }
         let count = self.table().device_count()?;
-        if self.table().has_driver() {
+        if self.has_driver() {
             process::watch_exit();
         }
         match count {
@@ -257,7 +306,7 @@ impl DeviceType {
             count if count > Self::MAX_DEVICES => {
                 Err(Error::TooManyDevices { backend: self, count })
             }
-            count => Ok((0..count).map(|index| DeviceState::new(self, index)).collect()),
+            count => (0..count).map(|index| DeviceState::new(self, index)).collect(),
         }
     }
 

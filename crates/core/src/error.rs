@@ -27,13 +27,14 @@ pub enum Error {
     #[non_exhaustive]
     InvalidSpec { text: Arc<str>, problem: &'static str },
 
-    /// No backend has this name.
+    /// No backend has this name. `needs_feature` says that a Cargo feature of that name would add one.
     #[error(
-        "no backend is named {name:?}; write auto, gpu, BACKEND or BACKEND:INDEX, \
-         with BACKEND one of: {known}"
+        "no backend is named {name:?}; {}write auto, gpu, BACKEND or BACKEND:INDEX, \
+         with BACKEND one of: {known}",
+        if *needs_feature { format!("build device-sync with the feature {name:?}, or ") } else { String::new() }
     )]
     #[non_exhaustive]
-    UnknownBackend { name: Arc<str>, known: Arc<str> },
+    UnknownBackend { name: Arc<str>, known: Arc<str>, needs_feature: bool },
 
     /// A backend cannot be registered under this name.
     #[error("cannot register a backend as {name:?}: {problem}")]
@@ -162,7 +163,7 @@ pub enum Error {
     InsideHostFunction,
 
     /// Time ran out. The work goes on, and can be waited for again.
-    #[error("timed out after {after:?}: {}", joined(pending.iter()))]
+    #[error("timed out after {after:?}: {}", stuck_behind(pending))]
     #[non_exhaustive]
     Timeout { after: Duration, pending: Arc<Vec<PendingWork>> },
 
@@ -230,7 +231,8 @@ pub enum Error {
     #[non_exhaustive]
     NoThread { cause: Arc<str> },
 
-    /// A driver call failed. This says nothing about whether queued work has ended.
+    /// A driver call failed, or the backend panicked in it. This says nothing about whether queued
+    /// work has ended.
     #[error("{0}")]
     Driver(Arc<DriverError>),
 
@@ -255,6 +257,16 @@ impl Error {
         Self::WouldDeadlock { problem: problem.to_string().into() }
     }
 
+    pub(crate) fn no_thread(cause: std::io::Error) -> Self {
+        Self::NoThread { cause: cause.to_string().into() }
+    }
+
+    /// A backend's method panicked. That says no more about its work than a failed call does.
+    #[cold]
+    pub(crate) fn backend_panic(method: &str, message: &str) -> Self {
+        Self::driver(method, DriverError::PANICKED, format_args!("a panic: {message}"))
+    }
+
     /// Whether it says that work has ended badly, and not that nothing is known.
     pub(crate) fn is_failure(&self) -> bool {
         matches!(self, Self::Panicked { .. } | Self::DeviceFault(_))
@@ -273,7 +285,10 @@ impl Error {
 
 /// What a driver said.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{call} gave {message} (code {code})")]
+#[error(
+    "{call} gave {message}{}",
+    if *code == Self::PANICKED { String::new() } else { format!(" (code {code})") }
+)]
 #[non_exhaustive]
 pub struct DriverError {
     /// The driver function that reported it.
@@ -285,6 +300,9 @@ pub struct DriverError {
 }
 
 impl DriverError {
+    /// The `code` when the backend's method panicked. `call` is then that method's name.
+    pub const PANICKED: i64 = i64::MIN;
+
     fn new(call: &str, code: i64, message: &dyn fmt::Display) -> Arc<Self> {
         Arc::new(Self { call: call.into(), code, message: message.to_string() })
     }
@@ -292,6 +310,22 @@ impl DriverError {
 
 fn joined(parts: impl Iterator<Item = impl fmt::Display>) -> String {
     parts.map(|part| part.to_string()).collect::<Vec<_>>().join("; ")
+}
+
+fn stuck_behind(pending: &[PendingWork]) -> String {
+    if pending.is_empty() {
+        return "the completion has been neither recorded nor finished".into();
+    }
+    joined(pending.iter())
+}
+
+/// Users' text for an error to quote, cut short if it is far longer than any valid input.
+pub(crate) fn excerpt(text: &str) -> Arc<str> {
+    const LONGEST: usize = 64;
+    match text.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}...", &text[..end]).into(),
+        None => text.into(),
+    }
 }
 
 fn explained(reasons: &[(DeviceType, Error)]) -> String {

@@ -240,7 +240,8 @@ impl<B: Dispatch> Event<B> {
     #[track_caller]
     #[doc(alias = "wait_event")]
     pub fn block(&self, stream: &Stream) -> Result<()> {
-        if self.was_found_finished() && stream.skips_finished() {
+        let has_upstream = || self.own.as_ref().is_some_and(|own| own.has_upstream());
+        if self.was_found_finished() && stream.skips_finished() && !has_upstream() {
             Ok(())
         } else {
             self.block_with_care(stream)

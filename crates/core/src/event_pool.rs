@@ -1,5 +1,7 @@
 //! Native events that wait to be used again.
 
+use std::iter;
+
 use crate::backend::EventOptions;
 use crate::native::Native;
 use crate::sync::Mutex;
@@ -16,10 +18,6 @@ pub(crate) struct EventPool {
 }
 
 impl EventPool {
-    pub(crate) fn empty(&self) {
-        self.empty_if(|| true);
-    }
-
     /// `allowed` is asked under the lock, so its answer takes in every event on the shelf.
     fn empty_if(&self, allowed: impl Fn() -> bool) {
         for shelf in &self.shelves {
@@ -41,9 +39,10 @@ impl EventPool {
 
 /// An event for a record to overwrite.
 pub(crate) fn take(device: Device, flags: EventFlags) -> Result<Native> {
-    let idle = device.events().shelf(flags).and_then(|shelf| shelf.lock().pop());
-    // An exiting thread may have put its scratch event here during `release_all`.
-    idle.filter(Native::is_live).map_or_else(|| create(device, flags), Ok)
+    // `release_all` may have destroyed some that are still on the shelf.
+    let shelf = device.events().shelf(flags);
+    let idle = iter::from_fn(|| shelf?.lock().pop()).find(Native::is_live);
+    idle.map_or_else(|| create(device, flags), Ok)
 }
 
 /// An event that nobody has recorded.
@@ -64,15 +63,19 @@ pub(crate) fn give_back(event: Native, flags: EventFlags) {
     }
 }
 
+/// Destroys the device's idle events, if its backend allows that now.
+pub(crate) fn trim(device: Device) {
+    device.events().empty_if(|| device.table().may_trim_events());
+}
+
 /// Gives back what a backend's busy spell has left in its pools. Called on a helper thread.
 ///
 /// Events that were made in different bursts lie all over the heap, and each keeps its page
 /// resident. To make them again costs the next burst less than a microsecond each.
 pub(crate) fn destroy_idle(ty: DeviceType) {
-    let empty = |device: Device| device.events().empty_if(|| ty.table().may_trim_events());
     // Counted before the look, so `release_all` either waits for it or has left nothing to find.
     // After that the runtime may be unloaded, and the backend is not to be called at all.
-    let chore = ty.chore(|| ty.started_devices().for_each(empty));
+    let chore = ty.chore(|| ty.started_devices().for_each(trim));
     if ty.started_devices().any(|device| device.events().has_live_events()) {
         chore();
     }

@@ -32,6 +32,10 @@ const SPIN: Duration = Duration::from_micros(25);
 const BRIEF: Duration = Duration::from_micros(45);
 
 impl MarkerFuture {
+    pub(crate) fn marker(&self) -> &Marker {
+        &self.marker
+    }
+
     /// Whether the work has finished. The first time, it may be given a moment.
     fn ask(&mut self) -> Result<bool> {
         let mut answer = self.marker.query();

@@ -5,8 +5,10 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use crate::backend::NativeGate;
+use crate::host;
 use crate::notes::Site;
 use crate::observe::Signal;
+use crate::stream::ShutGate;
 use crate::track::{Position, Track};
 
 /// Keeps a stream from going on, from [`Stream::hold`](crate::Stream::hold). Dropping it opens it.
@@ -28,6 +30,7 @@ pub struct Gate {
     track: Arc<Track>,
     position: Position,
     signal: Option<Signal>,
+    _counted: Option<ShutGate>,
 }
 
 impl Gate {
@@ -37,10 +40,11 @@ impl Gate {
         track: Arc<Track>,
         site: Option<Site>,
         signal: Option<Signal>,
+        counted: Option<ShutGate>,
     ) -> Self {
         let position = track.tick();
         site.into_iter().for_each(|site| track.gate_shut(position, site));
-        Self { native: Some(native), track, position, signal }
+        Self { native: Some(native), track, position, signal, _counted: counted }
     }
 
     /// Lets the stream go on. Never blocks.
@@ -55,7 +59,9 @@ impl Drop for Gate {
             native => {
                 self.signal.iter().for_each(Signal::raise);
                 self.track.gate_opened(self.position);
-                native.into_iter().for_each(NativeGate::open);
+                // The panic hook has reported a backend's panic, and there is nobody else to tell.
+                let _ = host::contain(|| native.map(NativeGate::open));
+                self.track.device().run_stranded_callbacks();
             }
         }
     }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
-
+use crate::ended::Postponed;
 use crate::poller::Poller;
+use crate::sync::Mutex;
 use crate::thread_pool::{MAX_WORKERS, ThreadPool};
 
 pub(crate) struct Helpers {
     pub(crate) poller: Arc<Poller>,
     /// Run callbacks, and destroy what could not be destroyed where it was dropped.
     pub(crate) workers: ThreadPool,
+    pub(crate) postponed: Postponed,
     begun: AtomicU64,
     ended: AtomicU64,
     /// The message of the first callback to panic.
@@ -20,10 +21,12 @@ pub(crate) struct Helpers {
 
 // SeqCst throughout: `settled` reads two counters as one.
 impl Helpers {
-    pub(crate) fn new() -> Self {
+    /// The poller's thread calls `tidy` on the way out, when nothing has been watched for a while.
+    pub(crate) fn new(tidy: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
-            poller: Poller::new(),
+            poller: Poller::new(tidy),
             workers: ThreadPool::new("dsync-worker", MAX_WORKERS),
+            postponed: Postponed::default(),
             begun: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             panic: Mutex::new(None),

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::host;
+use crate::process::ForkEpoch;
 use crate::sync::Mutex;
 use crate::thread_pool::{Job, ThreadPool};
 
@@ -38,17 +39,22 @@ impl Lane {
 
 impl Job for Lane {
     fn run(self: Arc<Self>) {
+        let epoch = ForkEpoch::current();
         loop {
             let mut state = self.0.lock();
-            let batch = std::mem::take(&mut state.tasks);
+            let mut batch = std::mem::take(&mut state.tasks);
             if batch.is_empty() {
                 state.scheduled = false;
                 return;
             }
             drop(state);
-            for task in batch {
+            while let Some(task) = batch.pop_front() {
                 // The panic hook has reported it, and there is nobody else to tell.
                 let _ = host::contain(task);
+                if !epoch.is_current() {
+                    // The task has forked, and this is the child. The other tasks are the parent's.
+                    return std::mem::forget((batch, self));
+                }
             }
         }
     }

@@ -19,6 +19,8 @@
 pub mod backend;
 pub mod observe;
 pub mod registry;
+#[doc(hidden)]
+pub mod sync;
 
 mod backoff;
 mod callbacks;
@@ -26,6 +28,7 @@ mod completion;
 mod device;
 mod device_type;
 mod dispatch;
+mod ended;
 mod error;
 mod event;
 mod event_pool;
@@ -47,10 +50,11 @@ mod release;
 mod report;
 mod spec;
 mod stream;
-mod sync;
 mod table;
 mod thread_pool;
 mod timeline;
+mod timeout;
+mod timer;
 mod track;
 mod version;
 
@@ -70,4 +74,5 @@ pub use report::{Cause, Link, PendingWork, pending};
 pub use spec::DeviceSpec;
 pub use stream::{Scoped, Stream, StreamBuilder};
 pub use timeline::Status;
+pub use timeout::TimeoutFuture;
 pub use track::StreamId;

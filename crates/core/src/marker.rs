@@ -12,6 +12,7 @@ use crate::device_type::Generation;
 use crate::observe::{self, Task, TaskKind};
 use crate::poller::{self, Action};
 use crate::timeline::Timeline;
+use crate::timer::Standby;
 use crate::track::Position;
 use crate::version::{Record, Version};
 use crate::{Device, Error, Result, Status, StreamId, defer, host, report};
@@ -115,7 +116,7 @@ impl Marker {
         let Some(version) = self.version() else { return Ok(()) };
         let finished =
             version.told(version.wait(Instant::now().checked_add(timeout)))?.into_result()?;
-        if finished { Ok(()) } else { Err(timed_out(timeout, [self])) }
+        if finished { Ok(()) } else { Err(report::timed_out(timeout, [self])) }
     }
 
     /// Blocks until one of `markers` has ended, and returns the index of the first that has, or
@@ -151,7 +152,7 @@ impl Marker {
                 return outcome;
             }
         }
-        Err(timed_out(timeout, earliest))
+        Err(report::timed_out(timeout, earliest))
     }
 
     /// Runs `callback` on a worker thread once the work has ended, and gives it what
@@ -167,7 +168,10 @@ impl Marker {
     #[doc(alias = "AddCallback")]
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         let Some((version, record)) = self.version().zip(self.record()) else {
-            return host::refuse_in_stream_order().map(|()| defer(move || callback(Ok(()))));
+            host::refuse_in_stream_order()?;
+            let _standby = Standby::new().map_err(Error::no_thread)?;
+            defer(move || callback(Ok(())));
+            return Ok(());
         };
         version.native().enter()?;
         let track = record.timeline.track();
@@ -207,12 +211,6 @@ impl Marker {
 #[inline(never)]
 fn ask(version: &Version) -> Result<bool> {
     version.query(version.device().table())
-}
-
-fn timed_out<'a>(after: Duration, markers: impl IntoIterator<Item = &'a Marker>) -> Error {
-    let records = markers.into_iter().filter_map(Marker::record);
-    let pending = records.map(|own| report::explain(&own.timeline, own.point, Some(own.origin)));
-    Error::Timeout { after, pending: Arc::new(pending.collect()) }
 }
 
 /// Markers are equal when they come from one record.

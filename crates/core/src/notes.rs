@@ -12,7 +12,7 @@ use crate::{DeviceType, StreamId};
 
 /// This many of a stream's latest waits are kept as they are. Older ones for one source are merged.
 const EXACT_WAITS: usize = 8;
-/// Past this many sources, the oldest wait is forgotten.
+/// Past this many sources, the oldest waits are forgotten.
 const OLDER_SOURCES: usize = 256;
 
 pub(crate) type Site = &'static Location<'static>;
@@ -40,7 +40,16 @@ pub(crate) struct WaitNote {
     pub(crate) backend: DeviceType,
     pub(crate) source: StreamId,
     pub(crate) awaited: Point,
-    pub(crate) origin: Origin,
+    /// `None` for a wait that the default stream implies.
+    pub(crate) origin: Option<Origin>,
+}
+
+/// The waits that lie between two positions of a stream.
+pub(crate) struct Waits {
+    /// Earliest first. Each was really made as it says.
+    pub(crate) known: Vec<WaitNote>,
+    /// There may be others, whose sources or targets are not known.
+    pub(crate) is_incomplete: bool,
 }
 
 #[derive(Default)]
@@ -56,35 +65,71 @@ pub(crate) struct Notes {
 
 #[derive(Default)]
 struct Blockers {
-    /// A ring of the latest waits, and after it the older ones.
-    waits: Vec<WaitNote>,
-    /// In the ring.
+    /// A ring of the latest waits.
+    recent: Vec<WaitNote>,
+    /// The index of the ring's oldest wait.
     oldest: usize,
+    older: Option<Box<Older>>,
 }
 
-impl Blockers {
-    #[cold]
-    fn add(&mut self, note: WaitNote) {
-        self.waits.reserve_exact(1);
-        self.waits.push(note);
+#[derive(Default)]
+struct Older {
+    /// One for each source, in the order of their first waits.
+    merged: Vec<Merged>,
+    /// The first and last positions of the waits of which nothing else is known.
+    unknown: Option<(Position, Position)>,
+}
+
+/// A row of waits for one source.
+struct Merged {
+    first: WaitNote,
+    /// The one that awaits the furthest point, which covers all the others.
+    furthest: WaitNote,
+    /// The position of the earliest wait that is neither of those two.
+    gap: Position,
+    last: Position,
+}
+
+impl Merged {
+    fn new(wait: WaitNote) -> Self {
+        Self { first: wait, furthest: wait, gap: Position::MAX, last: wait.position }
     }
 
-    /// Keeps what matters of the wait in `slot`, which is about to be overwritten.
-    #[inline(never)]
-    fn merge(&mut self, slot: usize, ended: Position) {
-        let mut old = self.waits[slot];
-        let mut later = (1..EXACT_WAITS).map(|step| (slot + step) % EXACT_WAITS);
-        if let Some(index) = later.find(|&index| self.waits[index].source == old.source) {
-            self.waits[index].position = self.waits[index].position.min(old.position);
-            return;
+    #[inline]
+    fn add(&mut self, wait: &WaitNote) {
+        self.last = self.last.max(wait.position);
+        if wait.awaited.position >= self.furthest.awaited.position {
+            if self.furthest.position != self.first.position {
+                self.gap = self.gap.min(self.furthest.position);
+            }
+            self.furthest = *wait;
         }
-        let replaced = |wait: &mut WaitNote| wait.position <= ended || wait.source == old.source;
-        let earliest = self.waits.extract_if(EXACT_WAITS.., replaced).map(|wait| wait.position);
-        old.position = earliest.filter(|&at| at > ended).fold(old.position, Position::min);
-        if self.waits.len() == EXACT_WAITS + OLDER_SOURCES {
-            self.waits.remove(EXACT_WAITS);
+    }
+}
+
+impl Older {
+    #[inline]
+    fn add(&mut self, wait: &WaitNote, ended: Position) {
+        match self.merged.iter_mut().rfind(|row| row.first.source == wait.source) {
+            Some(row) if row.last > ended => row.add(wait),
+            Some(row) => *row = Merged::new(*wait),
+            None => self.add_source(wait, ended),
         }
-        self.waits.push(old);
+    }
+
+    #[cold]
+    fn add_source(&mut self, wait: &WaitNote, ended: Position) {
+        self.merged.retain(|row| row.last > ended);
+        if self.merged.len() == OLDER_SOURCES {
+            let Merged { first, last, .. } = self.merged.remove(0);
+            self.add_unknown(first.position, last, ended);
+        }
+        self.merged.push(Merged::new(*wait));
+    }
+
+    fn add_unknown(&mut self, first: Position, last: Position, ended: Position) {
+        let old = self.unknown.filter(|&(_, last)| last > ended).unwrap_or((first, last));
+        self.unknown = Some((old.0.min(first), old.1.max(last)));
     }
 }
 
@@ -110,36 +155,58 @@ impl Notes {
         }
     }
 
-    pub(crate) fn was_idle_at(&self, position: Position) -> bool {
-        position <= self.idle_at.load(Ordering::Relaxed)
+    /// How far a report has found the stream to have got.
+    pub(crate) fn idle_at(&self) -> Position {
+        self.idle_at.load(Ordering::Relaxed)
     }
 
     /// `ended` is how far this stream is known to have got.
     #[inline(always)]
     pub(crate) fn waited(&self, note: WaitNote, ended: Position) {
-        let blockers = &mut *self.blockers.lock();
-        let Some(recent) = blockers.waits.first_chunk_mut::<EXACT_WAITS>() else {
-            return blockers.add(note);
+        let Blockers { recent, oldest, older } = &mut *self.blockers.lock();
+        let Some(ring) = recent.first_chunk_mut::<EXACT_WAITS>() else {
+            recent.reserve_exact(1);
+            return recent.push(note);
         };
-        let slot = blockers.oldest % EXACT_WAITS;
-        blockers.oldest = slot + 1;
-        let (source, position) = (recent[slot].source, recent[slot].position);
-        let next = &mut recent[(slot + 1) % EXACT_WAITS];
-        if position <= ended {
-            // It is over.
-        } else if next.source == source {
-            next.position = next.position.min(position);
-        } else {
-            blockers.merge(slot, ended);
+        let slot = &mut ring[*oldest % EXACT_WAITS];
+        *oldest = oldest.wrapping_add(1);
+        if slot.position > ended {
+            older.get_or_insert_default().add(slot, ended);
         }
-        blockers.waits[slot] = note;
+        *slot = note;
     }
 
-    /// The waits that come before `position`, earliest first.
-    pub(crate) fn waits_before(&self, position: Position) -> Vec<WaitNote> {
-        let mut waits = self.blockers.lock().waits.clone();
-        waits.retain(|wait| wait.position < position);
-        waits.sort_by_key(|wait| wait.position);
-        waits
+    /// Notes a wait for a shared event, which may have been recorded anywhere.
+    pub(crate) fn waited_for_unknown(&self, position: Position, ended: Position) {
+        self.blockers.lock().older.get_or_insert_default().add_unknown(position, position, ended);
+    }
+
+    /// Turns the waits for `source` into unknown ones, since the stream has gone on without it.
+    pub(crate) fn doubt_waits_for(&self, source: StreamId, now: Position, ended: Position) {
+        let Blockers { recent, older, .. } = &mut *self.blockers.lock();
+        // No report looks at position 0.
+        recent.iter_mut().filter(|wait| wait.source == source).for_each(|wait| wait.position = 0);
+        let older = older.get_or_insert_default();
+        older.merged.retain(|row| row.first.source != source);
+        older.add_unknown(ended + 1, now, ended);
+    }
+
+    /// The waits that come after `ended` and before `position`.
+    pub(crate) fn waits_between(&self, ended: Position, position: Position) -> Waits {
+        let blockers = self.blockers.lock();
+        let (mut known, mut is_incomplete) = (blockers.recent.clone(), false);
+        if let Some(older) = &blockers.older {
+            for row in older.merged.iter().filter(|row| row.furthest.position > ended) {
+                let is_covered = row.furthest.position < position;
+                known.push(if is_covered { row.furthest } else { row.first });
+                is_incomplete |= !is_covered && row.gap < position;
+            }
+            is_incomplete |=
+                older.unknown.is_some_and(|(first, last)| first < position && last > ended);
+        }
+        drop(blockers);
+        known.retain(|wait| ended < wait.position && wait.position < position);
+        known.sort_by_key(|wait| wait.position);
+        Waits { known, is_incomplete }
     }
 }

@@ -5,6 +5,7 @@
 //! other can be reached first. Users' wakers and closures are never cloned, run or dropped under a
 //! lock.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
@@ -12,8 +13,10 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use crate::backoff::{Backoff, linger};
-use crate::sync::{HAS_CLOCK, Mutex, thread};
+use crate::process::ForkEpoch;
+use crate::sync::{HAS_CLOCK, Mutex, thread, thread_local};
 use crate::thread_pool::{Job, ThreadPool};
+use crate::timer::Standby;
 use crate::track::{Position, Track};
 use crate::version::Version;
 use crate::{Capabilities, Error, Result, Status, host, process};
@@ -27,6 +30,15 @@ const IN_FLIGHT: usize = 3;
 /// While a thread keeps adding watches to a busy stream it is launching work, and each of the
 /// poller's questions holds it up in the driver. So the poller then asks only this often.
 const BESIDE_LAUNCHES: Duration = Duration::from_micros(60);
+
+thread_local! {
+    static IS_POLLER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is a poller, where nothing may run that could wait for a callback or a future.
+pub(crate) fn is_this_thread() -> bool {
+    IS_POLLER.with(Cell::get)
+}
 
 /// Runs on the poller's thread, so it must not block.
 pub(crate) enum Action {
@@ -61,6 +73,8 @@ struct WatchList {
 struct Watch {
     version: Arc<Version>,
     action: Action,
+    /// The poller's thread may exit before the version ends, and be refused when it is needed again.
+    _standby: Standby,
 }
 
 /// Has `action` run once `version` has ended. Actions of one stream run in stream order. On an
@@ -70,15 +84,15 @@ pub(crate) fn watch(version: &Arc<Version>, action: Action) -> Result<Key> {
     if version.is_captured() {
         return Err(Error::Capturing);
     }
-    let track = record.timeline.track();
+    let (track, _standby) = (record.timeline.track(), Standby::new().map_err(Error::no_thread)?);
     let mut list = track.watches().0.lock();
     let key = (record.position(), list.added);
     if key.0 <= list.horizon() {
-        list.enlist(track)?;
+        list.enlist(track);
     }
     list.added += 1;
     list.growing = !list.watches.is_empty();
-    list.watches.insert(key, Watch { version: Arc::clone(version), action });
+    list.watches.insert(key, Watch { version: Arc::clone(version), action, _standby });
     Ok(key)
 }
 
@@ -137,23 +151,23 @@ impl WatchList {
         rivals
     }
 
-    fn enlist(&mut self, track: &Arc<Track>) -> Result<()> {
-        if !self.listed {
-            track.device().device_type().helpers().poller.add(Arc::clone(track))?;
-            self.listed = true;
+    fn enlist(&mut self, track: &Arc<Track>) {
+        if !mem::replace(&mut self.listed, true) {
+            track.device().device_type().helpers().poller.add(Arc::clone(track));
         }
-        Ok(())
     }
 }
 
 /// How a backend with `NOTIFY` brings a stream back to the poller.
 impl Wake for Track {
     fn wake(self: Arc<Self>) {
+        if self.device().device_type().is_gone() {
+            return;
+        }
         let mut list = self.watches().0.lock();
         list.announced = None;
         if !list.watches.is_empty() {
-            // With no thread to be had, the stream's next watch tries again.
-            let _ = list.enlist(&self);
+            list.enlist(&self);
         }
     }
 }
@@ -173,36 +187,31 @@ struct Inbox {
 }
 
 impl Poller {
-    pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self { pool: ThreadPool::new("dsync-poller", 1), inbox: Mutex::default() })
-    }
-
-    /// Has its thread call `tidy` on the way out, when nothing has been watched for a while.
-    pub(crate) fn on_leaving(&self, tidy: impl Fn() + Send + Sync + 'static) {
-        self.pool.set_farewell(tidy);
+    pub(crate) fn new(tidy: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+        let pool = ThreadPool::new("dsync-poller", 1).with_farewell(tidy);
+        Arc::new(Self { pool, inbox: Mutex::default() })
     }
 
     pub(crate) fn is_idle(&self) -> bool {
         !self.inbox.lock().running
     }
 
-    fn add(self: &Arc<Self>, track: Arc<Track>) -> Result<()> {
+    fn add(self: &Arc<Self>, track: Arc<Track>) {
         let mut inbox = self.inbox.lock();
-        if !inbox.running {
-            self.pool.run(Arc::clone(self) as _)?;
-            inbox.running = true;
+        if !mem::replace(&mut inbox.running, true) {
+            self.pool.keep(Arc::clone(self) as _);
         }
         inbox.tracks.push(track);
         if let Some(sleeper) = inbox.sleeper.take() {
             sleeper.unpark();
         }
-        Ok(())
     }
 }
 
 impl Job for Poller {
     fn run(self: Arc<Self>) {
-        let mut tracks = Vec::new();
+        IS_POLLER.with(|is_poller| is_poller.set(true));
+        let (mut tracks, epoch) = (Vec::new(), ForkEpoch::current());
         let mut backoff = Backoff::spinning();
         loop {
             let mut inbox = self.inbox.lock();
@@ -215,7 +224,11 @@ impl Job for Poller {
             tracks.append(&mut inbox.tracks);
             drop(inbox);
 
-            tracks.retain(|track| visit(track, &mut progress));
+            tracks.retain(|track| !epoch.is_current() || visit(track, epoch, &mut progress));
+            if !epoch.is_current() {
+                // A waker has forked, and this is the child. The watches are the parent's.
+                return mem::forget(tracks);
+            }
 
             // Every stream is cleared, so no short cut.
             let growing =
@@ -240,7 +253,7 @@ impl Job for Poller {
 }
 
 /// Runs the stream's actions that are due. Returns whether the poller must keep looking at it.
-fn visit(track: &Arc<Track>, progress: &mut bool) -> bool {
+fn visit(track: &Arc<Track>, epoch: ForkEpoch, progress: &mut bool) -> bool {
     let (watches, ty) = (&track.watches().0, track.device().device_type());
     for turn in 0..BATCH {
         let mut list = watches.lock();
@@ -280,7 +293,7 @@ fn visit(track: &Arc<Track>, progress: &mut bool) -> bool {
             list.listed = list.announced.is_none();
             return list.listed;
         }
-        let Some(Watch { version, action }) =
+        let Some(Watch { version, action, .. }) =
             (!changed).then(|| list.watches.remove(&due)).flatten()
         else {
             list.announced = None;
@@ -295,6 +308,9 @@ fn visit(track: &Arc<Track>, progress: &mut bool) -> bool {
             Action::Wake(waker) => waker.wake(),
             Action::Call(call) => call(outcome),
         });
+        if !epoch.is_current() {
+            break;
+        }
     }
     true
 }

@@ -4,32 +4,33 @@
 //! backends first, so applications use those.
 
 use std::iter;
-use std::sync::OnceLock;
 
-use parking_lot::Mutex;
-
+use crate::device_type::NextType;
+use crate::error::excerpt;
+use crate::sync::{Mutex, PerProcess};
 use crate::{DeviceGuardImpl, DeviceType, Error, Result, spec};
 
 /// The head of a list that goes on through [`DeviceType::next`].
-static FIRST: OnceLock<DeviceType> = OnceLock::new();
-static WRITER: Mutex<()> = Mutex::new(());
+static FIRST: NextType = NextType::new();
+static WRITER: PerProcess<Mutex<()>> = PerProcess::new();
 
 /// Adds `backend` under `name`, for the life of the process. Starts no driver.
 ///
 /// A name is a letter followed by up to 31 letters, digits, `-` or `_`, in either case. `auto` and
 /// `gpu` are reserved.
 pub fn register(name: &str, backend: impl DeviceGuardImpl) -> Result<DeviceType> {
-    let invalid = |problem| Error::InvalidBackendName { name: name.into(), problem };
+    let invalid = |problem| Error::InvalidBackendName { name: excerpt(name), problem };
     let name = spec::clean_name(name).map_err(invalid)?;
     if name == "auto" || name == "gpu" {
         return Err(invalid("auto and gpu are reserved for choosing among backends"));
     }
-    let _writer = WRITER.lock();
+    let _writer = WRITER.get().lock();
     if let Some(existing) = all().find(|ty| ty.name() == name) {
         return Err(Error::DuplicateBackend { existing });
     }
-    let end = all().last().map_or(&FIRST, DeviceType::next);
-    Ok(*end.get_or_init(|| DeviceType::new(&name, Box::new(backend))))
+    let ty = DeviceType::new(&name, Box::new(backend));
+    all().last().map_or(&FIRST, DeviceType::next).set(ty);
+    Ok(ty)
 }
 
 /// The backend named `name`, which this registers if nobody has. For a backend's crate to find its
@@ -43,14 +44,15 @@ pub fn find_or_register<B: DeviceGuardImpl>(name: &str, backend: B) -> Result<De
 
 /// Every backend, in the order of registration.
 pub fn all() -> impl Iterator<Item = DeviceType> {
-    iter::successors(FIRST.get().copied(), |ty| ty.next().get().copied())
+    iter::successors(FIRST.get(), |ty| ty.next().get())
 }
 
 /// The backend with this name.
 pub fn find(name: &str) -> Result<DeviceType> {
     let clean = spec::clean_name(name).unwrap_or_default();
     all().find(|ty| ty.name() == clean).ok_or_else(|| Error::UnknownBackend {
-        name: name.into(),
+        name: excerpt(name),
+        needs_feature: false,
         known: all().map(DeviceType::name).collect::<Vec<_>>().join(", ").into(),
     })
 }

@@ -1,5 +1,8 @@
 //! Destroying all of a backend's streams and events at once.
 
+use std::sync::atomic::{Ordering, fence};
+
+use crate::backend::Progress;
 use crate::backoff::Backoff;
 use crate::stream::scratch;
 use crate::sync::thread;
@@ -12,6 +15,7 @@ impl DeviceType {
     /// Handles made before then give [`Error::Released`]. Imported ones are not destroyed, but their
     /// owners are dropped. Default streams stay, and new handles work as ever. If a gate is shut,
     /// or this is called from a callback, it is [`Error::WouldDeadlock`] and nothing is destroyed.
+    /// Nor is anything if some work cannot be shown to have ended, and the error then says why.
     ///
     /// # Safety
     ///
@@ -22,6 +26,12 @@ impl DeviceType {
     pub unsafe fn release_all(self) -> Result<()> {
         self.quiesce()?;
         self.next_generation()?;
+        // Another backend's worker may have begun to ask about this one. It counts a chore, and then
+        // reads the generation after a fence of its own.
+        fence(Ordering::SeqCst);
+        while self.helpers().settled().is_none() {
+            thread::yield_now();
+        }
         // SAFETY: the helpers are idle, and the caller answers for other threads.
         unsafe { self.ledger().destroy_all() };
         Ok(())
@@ -33,20 +43,26 @@ impl DeviceType {
         if callbacks::running_backend() == Some(self) {
             return Err(Error::would_deadlock("a callback cannot wait for itself"));
         }
-        self.drain()?;
+        if self.drain()?.is_some() {
+            self.retry_postponed();
+            self.drain()?.map_or(Ok(()), Err)?;
+        }
         scratch::give_back();
         self.started_devices().for_each(|device| device.empty_pools());
-        self.drain()
+        self.drain()?.map_or(Ok(()), Err)
     }
 
     /// A callback can queue more work, so this goes on until nothing stirs during a whole pass.
-    fn drain(self) -> Result<()> {
+    /// Gives the reason why a release is still postponed, if one is.
+    fn drain(self) -> Result<Option<Error>> {
         let backoff = Backoff::spinning();
         loop {
             let before = self.helpers().settled();
-            if self.streams_are_idle()? && before.is_some() && before == self.helpers().settled() {
-                return Ok(());
+            let (idle, postponed) = (self.streams_are_idle()?, self.why_postponed());
+            if idle && before.is_some() && before == self.helpers().settled() {
+                return Ok(postponed);
             }
+            self.helpers().workers.require_thread()?;
             thread::yield_now();
             backoff.pause(None);
         }
@@ -60,12 +76,8 @@ impl DeviceType {
                 return Err(Error::would_deadlock("a gate of this backend is still shut"));
             }
             idle &= track.watches().is_idle() && !listed.life.has_risk_before(listed.life.end());
-            idle &= match listed.stream().map(|stream| stream.query()) {
-                Some(Ok(done)) => done,
-                Some(Err(error @ (Error::Capturing | Error::Driver(_)))) => return Err(error),
-                // It has failed, is stale, or is not ours to destroy.
-                _ => true,
-            };
+            // A stream that cannot be asked about is not ours to destroy, or is being retired.
+            idle &= listed.ask_driver()? != Some(Progress::Pending);
         }
         Ok(idle)
     }

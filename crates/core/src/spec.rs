@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::error::excerpt;
 use crate::{Error, Result};
 
 const MAX_NAME_LEN: usize = 32;
@@ -84,7 +85,7 @@ impl FromStr for DeviceSpec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        parse(text.trim()).map_err(|problem| Error::InvalidSpec { text: text.into(), problem })
+        parse(text.trim()).map_err(|problem| Error::InvalidSpec { text: excerpt(text), problem })
     }
 }
 

@@ -1,19 +1,32 @@
 //! The dispatch table: [`DeviceGuardImpl`] with its associated types erased.
+//!
+//! Every call from core to a backend goes through here, and none unwinds. A backend's panic becomes
+//! an [`Error::Driver`] for that call, or the cautious answer where the method cannot fail.
 
 use std::any::Any;
 use std::task::Waker;
 use std::time::Instant;
 
-use crate::Result;
 use crate::backend::{
     Capabilities, DeviceGuardImpl, EventOptions, HostFn, IpcHandle, NativeGate, Progress,
     RecordOutcome, SavedDevice, StreamOptions,
 };
 use crate::native::{Erased, Native, erase};
+use crate::{Error, Result, host};
+
+/// Makes a backend's call, with a panic as its error.
+#[inline(always)]
+pub(crate) fn guarded<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    host::contain(call).unwrap_or_else(|message| Err(Error::backend_panic(name, &message)))
+}
 
 /// Declares each entry once, for both the erased trait and its blanket implementation.
 macro_rules! table {
-    ($backend:ident; $(fn $name:ident($($arg:ident: $ty:ty),*) -> $out:ty $body:block)*) => {
+    (
+        $backend:ident;
+        infallible { $(fn $getter:ident() -> $value:ty = $after_panic:expr;)* }
+        $(fn $name:ident($($arg:ident: $ty:ty),*) -> $out:ty $body:block)*
+    ) => {
         pub(crate) trait Table: Any + Send + Sync {
             fn name(&self) -> &str;
 
@@ -22,38 +35,60 @@ macro_rules! table {
             /// As for [`DeviceGuardImpl::restore_device`].
             unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()>;
 
+            /// # Safety
+            ///
+            /// As for [`DeviceGuardImpl::on_exit`].
+            unsafe fn on_exit(&self);
+
+            $(fn $getter(&self) -> $value;)*
             $(fn $name(&self, $($arg: $ty),*) -> $out;)*
         }
 
         impl<B: DeviceGuardImpl> Table for B {
             fn name(&self) -> &str {
-                DeviceGuardImpl::name(self)
+                host::contain(|| DeviceGuardImpl::name(self)).unwrap_or("an unnamed runtime")
             }
 
             unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()> {
                 // SAFETY: the caller's promise is the one needed.
-                unsafe { DeviceGuardImpl::restore_device(self, saved) }
+                guarded("restore_device", || unsafe { DeviceGuardImpl::restore_device(self, saved) })
             }
+
+            unsafe fn on_exit(&self) {
+                // SAFETY: the caller's promise is the one needed.
+                let _ = host::contain(|| unsafe { DeviceGuardImpl::on_exit(self) });
+            }
+
+            $(fn $getter(&self) -> $value {
+                host::contain(|| DeviceGuardImpl::$getter(self)).unwrap_or($after_panic)
+            })*
 
             $(#[inline] fn $name(&self, $($arg: $ty),*) -> $out {
                 let $backend = self;
-                $body
+                guarded(stringify!($name), || $body)
             })*
         }
     };
 }
 
 table! { b;
-    fn is_gpu() -> bool { DeviceGuardImpl::is_gpu(b) }
-    fn has_driver() -> bool { DeviceGuardImpl::has_driver(b) }
-    fn pools_events() -> bool { DeviceGuardImpl::pools_events(b) }
-    fn may_trim_events() -> bool { DeviceGuardImpl::may_trim_events(b) }
-    fn prepare_worker() -> () { DeviceGuardImpl::prepare_worker(b) }
-    fn driver_version() -> Option<String> { DeviceGuardImpl::driver_version(b) }
-    fn visibility() -> Option<String> { DeviceGuardImpl::visibility(b) }
+    infallible {
+        fn is_gpu() -> bool = false;
+        fn has_driver() -> bool = true;
+        fn pools_events() -> bool = true;
+        fn may_trim_events() -> bool = false;
+        fn runs_host_work_without_threads() -> bool = false;
+        fn has_device_fence() -> bool = false;
+        fn prepare_worker() -> () = ();
+        fn driver_version() -> Option<String> = None;
+        fn visibility() -> Option<String> = None;
+    }
+
     fn device_count() -> Result<usize> { DeviceGuardImpl::device_count(b) }
     fn device_name(device: usize) -> Result<String> { DeviceGuardImpl::device_name(b, device) }
-    fn capabilities(device: usize) -> Capabilities { DeviceGuardImpl::capabilities(b, device) }
+    fn capabilities(device: usize) -> Result<Capabilities> {
+        Ok(DeviceGuardImpl::capabilities(b, device))
+    }
     fn current_device() -> Result<Option<usize>> { DeviceGuardImpl::current_device(b) }
     fn exchange_device(device: usize) -> Result<SavedDevice> {
         DeviceGuardImpl::exchange_device(b, device)
@@ -61,6 +96,7 @@ table! { b;
     fn synchronize_device(device: usize) -> Result<()> {
         DeviceGuardImpl::synchronize_device(b, device)
     }
+    fn fence_device(device: usize) -> Result<()> { DeviceGuardImpl::fence_device(b, device) }
 
     fn create_stream(device: usize, options: &StreamOptions) -> Result<Erased> {
         Ok(erase(DeviceGuardImpl::create_stream(b, device, options)?))

@@ -1,11 +1,13 @@
 //! The part of a stream that its versions keep alive: its identity, its clock, and who waits on it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::backend::{StreamKind, StreamOptions};
 use crate::callbacks::Callbacks;
+use crate::ended::StreamUpstream;
 use crate::notes::{Notes, Site};
 use crate::poller::Watches;
 use crate::sync::{AtomicU64, Mutex, Ordering, load_in_order};
@@ -47,6 +49,9 @@ pub(crate) struct Track {
     options: StreamOptions,
     /// The last position taken.
     clock: AtomicU64,
+    upstream: StreamUpstream,
+    /// Core keeps the native stream, and so lists it, until it has seen its work end.
+    outlives_its_work: bool,
     notes: Notes,
     extras: OnceLock<Box<Extras>>,
 }
@@ -59,13 +64,23 @@ struct Extras {
     /// The length of the last long host wait that polled, in microseconds.
     last_long_wait: AtomicU64,
     /// The users' gates that are shut, and where each was made.
-    gates: Mutex<Vec<(Position, Site)>>,
+    gates: Mutex<BTreeMap<Position, Site>>,
 }
 
 impl Track {
-    pub(crate) fn new(device: Device, options: StreamOptions) -> Self {
+    pub(crate) fn new(device: Device, options: StreamOptions, outlives_its_work: bool) -> Self {
         let (id, clock) = (StreamId::next(), AtomicU64::new(0));
-        Self { id, device, options, clock, notes: Notes::default(), extras: OnceLock::new() }
+        let (upstream, notes, extras) = Default::default();
+        Self { id, device, options, clock, upstream, outlives_its_work, notes, extras }
+    }
+
+    #[inline]
+    pub(crate) fn upstream(&self) -> &StreamUpstream {
+        &self.upstream
+    }
+
+    pub(crate) fn outlives_its_work(&self) -> bool {
+        self.outlives_its_work
     }
 
     #[inline]
@@ -105,16 +120,16 @@ impl Track {
     }
 
     pub(crate) fn gate_shut(&self, position: Position, site: Site) {
-        self.extras().gates.lock().push((position, site));
+        self.extras().gates.lock().insert(position, site);
     }
 
     pub(crate) fn gate_opened(&self, position: Position) {
-        self.extras().gates.lock().retain(|&(at, _)| at != position);
+        self.extras().gates.lock().remove(&position);
     }
 
     /// Where the first shut gate before `position` was made.
     pub(crate) fn gate_before(&self, position: Position) -> Option<Site> {
-        self.extras.get()?.gates.lock().iter().find(|(at, _)| *at < position).map(|&(_, site)| site)
+        self.extras.get()?.gates.lock().range(..position).next().map(|(_, &site)| site)
     }
 
     #[inline]
@@ -151,6 +166,9 @@ impl Drop for Track {
         let ty = self.device.device_type();
         if !ty.is_gone() {
             ty.roster().unlist(self.id);
+            if self.options.kind != StreamKind::NonBlocking {
+                self.device.active_blocking().remove(self.id);
+            }
         }
     }
 }

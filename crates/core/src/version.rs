@@ -13,7 +13,9 @@ use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::table::Table;
 use crate::timeline::{Point, Timeline};
 use crate::track::Position;
-use crate::{Capabilities, Device, Error, EventFlags, Result, Status, event_pool, host};
+use crate::{
+    Capabilities, Device, Error, EventFlags, Result, Status, event_pool, host, poller, process,
+};
 
 /// An `Event` and its `Marker`s share one of these. While they do it never changes, and the event
 /// records into another; once alone, the event records into it again.
@@ -135,6 +137,12 @@ impl Version {
     #[inline]
     pub(crate) fn has_finished(&self) -> bool {
         self.own_record().is_some_and(|record| record.timeline.has_finished(record.position()))
+    }
+
+    /// Whether a stream that waits for it has something to inherit, even once it has finished.
+    #[inline]
+    pub(crate) fn has_upstream(&self) -> bool {
+        self.record().is_some_and(|record| record.timeline.track().has_upstream())
     }
 
     /// How observers know its record.
@@ -296,7 +304,11 @@ impl Drop for Version {
     fn drop(&mut self) {
         // SAFETY: nothing uses the field after this.
         let native = unsafe { ManuallyDrop::take(&mut self.native) };
-        observe::report(|| Some(Observation::Forgotten { point: self.point_id()? }));
+        if let Some(point) = observe::is_active().then(|| self.point_id()).flatten() {
+            let report = move || observe::report(|| Some(Observation::Forgotten { point }));
+            // An observer may call the library, and so wait for the poller.
+            if poller::is_this_thread() { process::workers().spawn(report) } else { report() }
+        }
         if !native.is_live() {
             // Released or forked: there is nothing to destroy, and no lock may be touched.
         } else if self.flags.contains(EventFlags::INTERPROCESS) {

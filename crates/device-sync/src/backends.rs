@@ -1,7 +1,7 @@
 //! The built-in backends, other people's, and a report on each.
 
 use std::fmt;
-use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use device_sync_core::registry;
 
@@ -10,17 +10,20 @@ use crate::{Device, DeviceGuardImpl, DeviceType, Result};
 /// Registers the backends that this build has, in the order in which `auto` tries GPUs. A name that
 /// is already taken stays with whoever took it through core's registry.
 pub(crate) fn register_built_in() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        #[cfg(feature = "cuda")]
-        let _ = crate::cuda::device_type();
-        #[cfg(feature = "hip")]
-        let _ = crate::hip::device_type();
-        #[cfg(feature = "cpu")]
-        let _ = registry::register("cpu", crate::cpu::Cpu::new());
-        #[cfg(feature = "opencl")]
-        let _ = crate::opencl::device_type();
-    });
+    // Not a `Once`, which a forked child could inherit half done. Racing threads go in one order.
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if DONE.load(Ordering::Acquire) {
+        return;
+    }
+    #[cfg(feature = "cuda")]
+    let _ = crate::cuda::device_type();
+    #[cfg(feature = "hip")]
+    let _ = crate::hip::device_type();
+    #[cfg(feature = "cpu")]
+    let _ = registry::register("cpu", crate::cpu::Cpu::new());
+    #[cfg(feature = "opencl")]
+    let _ = crate::opencl::device_type();
+    DONE.store(true, Ordering::Release);
 }
 
 /// Adds `backend` under `name`, for the life of the process, so that [`select`](crate::select)

@@ -38,7 +38,8 @@ pub use device_sync_core::{
     Backend, Capabilities, Cause, Completion, CompletionFuture, CompletionStatus, Device,
     DeviceGuard, DeviceGuardImpl, DeviceSpec, DeviceType, Dispatch, DriverError, Dyn, Error, Event,
     EventFlags, Gate, Link, Marker, MarkerFuture, MultiStreamGuard, PendingWork, Priority, Result,
-    Scoped, Status, Stream, StreamBuilder, StreamGuard, StreamId, backend, defer, observe, pending,
+    Scoped, Status, Stream, StreamBuilder, StreamGuard, StreamId, TimeoutFuture, backend, defer,
+    observe, pending,
 };
 #[cfg(feature = "cpu")]
 pub use device_sync_cpu as cpu;

@@ -50,7 +50,7 @@ pub struct Selection {
 pub fn explain(name: impl AsRef<str>) -> Result<Selection> {
     let spec: DeviceSpec = name.as_ref().parse()?;
     register_built_in();
-    let named = |name| registry::find(name)?.device(spec.index().unwrap_or(0));
+    let named = |name| find(name)?.device(spec.index().unwrap_or(0));
     let mut skipped = Vec::new();
     let device = match spec.name() {
         "auto" | "gpu" => match (first_gpu(spec.index(), &mut skipped), spec.name()) {
@@ -62,6 +62,16 @@ pub fn explain(name: impl AsRef<str>) -> Result<Selection> {
         name => named(name)?,
     };
     Ok(Selection { device, skipped })
+}
+
+/// The backend with this clean name. One that was left out of this build says which feature it needs.
+fn find(name: &str) -> Result<DeviceType> {
+    registry::find(name).map_err(|mut error| {
+        if let Error::UnknownBackend { needs_feature, .. } = &mut error {
+            *needs_feature = ["cpu", "cuda", "hip", "opencl"].contains(&name);
+        }
+        error
+    })
 }
 
 fn first_gpu(index: Option<usize>, skipped: &mut Vec<(DeviceType, Error)>) -> Option<Device> {

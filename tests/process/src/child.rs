@@ -70,5 +70,5 @@ pub fn until(mut holds: impl FnMut() -> bool) {
 pub fn thread_names() -> Vec<String> {
     let tasks = fs::read_dir("/proc/self/task").expect("Linux lists threads").flatten();
     let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
-    names.filter(|name| name.starts_with("dsync-")).map(|name| name.trim().into()).collect()
+    names.filter(|name| name.starts_with("dsync")).map(|name| name.trim().into()).collect()
 }

@@ -49,7 +49,9 @@ fn streams_past_the_thread_limit_take_turns_and_high_priority_goes_first() {
             stream
         });
         assert!(order.recv_timeout(Duration::from_millis(20)).is_err());
-        assert_eq!(thread_names().len(), Cpu::MAX_THREADS);
+        let (workers, others): (Vec<_>, Vec<_>) =
+            thread_names().into_iter().partition(|name| name == "dsync-cpu");
+        assert_eq!((workers.len(), others), (Cpu::MAX_THREADS, vec!["dsync_timer".into()]));
         releases.pop();
         assert_eq!(order.iter().take(2).collect::<Vec<_>>(), [Priority::High, Priority::Normal]);
     });
@@ -84,16 +86,40 @@ fn a_full_queue_makes_the_producer_wait_and_loses_nothing() {
 fn the_waits_that_the_default_stream_implies_count_towards_the_queue() {
     in_own_process(|| {
         static MARKED: AtomicUsize = AtomicUsize::new(0);
-        let device = select("cpu").unwrap();
-        let blocking = Stream::builder(device).blocking(true).build().unwrap();
-        let gate = device.default_stream().unwrap().hold().unwrap();
-        let mark = move |_| blocking.mark().map(|_| _ = MARKED.fetch_add(1, SeqCst)).unwrap();
-        let producer = thread::spawn(move || (0..Cpu::QUEUE_DEPTH + 10).for_each(mark));
-        until(|| MARKED.load(SeqCst) == Cpu::QUEUE_DEPTH);
+        let (device, root) = (select("cpu").unwrap(), &streams(1)[0]);
+        let blocking = [(); 4].map(|()| Stream::builder(device).blocking(true).build().unwrap());
+        let gate = root.hold().unwrap();
+        blocking.iter().for_each(|stream| stream.wait_stream(root).unwrap());
+        // Each round gives the default stream four new waits, and nothing else.
+        let round = move |_| {
+            device.default_stream().unwrap().mark().unwrap();
+            MARKED.fetch_add(1, SeqCst);
+            blocking.iter().for_each(|stream| drop(stream.mark().unwrap()));
+        };
+        let producer = thread::spawn(move || (0..Cpu::QUEUE_DEPTH / 4 + 10).for_each(round));
+        until(|| MARKED.load(SeqCst) == Cpu::QUEUE_DEPTH / 4);
         thread::sleep(Duration::from_millis(20));
-        assert_eq!(MARKED.load(SeqCst), Cpu::QUEUE_DEPTH);
+        assert_eq!(MARKED.load(SeqCst), Cpu::QUEUE_DEPTH / 4);
         gate.open();
         producer.join().unwrap();
+    });
+}
+
+#[test]
+fn an_implied_wait_that_is_already_queued_takes_no_more_room() {
+    in_own_process(|| {
+        let device = select("cpu").unwrap();
+        let (default, blocking) = (
+            device.default_stream().unwrap(),
+            Stream::builder(device).blocking(true).build().unwrap(),
+        );
+        for (held, waiter) in [(&default, &blocking), (&blocking, &default)] {
+            let gate = held.hold().unwrap();
+            (0..Cpu::QUEUE_DEPTH + 10).for_each(|_| waiter.keep_alive(()).unwrap());
+            assert!(!waiter.mark().unwrap().query().unwrap());
+            gate.open();
+            waiter.wait_callbacks().unwrap();
+        }
     });
 }
 

@@ -15,10 +15,10 @@ use std::time::Duration;
 pub use buffer::Buffer;
 use clock::Clock;
 use device_sync_core::observe::{self, Observation, Observer, Subscription};
+use device_sync_core::sync::{Condvar, Mutex, PerProcess};
 pub use finding::{Access, AccessKind, Actor, Finding, Place, Report};
 use memory::Identity;
 use order::Order;
-use parking_lot::{Condvar, Mutex};
 
 /// How long `finish` waits for one more piece of host work to end.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -51,6 +51,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// - Callbacks and host work are not part of that one. If they tell a thread something by a channel
 ///   or a lock, pass a [`Handoff`] along.
 /// - Waits and records made on native handles, and anything inside a graph capture.
+/// - Anything in a forked child. A checker that came through the fork finds nothing there.
 /// - That a program ignores a query's answer. One that happens to say "finished" orders what follows.
 ///
 /// Tests that run in parallel do not raise each other's alarms, but on a shared device one's
@@ -62,15 +63,15 @@ pub struct Checker {
 }
 
 struct Shared {
-    /// `None` once the check has ended.
-    order: Mutex<Option<Order>>,
+    /// `None` once the check has ended, and in a forked child.
+    order: PerProcess<Mutex<Option<Order>>>,
     task_ended: Condvar,
     buffers: AtomicU64,
 }
 
 impl Shared {
     fn with<T>(&self, action: impl FnOnce(&mut Order) -> T) -> Option<T> {
-        self.order.lock().as_mut().map(action)
+        self.order.get().lock().as_mut().map(action)
     }
 }
 
@@ -90,9 +91,9 @@ impl Checker {
     /// Starts to watch every backend.
     #[expect(clippy::new_without_default, reason = "it is no plain value: it starts watching")]
     pub fn new() -> Self {
-        let order = Mutex::new(Some(Order::new()));
+        let order = PerProcess::with(Mutex::new(Some(Order::new())));
         let shared =
-            Arc::new(Shared { order, task_ended: Condvar::new(), buffers: AtomicU64::new(0) });
+            Arc::new(Shared { order, task_ended: Condvar::default(), buffers: AtomicU64::new(0) });
         Self { _subscription: observe::subscribe(Arc::clone(&shared) as _), shared }
     }
 
@@ -121,9 +122,9 @@ impl Checker {
     /// Ends the check. First it waits for the host work and callbacks that the checker's own thread
     /// has queued, since they may declare accesses, unless a gate holds them or none ends for 10 seconds.
     pub fn finish(self) -> Result<(), Report> {
-        let mut order = self.shared.order.lock();
+        let mut order = self.shared.order.get().lock();
         while order.as_ref().is_some_and(Order::is_busy)
-            && !self.shared.task_ended.wait_for(&mut order, PATIENCE).timed_out()
+            && self.shared.task_ended.wait_for(&mut order, PATIENCE)
         {}
         order.as_mut().map_or(Ok(()), |order| {
             order.flush();
@@ -134,7 +135,7 @@ impl Checker {
 
 impl Drop for Checker {
     fn drop(&mut self) {
-        *self.shared.order.lock() = None;
+        *self.shared.order.get().lock() = None;
     }
 }
 

@@ -15,8 +15,8 @@ use std::{fmt, mem};
 use device_sync_core::observe::{
     self, Observation, Observer, PointId, Subscription, TaskId, TaskKind, unobserved,
 };
+use device_sync_core::sync::{Mutex, PerProcess};
 use device_sync_core::{Device, Stream, StreamId};
-use parking_lot::Mutex;
 use time::{Moment, Origin, Stamp, micros};
 
 type Site = &'static Location<'static>;
@@ -52,8 +52,8 @@ pub struct Trace {
 
 struct Log {
     start: Instant,
-    /// Never held across a call to the library.
-    state: Mutex<State>,
+    /// Never held across a call to the library. In a forked child it starts empty.
+    state: PerProcess<Mutex<State>>,
 }
 
 #[derive(Default)]
@@ -95,9 +95,9 @@ impl Log {
     /// Adds an entry whose start is yet to be set, unless the trace is full.
     fn add(&self, stream: &Stream, shape: Shape, site: Site) -> Option<(usize, Moment)> {
         let device = stream.device();
-        let is_new = !self.state.lock().devices.contains_key(&device);
+        let is_new = !self.state.get().lock().devices.contains_key(&device);
         let origin = is_new.then(|| Origin::of(device, self.start).ok().flatten()).flatten();
-        let state = &mut *self.state.lock();
+        let state = &mut *self.state.get().lock();
         let count = state.devices.len();
         let (number, _) = *state.devices.entry(device).or_insert((count + 1, origin.clone()));
         if state.entries.len() == Trace::MAX_ENTRIES {
@@ -113,13 +113,18 @@ impl Log {
 
     /// Sets `moment` to when the stream gets to its present end. Inside a capture it stays unknown.
     fn stamp(&self, stream: &Stream, moment: Moment) {
-        let origin =
-            self.state.lock().devices.get(&stream.device()).and_then(|(_, origin)| origin.clone());
+        let origin = self
+            .state
+            .get()
+            .lock()
+            .devices
+            .get(&stream.device())
+            .and_then(|(_, origin)| origin.clone());
         let Some(origin) = origin else { return moment.set(micros(self.start)) };
         if stream.is_capturing() == Ok(false)
             && let Ok(stamp) = Stamp::queue(stream, origin, moment)
         {
-            let mut state = self.state.lock();
+            let mut state = self.state.get().lock();
             state.stamps.push_back(stamp);
             if state.stamps.len() >= STAMPS_AT_ONCE + 2 * state.stamps_left {
                 drop(state);
@@ -129,9 +134,9 @@ impl Log {
     }
 
     fn read_stamps(&self) {
-        let mut stamps = mem::take(&mut self.state.lock().stamps);
+        let mut stamps = mem::take(&mut self.state.get().lock().stamps);
         stamps.retain(Stamp::is_pending);
-        let mut state = self.state.lock();
+        let mut state = self.state.get().lock();
         state.stamps_left = stamps.len();
         state.stamps.extend(stamps);
     }
@@ -148,13 +153,15 @@ impl Observer for Log {
         match *observation {
             Observation::Recorded { stream, point, site, .. } => {
                 let index = self.add_now(stream, Shape::Record, site);
-                self.state.lock().records.extend(index.map(|index| (point, index)));
+                self.state.get().lock().records.extend(index.map(|index| (point, index)));
             }
             Observation::Waited { stream, point, site, .. } => {
-                let record = self.state.lock().records.get(&point).copied();
+                let record = self.state.get().lock().records.get(&point).copied();
                 self.add_now(stream, Shape::Wait(record), site);
             }
-            Observation::Forgotten { point, .. } => _ = self.state.lock().records.remove(&point),
+            Observation::Forgotten { point, .. } => {
+                _ = self.state.get().lock().records.remove(&point)
+            }
             Observation::Queued {
                 task,
                 kind: TaskKind::HostWork(stream) | TaskKind::StreamCallback(stream),
@@ -167,10 +174,10 @@ impl Observer for Log {
                     end: Moment::default(),
                 };
                 let entry = self.add(stream, shape, site);
-                self.state.lock().tasks.extend(entry.map(|(index, _)| (task, index)));
+                self.state.get().lock().tasks.extend(entry.map(|(index, _)| (task, index)));
             }
             Observation::Began { task, .. } => {
-                let state = self.state.lock();
+                let state = self.state.get().lock();
                 state
                     .tasks
                     .get(&task)
@@ -178,7 +185,7 @@ impl Observer for Log {
                     .for_each(|&index| state.entries[index].start.set(micros(self.start)));
             }
             Observation::Ended { task, .. } => {
-                let mut state = self.state.lock();
+                let mut state = self.state.get().lock();
                 if let Some(Shape::Span { end, .. }) =
                     state.tasks.remove(&task).map(|index| &state.entries[index].shape)
                 {
@@ -196,7 +203,7 @@ impl Trace {
 
     /// Starts to record every stream of every backend.
     pub fn start() -> Self {
-        let log = Arc::new(Log { start: Instant::now(), state: Mutex::default() });
+        let log = Arc::new(Log { start: Instant::now(), state: PerProcess::new() });
         Self { _subscription: observe::subscribe(Arc::clone(&log) as _), log }
     }
 
@@ -213,7 +220,7 @@ impl Trace {
     /// only counted, as `otherData.leftOut`. The trace goes on, and can be written again.
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         unobserved(|| self.log.read_stamps());
-        let state = self.log.state.lock();
+        let state = self.log.state.get().lock();
         let (tracks, entries, dropped) =
             (state.tracks.clone(), state.entries.clone(), state.dropped);
         drop(state);

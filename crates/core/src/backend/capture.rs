@@ -1,6 +1,7 @@
 //! Living beside graph capture, whoever began it.
 
-/// Makes `calls` with the thread in capture mode `mode`, and then puts its own mode back.
+/// Makes `calls` with the thread in capture mode `mode`, and then puts its own mode back, also
+/// after a panic.
 ///
 /// In their default mode, drivers forbid queries to every thread while any thread captures, and
 /// punish one by ruining the capture. `swap` exchanges the thread's mode with its argument, and says
@@ -11,10 +12,13 @@ pub fn in_capture_mode<M, T>(
     swap: impl Fn(&mut M) -> bool,
     calls: impl FnOnce() -> T,
 ) -> T {
-    let swapped = swap(&mut mode);
-    let output = calls();
-    if swapped {
-        swap(&mut mode);
+    struct Restore<M, F: Fn(&mut M) -> bool>(M, F);
+    impl<M, F: Fn(&mut M) -> bool> Drop for Restore<M, F> {
+        #[inline]
+        fn drop(&mut self) {
+            (self.1)(&mut self.0);
+        }
     }
-    output
+    let _restore = swap(&mut mode).then(|| Restore(mode, swap));
+    calls()
 }

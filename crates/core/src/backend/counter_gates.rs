@@ -2,10 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
-
 use super::NativeGate;
 use crate::Result;
+use crate::sync::Mutex;
 
 /// A counter that the host writes and a device reads. Its memory is never freed.
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,7 @@
 //! Host work on its way through a backend.
 
 use std::ffi::c_void;
-use std::fmt;
+use std::{fmt, mem};
 
 use smallbox::{SmallBox, smallbox};
 
@@ -35,13 +35,24 @@ impl HostFn {
     /// Returns the work's own panic, which core has already dealt with, for a backend that wants it.
     #[inline]
     pub fn run(self, status: Result<()>) -> Option<Error> {
+        let ty = self.turn.timeline().backend();
+        if ty.is_forked() {
+            // Earlier host work has forked, and this is the child. The work is the parent's.
+            mem::forget(self);
+            return None;
+        }
         let Self { mut turn, mut work } = self;
-        let status = turn.timeline().track().device().note(status).and_then(|()| turn.begin());
+        let status = turn.timeline().track().device().note(status);
+        let status = status.and(turn.begin());
         let track = turn.timeline().track();
         let outcome = host::in_stream_order(track, || work(status.clone())).map_err(|message| {
             Error::Panicked { stream: track.id(), origin: track.to_string().into(), message }
         });
         let panic = outcome.err();
+        if ty.is_forked() {
+            mem::forget(turn);
+            return panic;
+        }
         turn.end(status.and_then(|()| panic.clone().map_or(Ok(()), Err)));
         panic
     }

@@ -11,6 +11,7 @@
 //! | has no thread on which host work may block | [`ThreadPool`] |
 //! | can make a stream wait for a value in memory | [`CounterGates`] |
 //! | captures graphs | [`in_capture_mode`] |
+//! | is called from threads of the backend's own | [`unless_exiting`] |
 
 mod capture;
 mod counter_gates;
@@ -23,6 +24,7 @@ mod values;
 use std::task::Waker;
 use std::time::Instant;
 
+pub use crate::process::unless_exiting;
 pub use crate::thread_pool::{Job, ThreadPool};
 pub use capture::in_capture_mode;
 pub use counter_gates::{CounterGates, GateCounter};
@@ -42,10 +44,10 @@ use crate::{Error, Result};
 /// # What core promises
 ///
 /// - Every `device` argument is below [`device_count`](Self::device_count), which is called first
-///   and once.
+///   and, unless the backend panics while it starts, once.
 /// - The right device is current while a stream or an event is created or dropped, for `hold`,
-///   `synchronize_device` and the IPC calls, and for every call on a default or per-thread stream. For other calls
-///   any device may be current, or none.
+///   `synchronize_device`, `fence_device` and the IPC calls, and for every call on a default or
+///   per-thread stream. For other calls any device may be current, or none.
 /// - No handle is dropped from inside a [`HostFn`], and no method is called there but
 ///   [`may_trim_events`](Self::may_trim_events).
 /// - A stream made by `create_stream` is dropped only when idle. An event may be dropped or
@@ -56,7 +58,8 @@ use crate::{Error, Result};
 /// # Errors
 ///
 /// Report a failed call with [`Error::driver`], and a fault that has ended all of a device's work
-/// with [`Error::fault`].
+/// with [`Error::fault`]. From then on `create_event` or `query_event` should report that fault for
+/// any event of the device, since that is how core looks for one. A panic counts as a failed call.
 ///
 /// # Safety
 ///
@@ -68,8 +71,11 @@ use crate::{Error, Result};
 ///   effects are visible to the caller. [`Error::DeviceFault`] means that no native work will run again.
 /// - `block_event` and `notify_event` bind the record that is current at the call, whatever happens
 ///   to the event later.
-/// - A call that fails has queued nothing and leaves its event as it was.
+/// - A call that fails or panics has queued nothing and leaves its event as it was.
 /// - Dropping a handle cancels no work.
+/// - Every safe method is sound for any arguments, on any thread. Anyone can call one through
+///   [`Backend`], and core's promises do not bind them. Refuse what the driver cannot take, such as
+///   an index that is out of range or another instance's handle.
 pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// A native stream. Dropping it destroys it.
     type Stream: Send + Sync + 'static;
@@ -152,6 +158,22 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
         self.is_gpu()
     }
 
+    /// Called once as the process begins to exit, before the driver is torn down, on a started
+    /// backend that [has one](Self::has_driver). Tell the backend's own threads to stay out of it,
+    /// or have them use [`unless_exiting`].
+    ///
+    /// # Safety
+    ///
+    /// The process is exiting, and no further call of the backend's methods will begin.
+    unsafe fn on_exit(&self) {}
+
+    /// Whether host work still runs while the system refuses threads, on the thread that queued it or
+    /// opened its gate. If not, core keeps a thread of its own while any is outstanding, to start
+    /// those that are needed later, and refuses host work with [`Error::NoThread`] if it cannot.
+    fn runs_host_work_without_threads(&self) -> bool {
+        false
+    }
+
     /// Whether core keeps idle events to use again. If not, each that it needs is created.
     fn pools_events(&self) -> bool {
         true
@@ -214,6 +236,18 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// For a default stream it is [`Error::Capturing`] while a blocking stream is being captured.
     fn is_capturing(&self, _stream: &Self::Stream) -> Result<bool> {
         Err(Error::unsupported(Capabilities::CAPTURE))
+    }
+
+    /// Whether the backend has a [`fence_device`](Self::fence_device) of its own.
+    fn has_device_fence(&self) -> bool {
+        false
+    }
+
+    /// As `synchronize_device`, for a driver in which that ruins graph captures: it must ruin none,
+    /// and may stall other threads' calls. So core first waits for its own streams by their events,
+    /// and calls this only while no gate is shut.
+    fn fence_device(&self, device: usize) -> Result<()> {
+        self.synchronize_device(device)
     }
 
     /// [`Capabilities::SLEEPING_WAIT`]: waits for the event or the deadline without burning a core

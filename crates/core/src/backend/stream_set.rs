@@ -4,10 +4,9 @@ use std::ops::Deref;
 use std::sync::{Arc, Weak};
 use std::{fmt, iter};
 
-use parking_lot::Mutex;
-
 use super::{Progress, StreamKind};
 use crate::Result;
+use crate::sync::Mutex;
 
 /// One device's streams, for a runtime that has no default stream and no wait for a whole device.
 ///

@@ -5,7 +5,8 @@ use std::ops::Deref;
 
 use super::{DeviceGuardImpl, StreamImport, StreamKind, StreamOptions};
 use crate::native::{Native, erase};
-use crate::{Capabilities, Device, DeviceType, Dispatch, Event, EventFlags, Result, Stream};
+use crate::table::guarded;
+use crate::{Capabilities, Device, DeviceType, Dispatch, Error, Event, EventFlags, Result, Stream};
 
 /// A registered backend whose type is known, from [`DeviceType::downcast`].
 ///
@@ -34,7 +35,9 @@ impl<B: DeviceGuardImpl> Backend<B> {
     /// core forget its pooled streams and events, its devices' faults and its default streams'
     /// failures. Gives the message of the first callback that has panicked since the last call.
     ///
-    /// It is [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) while a gate is shut.
+    /// A backend that [has a driver](DeviceGuardImpl::has_driver) keeps its faults, and one that
+    /// [may not trim](DeviceGuardImpl::may_trim_events) its events keeps those. What has failed
+    /// stays failed. It is [`Error::WouldDeadlock`] while a gate is shut.
     pub fn start_over(self) -> Result<Option<String>> {
         self.ty.quiesce()?;
         self.ty.started_devices().for_each(Device::start_over);
@@ -65,13 +68,15 @@ impl<B: DeviceGuardImpl> Backend<B> {
     ) -> Result<StreamOptions> {
         self.ty.expect(device.device_type())?;
         self.ty.enter()?;
-        if !(device.capabilities().contains(Capabilities::CAPTURE) && self.is_capturing(native)?) {
+        let is_capturing = || guarded("is_capturing", || self.is_capturing(native));
+        if !(device.capabilities().contains(Capabilities::CAPTURE) && is_capturing()?) {
             return ask();
         }
         // The default stream is refused while a blocking one is captured, and only then.
         let kind = match device.default_stream()?.is_capturing() {
             Ok(_) => StreamKind::NonBlocking,
-            Err(_) => StreamKind::Blocking,
+            Err(Error::Capturing) => StreamKind::Blocking,
+            Err(error) => return Err(error),
         };
         Ok(StreamOptions { kind, ..StreamOptions::default() })
     }

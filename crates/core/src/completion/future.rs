@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use super::Completion;
 use super::generation::{Generation, Resolution, told};
-use crate::{MarkerFuture, Result};
+use crate::{Marker, MarkerFuture, Result};
 
 /// The future of a [`Completion`], which gives what [`Completion::finish`] would.
 ///
@@ -23,6 +23,13 @@ pub struct CompletionFuture {
     /// Its waker's place in the generation.
     key: Option<u64>,
     recorded: Option<MarkerFuture>,
+}
+
+impl CompletionFuture {
+    /// The marker that it waits for, once a poll has found the completion recorded.
+    pub(crate) fn marker(&self) -> Option<&Marker> {
+        self.recorded.as_ref().map(MarkerFuture::marker)
+    }
 }
 
 impl Future for CompletionFuture {
@@ -46,7 +53,7 @@ impl Future for CompletionFuture {
 
 impl Drop for CompletionFuture {
     fn drop(&mut self) {
-        if let Some(key) = self.key.filter(|_| !self.generation.is_inherited()) {
+        if let Some(key) = self.key {
             self.generation.forget_waker(key);
         }
     }

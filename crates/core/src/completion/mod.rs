@@ -7,11 +7,11 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 pub use future::CompletionFuture;
 use generation::{Generation, Resolution, told};
 
 use crate::observe::{self, TaskKind, as_task};
-use crate::sync::Mutex;
 use crate::{Error, Result, Status, Stream, host};
 
 /// Where a [`Completion`] stands.
@@ -33,7 +33,8 @@ pub enum CompletionStatus {
 /// Unlike an [`Event`](crate::Event) it belongs to no backend, and waiting for one that has not
 /// been recorded waits until it is. It carries ordinary errors: [`set_failed`](Self::set_failed)
 /// fails no stream. Clones share one state. If the last is dropped while it is `Initialized`, its
-/// callbacks and futures get [`Error::Abandoned`].
+/// callbacks and futures get [`Error::Abandoned`]. A forked child has a copy of it, without the
+/// parent's callbacks and waiters.
 ///
 /// ```
 /// # use device_sync_core::*;
@@ -50,16 +51,11 @@ pub enum CompletionStatus {
 pub struct Completion(Arc<Current>);
 
 #[derive(Default)]
-struct Current(Mutex<Arc<Generation>>);
+struct Current(ArcSwap<Generation>);
 
 impl Drop for Current {
     fn drop(&mut self) {
-        let last = Arc::clone(&self.0.lock());
-        if last.is_inherited() {
-            // Its callbacks are the parent's to run.
-            return std::mem::forget(last);
-        }
-        let _ = last.resolve(Resolution::set(Err(Error::Abandoned)));
+        let _ = self.0.load_full().resolve(Resolution::set(Err(Error::Abandoned)));
     }
 }
 
@@ -70,7 +66,7 @@ impl Completion {
     }
 
     fn generation(&self) -> Arc<Generation> {
-        Arc::clone(&self.0.0.lock())
+        self.0.0.load_full()
     }
 
     /// Has it end with the work now queued on `stream`. Valid from `Initialized` only.
@@ -102,9 +98,11 @@ impl Completion {
     /// [`Error::CompletionAwaited`].
     #[doc(alias = "Reset")]
     pub fn reset(&self) -> Result<()> {
-        let mut current = self.0.0.lock();
-        let _dropped_unlocked = current.may_be_replaced()?.then(|| std::mem::take(&mut *current));
-        drop(current);
+        let current = self.generation();
+        if current.may_be_replaced()? {
+            // If this fails, another thread's reset has done the same.
+            self.0.0.compare_and_swap(&current, Arc::default());
+        }
         Ok(())
     }
 

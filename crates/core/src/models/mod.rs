@@ -26,7 +26,7 @@ struct Inbox<T>(Mutex<Vec<T>>, Condvar);
 
 impl<T: Send + 'static> Inbox<T> {
     fn new() -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Vec::new()), Condvar::new()))
+        Arc::new(Self(Mutex::new(Vec::new()), Condvar::default()))
     }
 
     fn sender(self: &Arc<Self>) -> impl FnOnce(T) + Send + use<T> {

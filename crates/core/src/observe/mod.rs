@@ -29,17 +29,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use observation::{Observation, PointId, TaskId, TaskKind};
-use parking_lot::Mutex;
 pub(crate) use tokens::{Question, Signal, Task, as_task};
 
 use crate::host;
-use crate::process::Process;
+use crate::process::ForkEpoch;
+use crate::sync::{Mutex, PerProcess};
 
 type Observers = Vec<Arc<dyn Observer>>;
 
 static ACTIVE: AtomicBool = AtomicBool::new(false);
 /// Replaced whole, so that no lock is held while an observer runs.
-static OBSERVERS: Mutex<Option<Arc<Observers>>> = Mutex::new(None);
+static OBSERVERS: PerProcess<Mutex<Arc<Observers>>> = PerProcess::new();
 
 thread_local!(static QUIET: Cell<bool> = const { Cell::new(false) });
 
@@ -62,19 +62,19 @@ impl<F: Fn(&Observation<'_>) + Send + Sync + 'static> Observer for F {
 /// tasks whose start it has missed. In a forked child it hears nothing.
 pub fn subscribe(observer: Arc<dyn Observer>) -> Subscription {
     change(|all| all.push(Arc::clone(&observer)));
-    Subscription { observer, process: Process::default() }
+    Subscription { observer, epoch: ForkEpoch::current() }
 }
 
 /// An observer's place. Dropping it removes the observer.
 #[must_use = "dropping it removes the observer"]
 pub struct Subscription {
     observer: Arc<dyn Observer>,
-    process: Process,
+    epoch: ForkEpoch,
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        if self.process == Process::default() {
+        if self.epoch.is_current() {
             change(|all| {
                 let index = all.iter().position(|other| Arc::ptr_eq(other, &self.observer));
                 index.into_iter().for_each(|index| drop(all.remove(index)));
@@ -90,12 +90,11 @@ impl fmt::Debug for Subscription {
 }
 
 fn change(edit: impl FnOnce(&mut Observers)) {
-    let mut current = OBSERVERS.lock();
-    // Not active, yet not empty, means that the list came through a fork.
-    let mut all = current.as_deref().filter(|_| is_active()).cloned().unwrap_or_default();
+    let mut current = OBSERVERS.get().lock();
+    let mut all = Observers::clone(&current);
     edit(&mut all);
     ACTIVE.store(!all.is_empty(), Ordering::Relaxed);
-    let _dropped_unlocked = current.replace(Arc::new(all));
+    let _dropped_unlocked = std::mem::replace(&mut *current, Arc::new(all));
     drop(current);
 }
 
@@ -131,8 +130,8 @@ pub(crate) fn report<'a>(observation: impl FnOnce() -> Option<Observation<'a>>) 
 #[cold]
 fn tell(observation: &Observation<'_>) {
     if !QUIET.get() {
-        let observers = OBSERVERS.lock().clone();
-        for observer in observers.iter().flat_map(|all| all.iter()) {
+        let observers = Arc::clone(&OBSERVERS.get().lock());
+        for observer in observers.iter() {
             let _ = unobserved(|| host::contain(|| observer.observe(observation)));
         }
     }

@@ -5,8 +5,8 @@ mod trace;
 use std::fmt;
 use std::panic::Location;
 
-pub(crate) use trace::explain;
 pub use trace::pending;
+pub(crate) use trace::timed_out;
 
 use crate::{Device, StreamId};
 
@@ -21,9 +21,9 @@ use crate::{Device, StreamId};
 /// the gate made at src/main.rs:11:21
 /// ```
 ///
-/// Gates and host work are known exactly. Native work is not, so a chain that ends in
-/// [`Cause::NativeWork`] may include a wait that has ended unseen. A stream keeps its last 8 waits
-/// as they were; of older ones it keeps the newest for each source, up to 256 sources.
+/// A gate or host work that it names is certain to come before the work. Native work cannot be seen,
+/// so a chain that ends in [`Cause::NativeWork`] may include a wait that has ended unseen. Where
+/// the library cannot tell at all, the cause is [`Cause::Unknown`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PendingWork {
@@ -31,6 +31,17 @@ pub struct PendingWork {
     pub chain: Vec<Link>,
     /// What the last link is behind.
     pub cause: Cause,
+    /// How many links are left out before the last one. See [`MAX_LINKS`](Self::MAX_LINKS).
+    pub omitted: usize,
+    /// With [`Cause::Unknown`], a stream that the work waits for and that is still busy, though
+    /// perhaps only with later work.
+    pub suspect: Option<Link>,
+}
+
+impl PendingWork {
+    /// The most links that a chain has in a report on several streams or markers. A report on one
+    /// has them all.
+    pub const MAX_LINKS: usize = 16;
 }
 
 /// A stream in a chain of waits.
@@ -62,6 +73,9 @@ pub enum Cause {
     HostWork,
     /// Work that reached the stream without us, such as a kernel or a copy.
     NativeWork,
+    /// Native work, or a wait that cannot be followed: it was for a shared event, the stream no longer
+    /// remembers it, or later work on its source hides whether it is over.
+    Unknown,
 }
 
 impl fmt::Display for Link {
@@ -80,11 +94,18 @@ impl fmt::Display for PendingWork {
             let which = if index == 0 { "" } else { ", which" };
             let verb = if index + 1 < self.chain.len() { " waits for " } else { " " };
             write!(f, "{link}{which}{verb}")?;
+            if self.omitted > 0 && index + 2 == self.chain.len() {
+                write!(f, "a chain of {} more that waits for ", self.omitted)?;
+            }
         }
         match self.cause {
             Cause::Gate(site) => write!(f, "is held by the gate made at {site}"),
             Cause::HostWork => f.write_str("has host work that has not returned"),
             Cause::NativeWork => f.write_str("has native work that has not been seen to end"),
+            Cause::Unknown => {
+                f.write_str("is behind native work or an earlier wait, and it is not known which")?;
+                self.suspect.iter().try_for_each(|link| write!(f, "; it may still wait for {link}"))
+            }
         }
     }
 }

@@ -1,14 +1,19 @@
 //! Following streams' notes from a pending point to what holds it.
+//!
+//! A report names only what the point is certain to come after. Each point on the way is looked at
+//! once, however many chains pass through it, so reports on many streams cost no more than the waits.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Cause, Link, PendingWork};
-use crate::backend::StreamKind;
+use crate::backend::{Progress, StreamKind};
 use crate::notes::Origin;
 use crate::stream::Listed;
 use crate::timeline::{Point, Timeline};
-use crate::{DeviceType, Result, registry};
+use crate::track::Position;
+use crate::{DeviceType, Error, Marker, Result, StreamId, registry};
 
 /// Every stream with a pending version, wait, gate or piece of host work, and what holds it. For a
 /// watchdog. It never waits for device work.
@@ -27,116 +32,253 @@ use crate::{DeviceType, Result, registry};
 /// # Ok::<(), Error>(())
 /// ```
 pub fn pending() -> Result<Vec<PendingWork>> {
-    let mut all = Vec::new();
+    let mut roots = Vec::new();
     for ty in registry::all().filter(|ty| !ty.is_gone()) {
-        all.extend(ty.pending()?);
+        roots.extend(ty.busy_streams()?);
     }
-    Ok(all)
+    Ok(explain(roots))
 }
 
 impl DeviceType {
     /// As [`pending`], for this backend's streams alone.
     pub fn pending(self) -> Result<Vec<PendingWork>> {
+        self.busy_streams().map(explain)
+    }
+
+    fn busy_streams(self) -> Result<Vec<Target>> {
         self.enter()?;
-        let report = |Listed { life, .. }| {
+        let root = |Listed { life, .. }| {
             let last = life.track().notes().last_record().filter(|(at, _)| !life.has_ended(*at));
-            explain(&life, life.end(), last.map(|(_, origin)| origin))
+            Target {
+                point: life.end(),
+                origin: last.map(|(_, origin)| origin),
+                life,
+                is_tail: true,
+            }
         };
-        Ok(self.roster().all().into_iter().filter(Listed::is_busy).map(report).collect())
+        Ok(self.roster().all().into_iter().filter(Listed::is_busy).map(root).collect())
     }
 }
 
-struct Node {
+/// The error for a wait for `markers` that has run out of time.
+pub(crate) fn timed_out<'a>(
+    after: Duration,
+    markers: impl IntoIterator<Item = &'a Marker>,
+) -> Error {
+    let roots = markers.into_iter().filter_map(Marker::record).map(|record| Target {
+        life: Arc::clone(&record.timeline),
+        point: record.point,
+        origin: Some(record.origin),
+        is_tail: false,
+    });
+    Error::Timeout { after, pending: Arc::new(explain(roots.collect())) }
+}
+
+/// A point that is awaited.
+#[derive(Clone)]
+struct Target {
     life: Arc<Timeline>,
     point: Point,
     origin: Option<Origin>,
-    /// The index of the node that waits for this one.
-    waiter: Option<usize>,
+    /// It stands for the whole stream, which for a default stream takes in the blocking ones.
+    is_tail: bool,
 }
 
-/// Why `point` has not been reached.
-pub(crate) fn explain(life: &Arc<Timeline>, point: Point, origin: Option<Origin>) -> PendingWork {
-    let start = || Node { life: Arc::clone(life), point, origin, waiter: None };
-    // The default stream's waits have no positions, so they are tried only if nothing else explains.
-    let noted = conclude(&reachable(start(), false));
-    if noted.cause == Cause::NativeWork { conclude(&reachable(start(), true)) } else { noted }
+/// What holds a target.
+#[derive(Clone)]
+struct Finding {
+    cause: Cause,
+    /// The next target on the way to the cause, and the last. `None` if the cause lies here.
+    way: Option<(Target, Target)>,
+    /// How many waits lie between the target and the cause.
+    hops: usize,
 }
 
-/// All pending points that `start` waits for, nearest first.
-fn reachable(start: Node, with_implied: bool) -> Vec<Node> {
-    let mut furthest = HashMap::from([(start.life.track().id(), start.point.position)]);
-    let mut nodes = vec![start];
-    let (mut next, mut implied) = (0, HashSet::new());
-    while let Some(node) = nodes.get(next) {
-        let mut sources = noted_sources(node);
-        if with_implied {
-            // Each stream once: to ask about it moves its end on, so it would always look new.
-            let is_new = |(other, ..): &Source| implied.insert(other.life.track().id());
-            sources.extend(implied_sources(node).into_iter().filter(is_new));
+impl Finding {
+    fn here(cause: Cause) -> Self {
+        Self { cause, way: None, hops: 0 }
+    }
+
+    /// The nearest gate says most, then the furthest host work, and then the longest chain.
+    fn rank(&self) -> (u8, usize) {
+        match self.cause {
+            Cause::Gate(_) => (3, usize::MAX - self.hops),
+            Cause::HostWork => (2, self.hops),
+            Cause::Unknown => (1, 0),
+            Cause::NativeWork => (0, self.hops),
         }
-        for (source, point, origin) in sources {
-            let seen = furthest.entry(source.life.track().id()).or_default();
-            if *seen < point.position && source.is_pending(point) {
-                *seen = point.position;
-                nodes.push(Node { life: source.life, point, origin, waiter: Some(next) });
+    }
+}
+
+/// Why each of `roots`, which are known to be pending, has not been reached.
+fn explain(roots: Vec<Target>) -> Vec<PendingWork> {
+    let longest = if roots.len() > 1 { PendingWork::MAX_LINKS } else { usize::MAX };
+    let mut search = Search::default();
+    roots.iter().map(|root| search.explain(root, longest)).collect()
+}
+
+#[derive(Default)]
+struct Search {
+    /// `None` for a target that has been reached, or is still being looked at.
+    findings: HashMap<Key, Option<Finding>>,
+    /// What the driver has said of each stream; `None` if it could not be asked.
+    answers: HashMap<StreamId, Option<Progress>>,
+}
+
+type Key = (StreamId, Point);
+
+impl Search {
+    fn explain(&mut self, root: &Target, longest: usize) -> PendingWork {
+        let (sources, is_incomplete) = root.sources();
+        sources.iter().for_each(|source| self.look_behind(source));
+        let own = if is_incomplete { Cause::Unknown } else { Cause::NativeWork };
+        let finding = self.best(root, &sources, is_incomplete).unwrap_or(Finding::here(own));
+        let mut work = PendingWork {
+            chain: vec![root.link()],
+            cause: finding.cause,
+            omitted: 0,
+            suspect: None,
+        };
+        let Some((mut next, last)) = finding.way else { return work };
+        if finding.cause == Cause::Unknown {
+            work.suspect = Some(next.link());
+            return work;
+        }
+        let between = (finding.hops - 1).min(longest - 2);
+        for _ in 0..between {
+            work.chain.push(next.link());
+            if let Some(Some(Finding { way: Some((after, _)), .. })) =
+                self.findings.get(&next.key())
+            {
+                next = after.clone();
             }
         }
-        next += 1;
+        work.chain.push(last.link());
+        work.omitted = finding.hops - 1 - between;
+        work
     }
-    nodes
-}
 
-type Source = (Listed, Point, Option<Origin>);
-
-fn noted_sources(node: &Node) -> Vec<Source> {
-    let waits = node.life.track().notes().waits_before(node.point.position).into_iter();
-    let open = waits.filter(|wait| !node.life.has_ended(wait.position));
-    let find = |ty: DeviceType, id| (!ty.is_gone()).then(|| ty.roster().get(id)).flatten();
-    open.filter_map(|wait| {
-        Some((find(wait.backend, wait.source)?, wait.awaited, Some(wait.origin)))
-    })
-    .collect()
-}
-
-fn implied_sources(node: &Node) -> Vec<Source> {
-    let this = node.life.track();
-    if this.options().kind == StreamKind::NonBlocking {
-        return Vec::new();
+    /// Finds what holds `start`, and all that it waits for. A loop, since chains can be long.
+    fn look_behind(&mut self, start: &Target) {
+        let mut stack = vec![(start.clone(), None)];
+        while let Some((target, sources)) = stack.pop() {
+            match sources {
+                None if self.findings.contains_key(&target.key()) => {}
+                None => {
+                    self.findings.insert(target.key(), None);
+                    if target.reached() < target.point.position {
+                        let (sources, is_incomplete) = target.sources();
+                        stack.push((target, Some((sources.clone(), is_incomplete))));
+                        stack.extend(sources.into_iter().map(|source| (source, None)));
+                    }
+                }
+                Some((sources, is_incomplete)) => {
+                    let finding = match self.best(&target, &sources, is_incomplete) {
+                        Some(certain @ Finding { cause: Cause::Gate(_) | Cause::HostWork, .. }) => {
+                            Some(certain)
+                        }
+                        unseen => self.ask(&target, unseen),
+                    };
+                    self.findings.insert(target.key(), finding);
+                }
+            }
+        }
     }
-    let coupled = |other: &Listed| {
-        let (other, kinds) =
-            (other.life.track(), [this, other.life.track()].map(|t| t.options().kind));
-        other.device() == this.device()
-            && !kinds.contains(&StreamKind::NonBlocking)
-            && (kinds[0] == StreamKind::Default) != (kinds[1] == StreamKind::Default)
-    };
-    let others = this.device().device_type().roster().all().into_iter().filter(coupled);
-    others.map(|other| (other.life.end(), other)).map(|(now, other)| (other, now, None)).collect()
+
+    /// The most telling of the target's gate, its host work, and what holds its sources.
+    fn best(&self, target: &Target, sources: &[Target], is_incomplete: bool) -> Option<Finding> {
+        let through = |source: &Target| {
+            let Finding { cause, way, hops } = self.findings.get(&source.key())?.clone()?;
+            let last = way.map_or_else(|| source.clone(), |(_, last)| last);
+            Some(Finding { cause, way: Some((source.clone(), last)), hops: hops + 1 })
+        };
+        let (life, point) = (&target.life, target.point);
+        let is_healthy = life.track().device().fault().is_none();
+        let own = [
+            life.track().gate_before(point.position).filter(|_| is_healthy).map(Cause::Gate),
+            life.has_host_work_before(point).then_some(Cause::HostWork),
+            is_incomplete.then_some(Cause::Unknown),
+        ];
+        // Of equals the last is taken, so the earliest wait goes last.
+        let findings = own.into_iter().flatten().map(Finding::here);
+        findings.chain(sources.iter().rev().filter_map(through)).max_by_key(Finding::rank)
+    }
+
+    /// For a source that only native work can be holding. The driver tells whether its stream is
+    /// busy, and not whether that is before the target or after it.
+    fn ask(&mut self, target: &Target, behind: Option<Finding>) -> Option<Finding> {
+        let track = target.life.track();
+        let listed = track.device().device_type().roster().get(track.id());
+        let answer = self.answers.entry(track.id()).or_insert_with(|| listed?.ask_for_report());
+        match answer {
+            Some(Progress::Done) => None,
+            _ if behind.is_some() => behind,
+            Some(Progress::Pending) if !target.may_be_held_later() => {
+                Some(Finding::here(Cause::NativeWork))
+            }
+            _ => Some(Finding::here(Cause::Unknown)),
+        }
+    }
 }
 
-/// The chain to the nearest gate, or else to the furthest host work, or else the longest.
-fn conclude(nodes: &[Node]) -> PendingWork {
-    let gate = nodes.iter().enumerate().find_map(|(index, node)| {
-        Some((index, Cause::Gate(node.life.track().gate_before(node.point.position)?)))
-    });
-    let host_work = || nodes.iter().rposition(|node| node.life.has_risk_before(node.point));
-    let (last, cause) = gate
-        .or_else(|| Some((host_work()?, Cause::HostWork)))
-        .unwrap_or((nodes.len() - 1, Cause::NativeWork));
-    let path = std::iter::successors(Some(&nodes[last]), |node| Some(&nodes[node.waiter?]));
-    let mut chain: Vec<Link> = path.map(link).collect();
-    chain.reverse();
-    PendingWork { chain, cause }
-}
+impl Target {
+    fn key(&self) -> Key {
+        (self.life.track().id(), self.point)
+    }
 
-fn link(node: &Node) -> Link {
-    let track = node.life.track();
-    Link {
-        stream: track.id(),
-        name: track.options().name.clone(),
-        device: track.device(),
-        version: node.origin.map(|origin| origin.number),
-        recorded_at: node.origin.map(|origin| origin.site),
-        label: track.to_string(),
+    /// How far its stream is known to have got.
+    fn reached(&self) -> Position {
+        self.life.ended().max(self.life.track().notes().idle_at())
+    }
+
+    /// What it waits for, earliest first, and whether there may be more.
+    fn sources(&self) -> (Vec<Self>, bool) {
+        let track = self.life.track();
+        if track.device().fault().is_some() {
+            return (Vec::new(), false);
+        }
+        let waits = track.notes().waits_between(self.reached(), self.point.position);
+        let known =
+            waits.known.into_iter().filter(|wait| !wait.backend.is_gone()).filter_map(|wait| {
+                let life = wait.backend.roster().get(wait.source)?.life;
+                Some(Self { life, point: wait.awaited, origin: wait.origin, is_tail: false })
+            });
+        let tail =
+            |Listed { life, .. }| Self { point: life.end(), life, origin: None, is_tail: false };
+        let blocking = if self.is_tail { self.blocking_streams() } else { Vec::new() };
+        (known.chain(blocking.into_iter().map(tail)).collect(), waits.is_incomplete)
+    }
+
+    /// The streams that keep a default stream busy, though it has not yet waited for them.
+    fn blocking_streams(&self) -> Vec<Listed> {
+        match self.life.track() {
+            track if track.options().kind == StreamKind::Default => {
+                track.device().active_blocking_streams()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether its stream has a gate, a wait or host work after it, which may be all that keeps it busy.
+    fn may_be_held_later(&self) -> bool {
+        let (life, track) = (&self.life, self.life.track());
+        let later = track.notes().waits_between(self.point.position - 1, Position::MAX);
+        later.is_incomplete
+            || !later.known.is_empty()
+            || track.gate_before(Position::MAX).is_some()
+            || life.has_risk_before(life.end())
+            || !self.blocking_streams().is_empty()
+    }
+
+    fn link(&self) -> Link {
+        let track = self.life.track();
+        Link {
+            stream: track.id(),
+            name: track.options().name.clone(),
+            device: track.device(),
+            version: self.origin.map(|origin| origin.number),
+            recorded_at: self.origin.map(|origin| origin.site),
+            label: track.to_string(),
+        }
     }
 }

@@ -1,15 +1,15 @@
 //! Host code that a stream sets off: in its order, or once it has got to a point.
 
-use std::hint::cold_path;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::Stream;
 use crate::backend::HostFn;
+use crate::ended::ReleasePoint;
 use crate::observe::{self, Observation, Question, Task, TaskKind, as_task};
-use crate::poller::{self, Action};
 use crate::sync::Mutex;
-use crate::{Error, Result, Status};
+use crate::timer::Standby;
+use crate::{Error, Marker, Result};
 
 impl Stream {
     /// Queues host work. It runs on another thread, after earlier work and before later work.
@@ -45,33 +45,35 @@ impl Stream {
     #[doc(alias = "cuStreamAddCallback")]
     pub fn add_callback(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         self.enter()?;
-        let callbacks = Arc::clone(self.0.track.callbacks());
-        let ours = Arc::new(Mutex::new(Some((callback, callbacks.promise()))));
-        let (theirs, token) = (Arc::clone(&ours), callbacks.driver_token());
+        let device = self.device();
+        let ours = Arc::new(Mutex::new(Some((callback, self.0.track.callbacks().promise()))));
+        let (theirs, counted) = (Arc::clone(&ours), device.count_stream_callback());
         let launched = self.launch(TaskKind::StreamCallback(self), move |status| {
+            let _counted = counted;
             let taken = theirs.lock().take();
             if let Some((callback, _promise)) = taken {
                 callback(status);
             }
-            drop(token);
         });
         let Err(fault @ Error::DeviceFault(_)) = launched else { return launched };
         // A faulted device takes no more work, so a worker tells the callback.
+        let _standby = Standby::new().map_err(Error::no_thread)?;
         if let Some((callback, promise)) = ours.lock().take() {
             promise.run(Box::new(move || {
-                callbacks.wait_for_driver();
+                device.wait_until_host_work_has_stopped();
                 callback(Err(fault));
             }));
         }
         Ok(())
     }
 
-    /// Drops `value` on a worker thread once the work queued so far has ended, well or not. Never
-    /// blocks, and does not hold the stream.
+    /// Drops `value` on a worker thread once the work queued so far has ended, well or not, and so has
+    /// all that it waited for. It does not hold the stream, and blocks only if its queue is full.
     ///
-    /// Where the end of that work cannot be shown, the value is leaked rather than freed under a
-    /// kernel: on any error from this call, when the driver cannot be asked, and after a fault on a
-    /// device whose streams have waited for other devices.
+    /// The value is never freed under a kernel. On any error from this call it is leaked. While the
+    /// driver cannot be asked, or a failure has let the stream go on before work that it waited
+    /// for, the value is kept and [`wait_callbacks`](Self::wait_callbacks) does not wait for it. It is
+    /// dropped once that work is seen to have ended.
     ///
     /// ```
     /// # use device_sync_core::*;
@@ -90,36 +92,20 @@ impl Stream {
     pub fn keep_alive(&self, value: impl Send + 'static) -> Result<()> {
         let value = ManuallyDrop::new(value);
         self.enter()?;
-        let (promise, device) = (self.0.track.callbacks().promise(), self.device());
-        let marked = self.mark();
-        let observed = Task::queue(TaskKind::Callback(self.id()))
-            .and_then(|task| Some((task, marked.clone().ok()?)));
-        let release = move || {
-            promise.run(Box::new(move || {
-                let _running = observed.map(|(task, marker)| (task.begin(), marker.status()));
-                if let Some(fault) = device.fault() {
-                    let _ = device.after_wait(Err(fault));
-                }
-                drop(ManuallyDrop::into_inner(value));
-            }));
+        let _standby = Standby::new().map_err(Error::no_thread)?;
+        let promise = self.0.track.callbacks().promise();
+        let marker = match self.mark() {
+            Ok(marker) => marker,
+            Err(Error::DeviceFault(_)) => Marker::new(None),
+            Err(error) => return Err(error),
         };
-        let on_end = move |ended: Result<Status>| match ended {
-            // A fault ends this device's work, but not another's that a stream here waited for.
-            Ok(Status::Failed(_)) if device.fault().is_some() && device.has_waited_abroad() => {}
-            Ok(_) => release(),
-            Err(_) => {}
+        let point = ReleasePoint::new(&self.0.track, marker.version().cloned());
+        let observed = Task::queue(TaskKind::Callback(self.id())).map(|task| (task, marker));
+        let free = move |value| {
+            let _running = observed.map(|(task, marker)| (task.begin(), marker.status()));
+            drop(value);
         };
-        match marked {
-            Ok(marker) => {
-                let version = marker.version().ok_or(Error::NotRecorded)?;
-                poller::watch(version, Action::Call(Box::new(on_end))).map(drop)
-            }
-            Err(fault @ Error::DeviceFault(_)) => {
-                on_end(Ok(Status::Failed(fault)));
-                Ok(())
-            }
-            Err(error) => Err(error),
-        }
+        point.watch(|point| promise.run(Box::new(move || point.free(value, |_| true, free))))
     }
 
     /// Blocks until the callbacks and releases given to this stream so far have run: those of
@@ -143,16 +129,24 @@ impl Stream {
     ) -> Result<()> {
         self.enter()?;
         self.0.refuse_capture()?;
-        if observe::is_active() {
-            cold_path();
-            return self.hand_to_driver(as_task(kind, work));
+        let device = self.device();
+        if device.needs_standby() || observe::is_active() {
+            let standby = device.needs_standby().then(Standby::new).transpose();
+            let (standby, work) = (standby.map_err(Error::no_thread)?, as_task(kind, work));
+            self.hand_to_driver(move |status| {
+                work(status);
+                drop(standby);
+            })?;
+        } else {
+            self.hand_to_driver(work)?;
         }
-        self.hand_to_driver(work)
+        device.run_stranded_callbacks();
+        Ok(())
     }
 
     #[inline]
     fn hand_to_driver(&self, work: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        let life = self.0.life();
+        let (_operation, life) = (self.0.begin_operation(), self.0.life());
         self.0.call(|table, stream| table.launch_host_fn(stream, HostFn::new(life.turn(), work)))
     }
 }

@@ -1,7 +1,9 @@
 //! An ordered queue of work on one device.
 
 mod builder;
+mod device_wait;
 mod host_work;
+mod implied;
 mod pool;
 mod retire;
 mod roster;
@@ -17,6 +19,8 @@ use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 pub use builder::StreamBuilder;
+pub(crate) use device_wait::ShutGate;
+pub(crate) use implied::ActiveBlocking;
 pub(crate) use pool::StreamPool;
 pub(crate) use roster::{Listed, Roster};
 pub use scope::Scoped;
@@ -97,8 +101,12 @@ impl Stream {
     pub(crate) fn from_native(native: Native, options: StreamOptions, keeps_alive: bool) -> Self {
         native.device().note_use();
         let kind = options.kind;
-        let track = Arc::new(Track::new(native.device(), options));
-        let life = Life::new(Arc::clone(&track));
+        let track = Arc::new(Track::new(
+            native.device(),
+            options,
+            keeps_alive && kind != StreamKind::PerThread,
+        ));
+        let life = Life::new(Arc::clone(&track), 0);
         let inner = Inner {
             native,
             track,
@@ -211,7 +219,7 @@ impl Stream {
         if progress == Progress::Pending {
             return Err(Error::StreamBusy { stream: self.id() });
         }
-        self.revive(&life);
+        self.revive(&life, position);
         Ok(())
     }
 
@@ -219,14 +227,15 @@ impl Stream {
     pub(crate) fn start_over(&self) {
         let life = self.0.life();
         if life.failure_before(Position::MAX).is_some() {
-            self.revive(&life);
+            self.revive(&life, self.0.track.tick());
         }
     }
 
-    fn revive(&self, life: &Life) {
+    /// The stream was idle after `position` was taken.
+    fn revive(&self, life: &Life, position: Position) {
         let mut current = self.0.life.lock();
         if Arc::ptr_eq(&current, life) {
-            *current = Life::new(Arc::clone(&self.0.track));
+            *current = Life::new(Arc::clone(&self.0.track), position);
             self.device().device_type().roster().list(self, &current);
             // Release: pairs with `life`, though the lock is what hands the timeline over.
             self.0.revived.store(true, Ordering::Release);
@@ -273,6 +282,7 @@ impl Stream {
     fn shut_gate(&self, site: Option<Site>) -> Result<Gate> {
         let device = self.device();
         device.require(Capabilities::GATES)?;
+        let (_operation, counted) = (self.0.begin_operation(), ShutGate::on(device));
         let native = device.while_current(|table| table.hold(&self.0.native))?;
         let signal = site.and_then(|site| {
             let signal = Signal::new()?;
@@ -281,7 +291,7 @@ impl Stream {
             });
             Some(signal)
         });
-        Ok(Gate::new(native, Arc::clone(&self.0.track), site, signal))
+        Ok(Gate::new(native, Arc::clone(&self.0.track), site, signal, counted))
     }
 
     /// The check that every use of the stream starts with.
@@ -415,6 +425,7 @@ impl Inner {
         version: &mut Version,
         origin: Origin,
     ) -> Result<()> {
+        let _operation = self.begin_operation();
         let point = life.point(self.track.tick());
         if self.record(table, version.native())?.captured {
             version.set_record(life, Point::CAPTURED, origin);

@@ -8,11 +8,12 @@ use std::ops::Deref;
 
 use super::Inner;
 use crate::backend::Progress;
+use crate::ended::ReleasePoint;
 use crate::notes::Origin;
 use crate::observe::{self, Observation};
-use crate::poller::{self, Action};
-use crate::sync::Mutex;
-use crate::{Error, host};
+use crate::timer::Standby;
+use crate::track::Position;
+use crate::{Error, Result, host};
 
 pub(super) struct Retiring {
     /// Taken only by `drop`.
@@ -43,10 +44,11 @@ impl Drop for Retiring {
             return mem::forget(inner);
         }
         observe::report(|| Some(Observation::StreamDropped { stream: inner.track.id() }));
-        ty.roster().parked.retry();
         // Nobody destroys the other kinds, and a per-thread handle means nothing on a worker.
         let ours = inner.kept_alive && inner.is_explicit() && inner.native.is_live();
-        if ours && (host::is_in_stream_order() || !is_idle(&inner)) {
+        let may_go_now =
+            || !host::is_in_stream_order() && !inner.track.has_upstream() && is_idle(&inner);
+        if ours && !may_go_now() {
             // Not from here: even a record can block, when the driver's queue is full.
             ty.reap(move || retire(inner));
         }
@@ -62,37 +64,36 @@ fn is_idle(stream: &Inner) -> bool {
     idle
 }
 
-/// Drops the stream once its work has ended, and leaks it if that cannot be shown.
-///
-/// It asks about an event and never about the stream, which its owner may begin to capture.
+/// Drops the stream once its work has ended. While it is being captured, or its driver fails, this
+/// tries again from time to time.
 fn retire(stream: Inner) {
     let ty = stream.native.device().device_type();
-    let origin = stream.track.notes().last_record().map_or(Origin::first(), |(_, last)| last);
-    let last = match stream.refuse_capture().and_then(|()| stream.mark(origin)) {
-        Ok(last) if !last.is_captured() => last,
-        Ok(_) | Err(Error::Capturing) => return ty.roster().parked.0.lock().push(stream),
-        Err(Error::DeviceFault(_) | Error::Released { .. }) => return,
-        Err(_) => return mem::forget(stream),
-    };
-    let stream = ManuallyDrop::new(stream);
-    let destroy = move |ended: Result<_, _>| {
-        if ended.is_ok() {
-            ty.reap(move || drop(ManuallyDrop::into_inner(stream)));
-        }
-    };
-    let _ = poller::watch(&last, Action::Call(Box::new(destroy)));
+    let mut kept = Some(ManuallyDrop::new(stream));
+    ty.try_until_done(move || {
+        // With this the watch cannot be refused, which would leak the stream.
+        let _standby = Standby::new().map_err(Error::no_thread)?;
+        let point = kept.as_deref().map(last_point).transpose()?;
+        let Some((point, stream)) = point.zip(kept.take()) else { return Ok(()) };
+        point.watch(move |point| ty.reap(move || point.free(stream, holds_nothing, drop)))
+    });
 }
 
-/// Streams that were dropped while being captured. Nothing tells us when a capture ends, so they
-/// are tried again whenever another stream is dropped.
-#[derive(Default)]
-pub(super) struct Parked(Mutex<Vec<Inner>>);
+/// It asks about an event and not about the stream, which its owner may begin to capture, unless
+/// no event is to be had.
+fn last_point(stream: &Inner) -> Result<ReleasePoint> {
+    let origin = stream.track.notes().last_record().map_or(Origin::first(), |(_, last)| last);
+    let last = match stream.refuse_capture().and_then(|()| stream.mark(origin)) {
+        Ok(last) if last.is_captured() => return Err(Error::Capturing),
+        Ok(last) => Some(last),
+        Err(Error::DeviceFault(_) | Error::Released { .. }) => None,
+        Err(error) if error == Error::Capturing || !is_idle(stream) => return Err(error),
+        Err(_) => None,
+    };
+    Ok(ReleasePoint::new(&stream.track, last))
+}
 
-impl Parked {
-    fn retry(&self) {
-        let streams = mem::take(&mut *self.0.lock());
-        for stream in streams {
-            stream.native.device().device_type().reap(move || retire(stream));
-        }
-    }
+/// After a fault the driver may still hold host work, to run it with the error, or a gate.
+fn holds_nothing(stream: &Inner) -> bool {
+    let life = stream.life();
+    !life.has_risk_before(life.end()) && stream.track.gate_before(Position::MAX).is_none()
 }

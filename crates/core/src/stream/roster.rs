@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use super::Stream;
-use super::retire::{Parked, Retiring};
+use super::retire::Retiring;
 use crate::backend::Progress;
 use crate::sync::Mutex;
-use crate::timeline::{Point, Timeline};
-use crate::{Error, StreamId};
+use crate::timeline::Timeline;
+use crate::track::Position;
+use crate::{Error, Result, StreamId};
 
 /// A stream is listed for as long as a handle, a version or queued work names it.
 #[derive(Default)]
 pub(crate) struct Roster {
     entries: Mutex<BTreeMap<StreamId, Entry>>,
-    pub(super) parked: Parked,
 }
 
 #[derive(Clone)]
@@ -38,6 +38,10 @@ impl Roster {
 
     pub(crate) fn unlist(&self, id: StreamId) {
         self.entries.lock().remove(&id);
+    }
+
+    pub(crate) fn contains(&self, id: StreamId) -> bool {
+        self.entries.lock().contains_key(&id)
     }
 
     // Entries are upgraded outside the lock, since dropping the result may unlist the stream.
@@ -64,36 +68,53 @@ impl Listed {
         self.handle.upgrade().map(Stream)
     }
 
-    /// Whether the work before `point` may still be pending.
+    /// Whether the stream is idle, whatever its failure. `None` if it cannot be put to the driver: it
+    /// has no handle that keeps it alive, or belongs to another thread.
     ///
-    /// A question can ruin a capture that begins at that very moment. So the driver is asked only
-    /// when core cannot tell, and once it has said idle, not again until there is more to ask about.
-    pub(crate) fn is_pending(&self, point: Point) -> bool {
-        let (life, notes, position) = (&self.life, self.life.track().notes(), point.position);
-        // First, since host work takes no position.
-        if life.has_risk_before(point) && !life.has_ended(position + 1) {
-            return true;
+    /// A question can ruin a capture that begins at that very moment, so ask only when core cannot tell.
+    pub(crate) fn ask_driver(&self) -> Result<Option<Progress>> {
+        let Some(stream) = self.stream() else { return Ok(None) };
+        match stream.enter().and_then(|()| stream.0.query()) {
+            Ok(progress) => Ok(Some(progress)),
+            Err(Error::DeviceFault(_)) if !stream.device().is_still() => {
+                Ok(Some(Progress::Pending))
+            }
+            Err(Error::DeviceFault(_) | Error::Released { .. }) => Ok(Some(Progress::Done)),
+            Err(Error::WrongThread { .. }) => Ok(None),
+            Err(error) => Err(error),
         }
-        if life.has_ended(position) || notes.was_idle_at(position) {
-            return false;
-        }
-        if life.track().gate_before(position + 1).is_some() {
-            return true;
-        }
-        let ask = |stream: Stream| {
-            let now = life.track().tick();
-            let progress = stream.enter().and_then(|()| stream.0.query());
-            progress.inspect(|progress| notes.found(*progress, now))
-        };
-        match self.stream().map(ask) {
-            Some(Ok(progress)) => progress == Progress::Pending,
-            Some(Err(Error::DeviceFault(_) | Error::Released { .. })) => false,
-            _ => notes.last_record().is_some_and(|(at, _)| !life.has_ended(at)),
-        }
+    }
+
+    /// As `ask_driver`. Once that has said idle, reports do not ask again until there is more work.
+    pub(crate) fn ask_for_report(&self) -> Option<Progress> {
+        let (track, now) = (self.life.track(), self.life.track().tick());
+        self.ask_driver().ok().flatten().inspect(|progress| track.notes().found(*progress, now))
+    }
+
+    /// Whether the stream's own work before `position` is certain to have ended, or its device has faulted.
+    pub(crate) fn has_reached(&self, position: Position) -> Result<bool> {
+        Ok(self.life.has_ended(position)
+            || self.life.track().device().fault().is_some()
+            || self.ask_driver()? == Some(Progress::Done))
     }
 
     /// Whether anything that core knows of may still be pending.
     pub(crate) fn is_busy(&self) -> bool {
-        self.is_pending(self.life.point(self.life.track().peek() - 1))
+        let (life, track) = (&self.life, self.life.track());
+        let last = track.peek() - 1;
+        // First, since host work takes no position.
+        if life.has_risk_before(life.point(last)) && !life.has_ended(last + 1) {
+            return true;
+        }
+        if last <= life.ended().max(track.notes().idle_at()) {
+            return false;
+        }
+        if track.gate_before(last + 1).is_some() {
+            return true;
+        }
+        match self.ask_for_report() {
+            Some(progress) => progress == Progress::Pending,
+            None => track.notes().last_record().is_some_and(|(at, _)| !life.has_ended(at)),
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::{Stream, scratch};
+use crate::ended::GatedWait;
 use crate::native::Native;
 use crate::notes::{Origin, Site, WaitNote};
 use crate::observe::{self, Observation};
@@ -11,6 +12,7 @@ use crate::poller::{self, Action};
 use crate::sync::Ordering;
 use crate::table::Table;
 use crate::timeline::{Point, Timeline};
+use crate::timer::Standby;
 use crate::version::Version;
 use crate::{Error, Marker, Result, Status, host};
 
@@ -68,14 +70,24 @@ impl Stream {
             self.report_wait(version, Location::caller());
             return Ok(());
         }
+        // With this the watch cannot be refused, which would open the gate.
+        let _standby = Standby::new().map_err(Error::no_thread)?;
         let (life, gate) = (self.0.life(), self.shut_gate(None)?);
         if let Some(record) = version.record() {
-            note_wait(&life, &record.timeline, record.point, record.origin);
+            note_wait(&life, &record.timeline, record.point, Some(record.origin));
         }
         self.report_wait(version, Location::caller());
-        self.device().note_wait_abroad();
-        let risk = life.risk();
+        let (wait, risk) = (GatedWait::new(&self.0.track, version), life.risk());
+        let (waiter, source) = (Arc::clone(&life), marker.stream_id());
         let open = move |ended: Result<Status>| {
+            wait.end(&ended);
+            if let (Err(_), Some(source)) = (&ended, source) {
+                waiter.track().notes().doubt_waits_for(
+                    source,
+                    waiter.track().peek(),
+                    waiter.ended(),
+                );
+            }
             risk.resolve(ended.and_then(Status::into_result).err());
             gate.open();
         };
@@ -98,11 +110,13 @@ impl Stream {
         {
             let (origin, (ours, theirs)) =
                 (Origin::first(), (&self.0.first_life, &other.0.first_life));
+            let _operations = (other.0.begin_operation(), self.0.begin_operation());
             let awaited = end_of(theirs);
             scratch::with(here, |event| {
                 here.call(|table| table.join_streams(self.native(), other.native(), event))
             })?;
             note_and_follow(ours, theirs, awaited, origin);
+            self.0.track.depend_on(&other.0.track, awaited.position);
             return Ok(());
         }
         self.wait_stream_with_care(other)
@@ -122,6 +136,7 @@ impl Stream {
             Err(fault @ Error::DeviceFault(_))
                 if source.fault().is_some() && here.fault().is_none() =>
             {
+                self.0.track.depend_on_faulted(&other.0.track);
                 self.0.life().fail(fault);
                 Ok(())
             }
@@ -136,17 +151,20 @@ impl Stream {
         if source.device_type() != here.device_type() || observe::is_active() {
             return self.wait(&other.mark()?);
         }
-        let theirs = other.0.life();
+        let (operation, theirs) = (other.0.begin_operation(), other.0.life());
         let (awaited, capturing) = (end_of(&theirs), self.0.is_capturing()?);
         scratch::with(source, |event| {
             if other.0.record(here.table(), event)?.captured {
                 return self.join_capture(here.table(), event);
             }
+            drop(operation);
             if capturing {
                 return self.wait(&other.mark_at(origin)?);
             }
+            let _operation = self.0.begin_operation();
             self.block_on(here.table(), event)?;
             note_and_follow(&self.0.life(), &theirs, awaited, origin);
+            self.0.track.depend_on(&other.0.track, awaited.position);
             Ok(())
         })
     }
@@ -159,7 +177,7 @@ impl Stream {
         table: &T,
         version: &Version,
     ) -> Result<()> {
-        if !(version.is_plainly_finished() && self.skips_finished()) {
+        if !(version.is_plainly_finished() && !version.has_upstream() && self.skips_finished()) {
             self.wait_unfinished(table, version)?;
         }
         // A wait for another backend has blocked the caller until the end.
@@ -178,6 +196,14 @@ impl Stream {
     }
 
     fn wait_unfinished<T: Table + ?Sized>(&self, table: &T, version: &Version) -> Result<()> {
+        self.queue_wait(table, version)?;
+        if !version.is_captured() {
+            self.0.track.depend_on_version(version);
+        }
+        self.be_a_barrier()
+    }
+
+    fn queue_wait<T: Table + ?Sized>(&self, table: &T, version: &Version) -> Result<()> {
         self.enter()?;
         version.native().enter()?;
         // On a default stream a wait is also a barrier between the blocking streams.
@@ -209,10 +235,14 @@ impl Stream {
         if !version.is_shared() && self.0.is_capturing()? {
             return self.wait_on_host(version);
         }
+        let _operation = self.0.begin_operation();
         self.block_on(table, version.native())?;
-        self.be_a_barrier()?;
+        match version.own_record() {
+            Some(record) => note_wait(&life, &record.timeline, record.point, Some(record.origin)),
+            None => self.0.track.notes().waited_for_unknown(self.0.track.tick(), life.ended()),
+        }
         if let Some(record) = version.record() {
-            note_and_follow(&life, &record.timeline, record.point, record.origin);
+            life.follow(&record.timeline, record.point);
         }
         Ok(())
     }
@@ -239,7 +269,6 @@ impl Stream {
         if event.device() == self.device() {
             return self.0.call(|_, stream| table.block_event(event, stream));
         }
-        self.device().note_wait_abroad();
         // Two devices take part, so a fault is not charged to this one until it is shown to be its own.
         match self.0.call(|_, stream| Ok(table.block_event(event, stream)))? {
             fault @ Err(Error::DeviceFault(_)) => {
@@ -260,7 +289,7 @@ impl Stream {
         if let Status::Failed(error) = version.wait(None)? {
             self.0.life().fail(error);
         }
-        self.be_a_barrier()
+        Ok(())
     }
 
     /// Every wait on a default stream is a barrier. A wait on the host makes none, and nor do some
@@ -283,12 +312,17 @@ fn end_of(source: &Timeline) -> Point {
 
 #[inline(always)]
 fn note_and_follow(waiter: &Arc<Timeline>, source: &Timeline, awaited: Point, origin: Origin) {
-    note_wait(waiter, source, awaited, origin);
+    note_wait(waiter, source, awaited, Some(origin));
     waiter.follow(source, awaited);
 }
 
+/// Notes that the default stream makes `waiter` wait for all that is now queued on `source`.
+pub(super) fn note_implied_wait(waiter: &Timeline, source: &Timeline) {
+    note_wait(waiter, source, end_of(source), None);
+}
+
 #[inline(always)]
-fn note_wait(waiter: &Timeline, source: &Timeline, awaited: Point, origin: Origin) {
+fn note_wait(waiter: &Timeline, source: &Timeline, awaited: Point, origin: Option<Origin>) {
     let (backend, source) = (source.backend(), source.track().id());
     let note = WaitNote { position: waiter.track().tick(), backend, source, awaited, origin };
     waiter.track().notes().waited(note, waiter.ended());

@@ -8,37 +8,29 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Point, State, Timeline};
+use super::followers::{Follower, Followers};
+use super::{KEPT_CAPACITY, Point, State, Timeline};
 use crate::Error;
-use crate::sync::{Ordering, static_mutex};
+use crate::sync::{Mutex, Ordering, per_process};
 use crate::track::Position;
 
-/// A queue that has grown past this gives its memory back once it is empty.
-const KEPT_CAPACITY: usize = 1024;
-
-static_mutex! {
+per_process! {
     /// Held while a failure spreads, so that a second failure cannot return, and release its
     /// stream, while the first is still on its way to their common followers.
-    SPREADING
+    static SPREADING: Mutex<()>;
 }
 
 /// What is not yet decided on a timeline.
 #[derive(Default)]
 pub(super) struct Open {
-    /// Ascending.
-    risks: VecDeque<Position>,
-    /// Ascending by `awaited`.
-    followers: VecDeque<Follower>,
-    /// The tickets of host work that the driver refused. They are counted once all others have run.
+    /// Ascending, each with whether it is still open. The first always is.
+    risks: VecDeque<(Position, bool)>,
+    followers: Followers,
+    /// The tickets of host work that the driver refused, ascending. They are counted once all others
+    /// have run.
     withdrawn: Vec<u64>,
     /// The timeline itself, for its outstanding host work to point to.
     kept: Option<Arc<Timeline>>,
-}
-
-struct Follower {
-    awaited: Point,
-    timeline: Arc<Timeline>,
-    risk: Position,
 }
 
 /// Something that could have failed a stream.
@@ -56,9 +48,12 @@ type Decided = Vec<(Follower, Option<Error>)>;
 impl Open {
     /// Whether nothing before `point` can still fail, when `runs` pieces of host work have run.
     fn is_past(&self, point: Point, runs: u64) -> bool {
-        let withdrawn = self.withdrawn.iter().filter(|&&ticket| ticket <= point.works).count();
-        runs + withdrawn as u64 >= point.works
-            && self.risks.front().is_none_or(|&at| at >= point.position)
+        self.has_run_work(point, runs)
+            && self.risks.front().is_none_or(|&(at, _)| at >= point.position)
+    }
+
+    fn has_run_work(&self, point: Point, runs: u64) -> bool {
+        runs + self.withdrawn.partition_point(|&ticket| ticket <= point.works) as u64 >= point.works
     }
 }
 
@@ -74,6 +69,12 @@ impl Timeline {
     pub(crate) fn has_risk_before(&self, point: Point) -> bool {
         let (state, runs) = (self.state.lock(), self.runs.count());
         state.open.as_ref().map_or(runs < point.works, |open| !open.is_past(point, runs))
+    }
+
+    /// Whether this stream's own host work before `point` has yet to return.
+    pub(crate) fn has_host_work_before(&self, point: Point) -> bool {
+        let (state, runs) = (self.state.lock(), self.runs.count());
+        state.open.as_ref().map_or(runs < point.works, |open| !open.has_run_work(point, runs))
     }
 
     /// The failure, if one is known, that `position` will end with.
@@ -108,13 +109,19 @@ impl Timeline {
         // Before the tick, which publishes it to whoever takes a later position.
         self.troubled.store(true, Ordering::Release);
         let position = self.track.tick();
-        state.open.get_or_insert_default().risks.push_back(position);
+        state.open.get_or_insert_default().risks.push_back((position, true));
         position
     }
 
     /// Fails this timeline from now on.
     pub(crate) fn fail(self: &Arc<Self>, error: Error) {
         self.risk().resolve(Some(error));
+    }
+
+    /// Fails every position that has not been seen finished, as a device fault does.
+    pub(crate) fn fail_unfinished(self: &Arc<Self>, error: Error) {
+        let finished = self.finished.load(Ordering::Acquire);
+        spread(Arc::clone(self), Ending::Risk(finished), Some(error));
     }
 
     /// Called once the stream waits for `awaited` on `source`: fails it from here if that fails.
@@ -131,14 +138,7 @@ impl Timeline {
         let failure = source.failure_in(&state, awaited.position).cloned();
         let open = state.open.get_or_insert_default();
         if failure.is_none() && !open.is_past(awaited, source.runs.watch()) {
-            let is_earlier = |other: &Follower| other.awaited.position <= awaited.position;
-            match open.followers.back().is_none_or(is_earlier) {
-                true => open.followers.push_back(Follower { awaited, timeline, risk }),
-                false => {
-                    let index = open.followers.partition_point(is_earlier);
-                    open.followers.insert(index, Follower { awaited, timeline, risk });
-                }
-            }
+            open.followers.push(Follower { awaited, timeline, risk });
         } else {
             drop(state);
             spread(timeline, Ending::Risk(risk), failure);
@@ -170,9 +170,9 @@ impl Timeline {
         }
         self.troubled.store(true, Ordering::Release);
         self.failed.store(true, Ordering::Release);
-        while let Some(last) = state.open.as_ref().and_then(|open| open.followers.back())
+        while let Some(last) = state.open.as_ref().and_then(|open| open.followers.last())
             && let Some(error) = self.failure_in(state, last.awaited.position).cloned()
-            && let Some(last) = state.open.as_mut().and_then(|open| open.followers.pop_back())
+            && let Some(last) = state.open.as_mut().and_then(|open| open.followers.pop_last())
         {
             decided.push((last, Some(error)));
         }
@@ -189,17 +189,19 @@ impl Timeline {
         let open = state.open.get_or_insert_default();
         match ending {
             Ending::Risk(position) => {
-                if open.risks.pop_front_if(|first| *first == position).is_none()
-                    && let Ok(index) = open.risks.binary_search(&position)
-                {
-                    open.risks.remove(index);
+                if let Ok(index) = open.risks.binary_search_by_key(&position, |&(at, _)| at) {
+                    open.risks[index].1 = false;
                 }
+                while open.risks.pop_front_if(|(_, is_open)| !*is_open).is_some() {}
             }
             Ending::Work(_) => {
                 self.runs.stop_running();
                 self.runs.add(1);
             }
-            Ending::Withdrawn(ticket) => open.withdrawn.push(ticket),
+            Ending::Withdrawn(ticket) => {
+                open.withdrawn
+                    .insert(open.withdrawn.partition_point(|&other| other < ticket), ticket);
+            }
         }
         let watched =
             !(open.followers.is_empty() && open.withdrawn.is_empty() && open.kept.is_none());
@@ -213,11 +215,11 @@ impl Timeline {
             // The caller has a reference too, so this is not the last.
             (runs, open.kept) = (runs + withdrawn, None);
         }
-        while open.followers.front().is_some_and(|first| open.is_past(first.awaited, runs)) {
-            decided.extend(open.followers.pop_front().map(|first| (first, None)));
+        while open.followers.first().is_some_and(|first| open.is_past(first.awaited, runs)) {
+            decided.extend(open.followers.pop_first().map(|first| (first, None)));
         }
         if open.followers.is_empty() && open.withdrawn.is_empty() && open.kept.is_none() {
-            open.followers.shrink_to(KEPT_CAPACITY);
+            open.followers.shrink();
             self.runs.unwatch();
         }
         if open.risks.is_empty() {
@@ -229,7 +231,7 @@ impl Timeline {
 
 /// Takes in an ending and all that hang on it. A loop, since chains of streams can be long.
 pub(super) fn spread(timeline: Arc<Timeline>, ending: Ending, failure: Option<Error>) {
-    let _alone = failure.is_some().then(|| SPREADING.lock());
+    let _alone = failure.is_some().then(|| SPREADING.get().lock());
     let mut decided = Vec::new();
     timeline.take_in(ending, failure, &mut decided);
     while let Some((Follower { timeline, risk, .. }, failure)) = decided.pop() {

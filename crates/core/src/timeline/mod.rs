@@ -1,6 +1,7 @@
 //! How far a stream is known to have got, and where it failed.
 
 mod failure;
+mod followers;
 mod turn;
 
 use std::sync::atomic::AtomicU8;
@@ -17,6 +18,9 @@ use crate::{DeviceType, Error, Result};
 const LOOKOUT_STEP: Position = 32;
 /// One in this many answers from the driver is followed by a question about the lookout.
 const LOOKOUT_ODDS: u8 = 8;
+
+/// A queue that has grown past this gives its memory back once it is empty.
+const KEPT_CAPACITY: usize = 1024;
 
 /// What has become of a version. "Could not ask" is the `Err` around it.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +46,7 @@ impl Status {
 }
 
 /// A position, and how many pieces of host work come before it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Point {
     pub(crate) position: Position,
     works: u64,
@@ -92,8 +96,8 @@ struct State {
 }
 
 impl Timeline {
-    fn new(track: Arc<Track>) -> Self {
-        let [queued, lookout_at, finished, ended] = [0; 4].map(AtomicU64::new);
+    fn new(track: Arc<Track>, ended: Position) -> Self {
+        let [queued, lookout_at, finished, ended] = [0, 0, 0, ended].map(AtomicU64::new);
         let [troubled, failed, tripped] = [false; 3].map(AtomicBool::new);
         let (state, runs) = (Mutex::default(), turn::Runs::new());
         let backend = track.device().device_type();

@@ -16,7 +16,7 @@ use crate::Result;
 use crate::sync::{AtomicU64, Ordering};
 use crate::track::{Position, Track};
 
-/// A piece is running, and began before any fault was known.
+/// A piece is running.
 const RUNNING: u64 = 1;
 /// Someone must hear of the next end, so it takes the lock.
 const WATCHED: u64 = 2;
@@ -67,8 +67,9 @@ impl Runs {
 pub(crate) struct Life(Arc<Timeline>);
 
 impl Life {
-    pub(crate) fn new(track: Arc<Track>) -> Self {
-        Self(Arc::new(Timeline::new(track)))
+    /// The stream's work up to `ended` is over, and belongs to an earlier life.
+    pub(crate) fn new(track: Arc<Track>, ended: Position) -> Self {
+        Self(Arc::new(Timeline::new(track, ended)))
     }
 
     /// Takes a ticket for a piece of host work.
@@ -139,13 +140,8 @@ impl Turn {
         // Acquire: the failure of a stream that this one waits for is pushed before that one goes on.
         let failed = timeline.failed.load(Ordering::Acquire);
         let failure = failed.then(|| timeline.failure_for_work(self.after)).flatten();
-        match failure.or_else(|| timeline.track.device().fault()) {
-            None => Ok(()),
-            Some(error) => {
-                timeline.runs.stop_running();
-                Err(error)
-            }
-        }
+        // Skipped work counts as running too: a callback still runs, and a closure is still dropped.
+        failure.or_else(|| timeline.track.device().fault()).map_or(Ok(()), Err)
     }
 
     #[inline]

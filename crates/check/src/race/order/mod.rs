@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
 use device_sync_core::observe::{Observation, PointId, TaskId, TaskKind};
+use device_sync_core::sync::Mutex;
 use device_sync_core::{Device, Stream, StreamId};
 
 use super::clock::{Clock, Slot, Slots};
@@ -49,11 +50,11 @@ struct Point {
 
 impl Point {
     fn on(stream: StreamId) -> Shared {
-        Arc::new(parking_lot::Mutex::new(Self { stream: Some(stream), ..Self::default() }))
+        Arc::new(Mutex::new(Self { stream: Some(stream), ..Self::default() }))
     }
 }
 
-type Shared = Arc<parking_lot::Mutex<Point>>;
+type Shared = Arc<Mutex<Point>>;
 
 enum Operation {
     Touch(Touch),
@@ -321,7 +322,7 @@ impl Order {
             Observation::Waited { stream, point, .. } => {
                 // One from before the checker has nothing of ours in its past.
                 let old = || {
-                    Arc::new(parking_lot::Mutex::new(Point {
+                    Arc::new(Mutex::new(Point {
                         clock: Some(Clock::default()),
                         ..Point::default()
                     }))

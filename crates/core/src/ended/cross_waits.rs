@@ -1,0 +1,339 @@
+//! Waits between devices and between backends, and whether any that was dropped still matters.
+//!
+//! Each stream keeps the set of devices at which such a wait lies *upstream* of it, and passes that
+//! on to every stream that waits for it. The set only grows, and outlasts `clear_error`. It is empty
+//! for a stream that has only ever waited within its device, and then nothing here costs anything.
+//! Each device keeps what its own streams have waited for elsewhere.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+
+use super::End;
+use crate::backend::StreamKind;
+use crate::device_type::Generation;
+use crate::sync::Mutex;
+use crate::track::{Position, Track};
+use crate::version::Version;
+use crate::{Device, DeviceType, Error, EventFlags, Result, Status, StreamId, event_pool};
+
+/// A set of one backend's devices. Indices that differ by 64 share a bit, which errs on the safe side.
+type DeviceBits = u64;
+
+/// One stream's set. Relaxed throughout: a wait matters only to releases that the user's own calls
+/// put after it.
+#[derive(Default)]
+pub(crate) struct StreamUpstream(AtomicU64);
+
+/// What one device's streams have waited for elsewhere.
+#[derive(Default)]
+pub(crate) struct CrossWaits {
+    /// The union of its streams' sets. It stands in for the streams whose waits core cannot follow:
+    /// those that order against the default stream, and whichever last recorded a shared event.
+    union: AtomicU64,
+    /// The device is in some stream's set, so it has been initialised and may be probed.
+    is_upstream: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The furthest position awaited on each stream of the backend's other devices.
+    awaited: BTreeMap<StreamId, Position>,
+    /// `awaited` is pruned when it has grown to this.
+    prune_at: usize,
+    /// A stream has waited for another device's work whose end core may never see.
+    untracked: bool,
+    /// How many gates of `wait_gated` are shut.
+    gated: usize,
+    /// The versions whose gates were opened with no answer from their backend.
+    skipped: VecDeque<Arc<Version>>,
+    /// What lay upstream of other backends' versions that its streams have waited for.
+    inherited: Vec<Upstream>,
+}
+
+/// The devices at which a wait between devices or backends leads to some point.
+#[derive(Clone, Copy)]
+pub(crate) struct Upstream {
+    backend: DeviceType,
+    /// After `release_all`, all that the backend had queued has ended.
+    generation: Generation,
+    devices: DeviceBits,
+}
+
+fn bit_of(device: Device) -> DeviceBits {
+    let is_upstream = &device.cross_waits().is_upstream;
+    if !is_upstream.load(Ordering::Relaxed) {
+        is_upstream.store(true, Ordering::Relaxed);
+    }
+    1 << (device.index() % DeviceBits::BITS as usize)
+}
+
+impl Track {
+    #[inline]
+    fn upstream_bits(&self) -> DeviceBits {
+        match self.options().kind {
+            StreamKind::NonBlocking => self.upstream().0.load(Ordering::Relaxed),
+            _ => self.device().cross_waits().union.load(Ordering::Relaxed),
+        }
+    }
+
+    /// Whether a wait between devices or backends leads to this stream.
+    #[inline]
+    pub(crate) fn has_upstream(&self) -> bool {
+        self.upstream_bits() != 0
+    }
+
+    #[inline]
+    fn add_upstream(&self, devices: DeviceBits) {
+        if devices != 0 {
+            self.upstream().0.fetch_or(devices, Ordering::Relaxed);
+            self.device().cross_waits().union.fetch_or(devices, Ordering::Relaxed);
+        }
+    }
+
+    /// Notes that this stream waits for `position` on `source`, a stream of the same backend.
+    #[inline]
+    pub(crate) fn depend_on(&self, source: &Track, position: Position) {
+        self.add_upstream(source.upstream_bits());
+        if source.device() != self.device() {
+            self.cross_to(
+                source.device(),
+                source.outlives_its_work().then(|| (source.id(), position)),
+            );
+        }
+    }
+
+    /// Notes that this stream waits for `version`. One of another backend must have ended.
+    pub(crate) fn depend_on_version(&self, version: &Version) {
+        let source = version.device();
+        if source.device_type() != self.device().device_type() {
+            self.inherit(Upstream::of_ended(version));
+        } else if let Some(record) = version.own_record() {
+            match version.has_finished() {
+                true => self.add_upstream(record.timeline.track().upstream_bits()),
+                false => self.depend_on(record.timeline.track(), record.position()),
+            }
+        } else {
+            self.add_upstream(source.cross_waits().union.load(Ordering::Relaxed));
+            if source != self.device() {
+                self.cross_to(source, None);
+            }
+        }
+    }
+
+    /// Notes that this stream waits for `source`, of any backend, whose device has faulted.
+    pub(crate) fn depend_on_faulted(&self, source: &Track) {
+        self.inherit(Upstream::new(
+            source.device(),
+            source.upstream_bits() | bit_of(source.device()),
+        ));
+    }
+
+    fn inherit(&self, upstream: Upstream) {
+        if upstream.backend == self.device().device_type() {
+            self.add_upstream(upstream.devices);
+        } else if upstream.devices != 0 {
+            self.device().inherit(upstream);
+            self.add_upstream(bit_of(self.device()));
+        }
+    }
+
+    /// `awaited` is `None` if core may never see that work end.
+    fn cross_to(&self, source: Device, awaited: Option<(StreamId, Position)>) {
+        self.add_upstream(bit_of(self.device()) | bit_of(source));
+        let mut state = self.device().cross_waits().state.lock();
+        let Some((stream, position)) = awaited else { return state.untracked = true };
+        let furthest = state.awaited.entry(stream).or_default();
+        *furthest = position.max(*furthest);
+        if state.awaited.len() >= state.prune_at {
+            let roster = source.device_type().roster();
+            state.awaited.retain(|&stream, _| roster.contains(stream));
+            state.prune_at = 2 * state.awaited.len() + 1;
+        }
+    }
+}
+
+/// A wait for another backend, while its gate is shut.
+pub(crate) struct GatedWait {
+    device: Device,
+    version: Arc<Version>,
+}
+
+impl GatedWait {
+    pub(crate) fn new(waiter: &Track, version: &Arc<Version>) -> Self {
+        let device = waiter.device();
+        waiter.add_upstream(bit_of(device));
+        device.cross_waits().state.lock().gated += 1;
+        Self { device, version: Arc::clone(version) }
+    }
+
+    /// Call it before the gate opens, with the last answer about the version.
+    pub(crate) fn end(self, answer: &Result<Status>) {
+        match answer {
+            Ok(_) => self.device.inherit(Upstream::of_ended(&self.version)),
+            Err(_) => {
+                self.device.cross_waits().state.lock().skipped.push_back(Arc::clone(&self.version));
+            }
+        }
+    }
+}
+
+impl Drop for GatedWait {
+    fn drop(&mut self) {
+        self.device.cross_waits().state.lock().gated -= 1;
+    }
+}
+
+impl CrossWaits {
+    /// Forgets the waits within the backend, once all of its streams are known to be idle.
+    pub(crate) fn forget_awaited(&self) {
+        self.state.lock().awaited.clear();
+    }
+
+    /// Forgets work that core could not follow, on a simulated device, where all work has ended.
+    pub(crate) fn start_over(&self) {
+        self.state.lock().untracked = false;
+    }
+}
+
+impl Upstream {
+    /// What leads to the work now queued on `stream`.
+    pub(crate) fn of(stream: &Track) -> Self {
+        Self::new(stream.device(), stream.upstream_bits())
+    }
+
+    /// What leads to a version that has ended.
+    fn of_ended(version: &Version) -> Self {
+        let device = version.device();
+        let mut devices = match version.own_record() {
+            Some(record) => record.timeline.track().upstream_bits(),
+            None => device.cross_waits().union.load(Ordering::Relaxed),
+        };
+        if device.fault().is_some() && !version.has_finished() {
+            // The callbacks in its stream's order may be yet to run.
+            devices |= bit_of(device);
+        }
+        Self::new(device, devices)
+    }
+
+    fn new(device: Device, devices: DeviceBits) -> Self {
+        let backend = device.device_type();
+        Self { backend, generation: backend.generation(), devices }
+    }
+
+    fn devices(self) -> impl Iterator<Item = Device> {
+        const BITS: usize = DeviceBits::BITS as usize;
+        let with_bit =
+            move |bit| (bit..).step_by(BITS).map_while(move |at| self.backend.started_device(at));
+        let candidates =
+            (0..BITS).filter(move |bit| self.devices >> bit & 1 == 1).flat_map(with_bit);
+        candidates.filter(|device| device.cross_waits().is_upstream.load(Ordering::Relaxed))
+    }
+
+    /// Whether the work behind every dropped wait has ended. Call it on a worker.
+    pub(super) fn dropped_waits(self) -> Result<End> {
+        if self.devices == 0 {
+            return Ok(End::Reached);
+        }
+        let (mut to_visit, mut visited) = (vec![self], HashSet::new());
+        while let Some(upstream) = to_visit.pop() {
+            for device in upstream.devices().filter(|&device| visited.insert(device)) {
+                let end = while_unreleased(upstream.backend, upstream.generation, || {
+                    device.dropped_waits()
+                });
+                match end.transpose()? {
+                    None | Some(End::Reached) => {}
+                    Some(end) => return Ok(end),
+                }
+                to_visit.extend(&device.cross_waits().state.lock().inherited);
+            }
+        }
+        Ok(End::Reached)
+    }
+}
+
+/// Makes a worker's calls to any backend, unless `release_all` has ended that generation's work.
+fn while_unreleased<T>(
+    ty: DeviceType,
+    generation: Generation,
+    calls: impl FnOnce() -> T + Send,
+) -> Option<T> {
+    let _chore = ty.helpers().chore();
+    // SeqCst, with the fence in `release_all`: either it waits for the chore, or we see its change.
+    fence(Ordering::SeqCst);
+    (ty.is_gone() || ty.generation() == generation).then(|| ty.chore(calls)())
+}
+
+impl Device {
+    /// Takes over what leads to another backend's work that one of its streams has waited for.
+    fn inherit(self, new: Upstream) {
+        let inherited = &mut self.cross_waits().state.lock().inherited;
+        match inherited.iter_mut().find(|old| old.backend == new.backend) {
+            Some(old) if old.generation == new.generation => old.devices |= new.devices,
+            Some(old) => *old = new,
+            None => inherited.push(new),
+        }
+    }
+
+    /// Whether the work behind the waits that this device has dropped has ended.
+    fn dropped_waits(self) -> Result<End> {
+        if self.probe_for_fault()? {
+            let end = self.waits_at_fault()?;
+            if end != End::Reached {
+                return Ok(end);
+            }
+        }
+        let state = &self.cross_waits().state;
+        while let Some(version) = { state.lock().skipped.front().cloned() } {
+            let (ty, generation) = (version.device().device_type(), version.native().generation());
+            if while_unreleased(ty, generation, || version.status()).transpose()?
+                == Some(Status::Pending)
+            {
+                return Ok(End::NotYet);
+            }
+            self.inherit(Upstream::of_ended(&version));
+            let _dropped_unlocked =
+                state.lock().skipped.pop_front_if(|first| Arc::ptr_eq(first, &version));
+        }
+        Ok(End::Reached)
+    }
+
+    /// Whether a faulted device's host work has stopped, and all that its streams waited for has ended.
+    fn waits_at_fault(self) -> Result<End> {
+        let state = &self.cross_waits().state;
+        match &*state.lock() {
+            State { untracked: true, .. } => return Ok(End::Unknowable),
+            State { gated: 1.., .. } => return Ok(End::NotYet),
+            _ => {}
+        }
+        if !self.host_work_has_stopped() {
+            return Ok(End::NotYet);
+        }
+        let first = || state.lock().awaited.first_key_value().map(|(&id, &at)| (id, at));
+        while let Some((stream, position)) = first() {
+            // A stream that outlives its work is listed until that has ended.
+            if let Some(listed) = self.device_type().roster().get(stream)
+                && !listed.has_reached(position)?
+            {
+                return Ok(End::NotYet);
+            }
+            let awaited = &mut state.lock().awaited;
+            if awaited.get(&stream) == Some(&position) {
+                awaited.remove(&stream);
+            }
+        }
+        Ok(End::Reached)
+    }
+
+    /// Whether the device has faulted. The driver is asked, since it lets other devices' streams go
+    /// on before anyone has told core. The event is new, as a pooled one may be part of a capture.
+    fn probe_for_fault(self) -> Result<bool> {
+        let event = event_pool::create(self, EventFlags::empty());
+        match event.and_then(|event| self.call(|table| table.query_event(&event))) {
+            Ok(_) => Ok(false),
+            Err(Error::DeviceFault(_)) => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+}
