@@ -112,10 +112,12 @@ macro_rules! functions {
                 hipDeviceGetAttribute(*mut c_int, Attribute, c_int) -> Code;
                 hipEventElapsedTime(*mut f32, RawEvent, RawEvent) -> Code;
                 hipExtMallocWithFlags(*mut *mut c_void, usize, c_uint) -> Code;
+                hipFree(*mut c_void) -> Code;
                 hipHostGetDevicePointer(*mut *mut c_void, *mut c_void, c_uint) -> Code;
                 hipHostMalloc(*mut *mut c_void, usize, c_uint) -> Code;
                 hipIpcGetEventHandle(*mut RawIpcHandle, RawEvent) -> Code;
                 hipIpcOpenEventHandle(*mut RawEvent, RawIpcHandle) -> Code;
+                hipMalloc(*mut *mut c_void, usize) -> Code;
                 hipStreamCreateWithPriority(*mut RawStream, c_uint, c_int) -> Code;
                 hipStreamGetPriority(RawStream, *mut c_int) -> Code;
                 hipStreamIsCapturing(RawStream, *mut CaptureStatus) -> Code;

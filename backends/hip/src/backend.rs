@@ -97,7 +97,8 @@ unsafe impl DeviceGuardImpl for Hip {
     }
 
     fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<HipStream> {
-        HipStream::create(Gpu::get(device)?, options)
+        let gpu = Gpu::get(device)?;
+        gpu.while_current(|| HipStream::create(gpu, options))
     }
 
     #[inline]
@@ -114,10 +115,16 @@ unsafe impl DeviceGuardImpl for Hip {
         runtime.relaxed(|| unsafe { call!(runtime, hipStreamSynchronize(stream.raw)) })
     }
 
-    fn synchronize_device(&self, _device: usize) -> Result<()> {
-        let runtime = Runtime::get()?;
-        // SAFETY: the call takes no argument.
-        runtime.relaxed(|| unsafe { call!(runtime, hipDeviceSynchronize()) })
+    fn synchronize_device(&self, device: usize) -> Result<()> {
+        Gpu::get(device)?.synchronize()
+    }
+
+    fn has_device_fence(&self) -> bool {
+        true
+    }
+
+    fn fence_device(&self, device: usize) -> Result<()> {
+        Gpu::get(device)?.fence()
     }
 
     fn launch_host_fn(&self, stream: &HipStream, work: HostFn) -> Result<()> {
@@ -125,11 +132,12 @@ unsafe impl DeviceGuardImpl for Hip {
     }
 
     fn hold(&self, stream: &HipStream) -> Result<Box<dyn NativeGate>> {
-        stream.gpu.runtime.relaxed(|| gate::hold(stream))
+        stream.gpu.while_current(|| stream.gpu.runtime.relaxed(|| gate::hold(stream)))
     }
 
-    fn create_event(&self, _device: usize, options: &EventOptions) -> Result<HipEvent> {
-        HipEvent::create(Runtime::get()?, options.flags)
+    fn create_event(&self, device: usize, options: &EventOptions) -> Result<HipEvent> {
+        let gpu = Gpu::get(device)?;
+        gpu.while_current(|| HipEvent::create(gpu.runtime, options.flags))
     }
 
     #[inline]
@@ -152,8 +160,9 @@ unsafe impl DeviceGuardImpl for Hip {
         event.ipc_handle()
     }
 
-    fn open_ipc_event(&self, _device: usize, handle: &IpcHandle) -> Result<HipEvent> {
-        HipEvent::open(Runtime::get()?, handle)
+    fn open_ipc_event(&self, device: usize, handle: &IpcHandle) -> Result<HipEvent> {
+        let gpu = Gpu::get(device)?;
+        gpu.while_current(|| HipEvent::open(gpu.runtime, handle))
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! One GPU.
 
 use std::ffi::{CStr, c_int};
+use std::ptr;
 use std::sync::OnceLock;
 
 use device_sync_core::backend::CounterGates;
@@ -55,6 +56,37 @@ impl Gpu {
             call!(self.runtime, hipDeviceGetName(name.as_mut_ptr().cast(), 255, self.index))
         }?;
         Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+    }
+
+    /// Makes `calls` with this device current. Core has done so already, but anyone can call the
+    /// backend's methods.
+    pub(crate) fn while_current<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        let found = exchange(self.index as usize)?;
+        let outcome = calls();
+        let _ = exchange(found);
+        outcome
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // SAFETY: the call takes no argument.
+        let wait = || unsafe { call!(self.runtime, hipDeviceSynchronize()) };
+        self.while_current(|| self.runtime.relaxed(wait))
+    }
+
+    /// Waits for the whole device by freeing memory, which AMD documents to do so. Unlike
+    /// `hipDeviceSynchronize`, it ruins no capture.
+    pub(crate) fn fence(&self) -> Result<()> {
+        let (runtime, mut address) = (self.runtime, ptr::null_mut());
+        // SAFETY: `address` is valid to write, and what is freed was just allocated.
+        let fence = || unsafe {
+            match call!(runtime, hipMalloc(&mut address, 1) for CAPTURE) {
+                Ok(()) if runtime.table.hipFree.is_some() => {
+                    call!(runtime, hipFree(address) for CAPTURE)
+                }
+                _ => self.synchronize(),
+            }
+        };
+        self.while_current(|| runtime.relaxed(fence))
     }
 }
 

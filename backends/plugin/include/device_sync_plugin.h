@@ -103,6 +103,10 @@ typedef struct ds_plugin {
     /* For people. Each stays valid for good. */
     const char *(*device_name)(uint32_t device);
     const char *version;
+
+    /* Called once as the process begins to exit, on any thread. The library makes no new call after
+     * it. Keep the plugin's own threads out of whatever is torn down at exit. */
+    void (*on_exit)(void);
 } ds_plugin;
 
 /* The one symbol that is looked up. The table stays valid for good. It should start no device. */

@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::OnceLock;
 
 use device_sync_core::backend::{
     CurrentDevice, EventOptions, HostFn, IpcHandle, Member, NativeGate, Progress, RecordOutcome,
     SavedDevice, StreamOptions, StreamSet,
 };
+use device_sync_core::sync::Mutex;
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
 
+use crate::device::{PluginDevice, refuse_in_host_fn};
 use crate::driver::{Table, text};
 use crate::stream::{coupled, finish};
 use crate::{PluginEvent, PluginStream};
@@ -18,6 +20,7 @@ use crate::{PluginEvent, PluginStream};
 #[derive(Debug)]
 pub struct Plugin {
     table: &'static Table,
+    device_count: OnceLock<Result<u32>>,
     /// Used if the plugin keeps none.
     current: CurrentDevice,
     streams: Mutex<HashMap<usize, StreamSet<PluginStream>>>,
@@ -36,7 +39,25 @@ impl Plugin {
     pub unsafe fn load(path: impl AsRef<Path>) -> Result<Self> {
         // SAFETY: the caller's promise.
         let table = Box::leak(Box::new(unsafe { Table::load(path.as_ref()) }?));
-        Ok(Self { table, current: CurrentDevice::default(), streams: Mutex::default() })
+        let (device_count, current, streams) = Default::default();
+        Ok(Self { table, device_count, current, streams })
+    }
+
+    fn device(&self, index: usize) -> Result<PluginDevice> {
+        match self.device_count()? {
+            count if index < count => Ok(PluginDevice { table: self.table, index: index as u32 }),
+            count => Err(Error::InvalidHandle {
+                problem: format!("there is no device {index}, as the plugin has {count}").into(),
+            }),
+        }
+    }
+
+    fn own_stream<'a>(&self, stream: &'a Member<PluginStream>) -> Result<&'a Member<PluginStream>> {
+        stream.device.require_plugin(self.table).map(|()| stream)
+    }
+
+    fn own_event<'a>(&self, event: &'a PluginEvent) -> Result<&'a PluginEvent> {
+        event.device.require_plugin(self.table).map(|()| event)
     }
 
     fn with_streams<T>(
@@ -44,12 +65,12 @@ impl Plugin {
         device: usize,
         look: impl FnOnce(&StreamSet<PluginStream>) -> T,
     ) -> T {
-        look(self.streams.lock().unwrap_or_else(PoisonError::into_inner).entry(device).or_default())
+        look(self.streams.lock().entry(device).or_default())
     }
 }
 
 // SAFETY: whoever loaded the plugin has promised that it holds the header's rules, which are these.
-// The default stream's waits are added here.
+// The default stream's waits are added here, and each method checks what the header promises.
 unsafe impl DeviceGuardImpl for Plugin {
     type Stream = Member<PluginStream>;
     type Event = PluginEvent;
@@ -66,28 +87,34 @@ unsafe impl DeviceGuardImpl for Plugin {
         self.table.version.clone()
     }
 
+    unsafe fn on_exit(&self) {
+        if let Some(on_exit) = self.table.on_exit {
+            // SAFETY: the caller's promise is the header's.
+            unsafe { on_exit() }
+        }
+    }
+
     fn device_count(&self) -> Result<usize> {
+        refuse_in_host_fn()?;
         // SAFETY: `count` is valid to write.
-        Ok(self.table.get("device_count", 0, |count| unsafe { (self.table.device_count)(count) })?
-            as usize)
+        let call = |count: &mut u32| unsafe { (self.table.device_count)(count) };
+        let ask = || self.table.get("device_count", 0, call);
+        self.device_count.get_or_init(ask).clone().map(|count| count as usize)
     }
 
     fn device_name(&self, device: usize) -> Result<String> {
+        let index = self.device(device)?.index;
         // SAFETY: it gives null or a C string.
-        let name = self.table.device_name.and_then(|name| unsafe { text(name(device as u32)) });
+        let name = self.table.device_name.and_then(|name| unsafe { text(name(index)) });
         Ok(name.unwrap_or_else(|| self.table.name.clone()))
     }
 
     fn capabilities(&self, _device: usize) -> Capabilities {
-        let mut all = Capabilities::empty();
-        all.set(Capabilities::PRIORITIES, self.table.create_stream_with_priority.is_some());
-        all.set(Capabilities::TIMING, self.table.elapsed_ms.is_some());
-        all.set(Capabilities::GATES, self.table.hold.is_some());
-        all.set(Capabilities::IPC, self.table.ipc_handle.is_some());
-        all
+        self.table.capabilities()
     }
 
     fn current_device(&self) -> Result<Option<usize>> {
+        self.device_count()?;
         Ok(self
             .table
             .current_device()?
@@ -95,7 +122,7 @@ unsafe impl DeviceGuardImpl for Plugin {
     }
 
     fn exchange_device(&self, device: usize) -> Result<SavedDevice> {
-        let found = self.table.exchange_device(device as i32)?;
+        let found = self.table.exchange_device(self.device(device)?.index as i32)?;
         Ok(found.map_or_else(
             || self.current.exchange(device),
             |found| SavedDevice::new(0, found.try_into().ok()),
@@ -111,63 +138,56 @@ unsafe impl DeviceGuardImpl for Plugin {
     }
 
     fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<Self::Stream> {
-        let stream = PluginStream::create(self.table, device as u32, options.level())?;
+        let stream = PluginStream::create(self.device(device)?, options.level())?;
         Ok(self.with_streams(device, |streams| streams.add(stream, options.kind)))
     }
 
     fn query_stream(&self, stream: &Self::Stream) -> Result<Progress> {
-        stream.query_with(PluginStream::query)
+        self.own_stream(stream)?.query_with(PluginStream::query)
     }
 
     fn synchronize_stream(&self, stream: &Self::Stream) -> Result<()> {
-        finish(&stream.covered())
+        finish(&self.own_stream(stream)?.covered())
     }
 
     fn synchronize_device(&self, device: usize) -> Result<()> {
+        self.device(device)?;
         finish(&self.with_streams(device, StreamSet::all))
     }
 
     fn launch_host_fn(&self, stream: &Self::Stream, work: HostFn) -> Result<()> {
-        coupled(stream)?.launch(work)
+        coupled(self.own_stream(stream)?)?.launch(work)
     }
 
     fn hold(&self, stream: &Self::Stream) -> Result<Box<dyn NativeGate>> {
-        coupled(stream)?.hold()
+        coupled(self.own_stream(stream)?)?.hold()
     }
 
     fn create_event(&self, device: usize, options: &EventOptions) -> Result<PluginEvent> {
-        PluginEvent::create(self.table, device as u32, options.flags)
+        PluginEvent::create(self.device(device)?, options.flags)
     }
 
     fn record_event(&self, event: &PluginEvent, stream: &Self::Stream) -> Result<RecordOutcome> {
-        event.record(coupled(stream)?).map(|()| RecordOutcome::default())
+        event.record(coupled(self.own_stream(stream)?)?).map(|()| RecordOutcome::default())
     }
 
     fn block_event(&self, event: &PluginEvent, stream: &Self::Stream) -> Result<()> {
-        event.block(coupled(stream)?)
+        self.own_event(event)?.block(coupled(self.own_stream(stream)?)?)
     }
 
     fn query_event(&self, event: &PluginEvent) -> Result<Progress> {
-        event.query()
+        self.own_event(event)?.query()
     }
 
     fn elapsed_ms(&self, start: &PluginEvent, end: &PluginEvent) -> Result<f64> {
-        let elapsed = self.table.elapsed_ms.ok_or(Error::unsupported(Capabilities::TIMING))?;
-        // SAFETY: live handles.
-        self.table.get("elapsed_ms", 0.0, |ms| unsafe { elapsed(start.raw, end.raw, ms) })
+        self.own_event(start)?.elapsed_ms(end)
     }
 
     fn ipc_handle(&self, event: &PluginEvent) -> Result<IpcHandle> {
-        let export = self.table.ipc_handle.ok_or(Error::unsupported(Capabilities::IPC))?;
-        // SAFETY: a live handle.
-        self.table.get("ipc_handle", [0; 64], |handle| unsafe { export(event.raw, handle) })
+        self.own_event(event)?.ipc_handle()
     }
 
     fn open_ipc_event(&self, device: usize, handle: &IpcHandle) -> Result<PluginEvent> {
-        let open = self.table.open_ipc_event.ok_or(Error::unsupported(Capabilities::IPC))?;
-        // SAFETY: the plugin checks the bytes.
-        let raw =
-            self.table.make("open_ipc_event", |raw| unsafe { open(device as u32, handle, raw) })?;
-        Ok(PluginEvent { raw, table: self.table })
+        PluginEvent::open(self.device(device)?, handle)
     }
 }

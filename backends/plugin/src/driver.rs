@@ -5,7 +5,7 @@ use std::path::Path;
 use std::ptr::{self, NonNull};
 
 use device_sync_core::backend::{IpcHandle, Progress};
-use device_sync_core::{Error, Result};
+use device_sync_core::{Capabilities, Error, Result};
 use libloading::Library;
 
 const ENTRY: &str = "device_sync_plugin";
@@ -37,6 +37,7 @@ macro_rules! table {
             $($must: Option<unsafe extern "C" fn($($a),*) $(-> $x)?>,)*
             $($may: Option<unsafe extern "C" fn($($b),*) $(-> $y)?>,)*
             version: Option<NonNull<c_char>>,
+            on_exit: Option<unsafe extern "C" fn()>,
         }
 
         /// A plugin that has every required entry. It is never unloaded.
@@ -44,6 +45,7 @@ macro_rules! table {
         pub(crate) struct Table {
             pub(crate) name: String,
             pub(crate) version: Option<String>,
+            pub(crate) on_exit: Option<unsafe extern "C" fn()>,
             $(pub(crate) $must: unsafe extern "C" fn($($a),*) $(-> $x)?,)*
             $(pub(crate) $may: Option<unsafe extern "C" fn($($b),*) $(-> $y)?>,)*
         }
@@ -60,6 +62,7 @@ macro_rules! table {
                 Ok(Table {
                     name: self.name.and_then(read).ok_or("name")?,
                     version: self.version.and_then(read),
+                    on_exit: self.on_exit,
                     $($must: self.$must.ok_or(stringify!($must))?,)*
                     $($may: self.$may,)*
                 })
@@ -161,6 +164,15 @@ impl Table {
             Some((pair, ..)) => Err(unfit(format!("its table has only one of {pair}"))),
             None => Ok(table),
         }
+    }
+
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        let mut all = Capabilities::empty();
+        all.set(Capabilities::PRIORITIES, self.create_stream_with_priority.is_some());
+        all.set(Capabilities::TIMING, self.elapsed_ms.is_some());
+        all.set(Capabilities::GATES, self.hold.is_some());
+        all.set(Capabilities::IPC, self.ipc_handle.is_some());
+        all
     }
 
     pub(crate) fn check(&self, call: &str, status: Status) -> Result<()> {

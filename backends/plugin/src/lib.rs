@@ -13,6 +13,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 
 mod backend;
+mod device;
 mod driver;
 mod event;
 mod interop;

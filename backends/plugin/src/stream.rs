@@ -9,44 +9,52 @@ use device_sync_core::backend::{HostFn, Member, NativeGate, Progress};
 use device_sync_core::{Capabilities, Error, EventFlags, Result};
 
 use crate::PluginEvent;
+use crate::device::{IN_HOST_FN, PluginDevice};
 use crate::driver::{Raw, Status, Table};
 
 /// A plugin's stream. [`PluginStreamExt`](crate::PluginStreamExt) gives its handle.
 #[derive(Debug)]
 pub struct PluginStream {
     pub(crate) raw: Raw,
-    device: u32,
-    table: &'static Table,
+    pub(crate) device: PluginDevice,
 }
 
 impl PluginStream {
-    pub(crate) fn create(table: &'static Table, device: u32, level: i32) -> Result<Self> {
+    pub(crate) fn create(device: PluginDevice, level: i32) -> Result<Self> {
+        let (table, _current) = (device.table, device.make_current()?);
         let raw = match (level, table.create_stream_with_priority) {
             (0, _) => {
                 // SAFETY: `raw` is valid to write.
-                table.make("create_stream", |raw| unsafe { (table.create_stream)(device, raw) })
+                table.make("create_stream", |raw| unsafe {
+                    (table.create_stream)(device.index, raw)
+                })
             }
             // SAFETY: as above.
-            (_, Some(create)) => table
-                .make("create_stream_with_priority", |raw| unsafe { create(device, level, raw) }),
+            (_, Some(create)) => table.make("create_stream_with_priority", |raw| unsafe {
+                create(device.index, level, raw)
+            }),
             (_, None) => Err(Error::unsupported(Capabilities::PRIORITIES)),
         }?;
-        Ok(Self { raw, device, table })
+        Ok(Self { raw, device })
     }
 
     pub(crate) fn query(&self) -> Result<Progress> {
         // SAFETY: a live handle.
-        self.table.ask("query_stream", |done| unsafe { (self.table.query_stream)(self.raw, done) })
+        self.device
+            .table
+            .ask("query_stream", |done| unsafe { (self.device.table.query_stream)(self.raw, done) })
     }
 
     fn synchronize(&self) -> Result<()> {
         // SAFETY: a live handle.
-        self.table.check("synchronize_stream", unsafe { (self.table.synchronize_stream)(self.raw) })
+        self.device.table.check("synchronize_stream", unsafe {
+            (self.device.table.synchronize_stream)(self.raw)
+        })
     }
 
-    /// A new event at its present end. Its device must be current.
+    /// A new event at its present end.
     fn mark(&self) -> Result<PluginEvent> {
-        let event = PluginEvent::create(self.table, self.device, EventFlags::empty())?;
+        let event = PluginEvent::create(self.device, EventFlags::empty())?;
         event.record(self).map(|()| event)
     }
 
@@ -55,36 +63,39 @@ impl PluginStream {
         unsafe extern "C" fn run(data: *mut c_void, status: Status) {
             // SAFETY: it is the box from below, and the plugin calls back once.
             let (work, table) = *unsafe { Box::from_raw(data.cast::<Data>()) };
+            let outer = IN_HOST_FN.replace(true);
             work.run(table.check("earlier work on the stream", status));
+            IN_HOST_FN.set(outer);
         }
-        let data: *mut Data = Box::into_raw(Box::new((work, self.table)));
+        let data: *mut Data = Box::into_raw(Box::new((work, self.device.table)));
         // SAFETY: a live handle. If the plugin refuses the function, the box is still ours.
         unsafe {
-            let queued = self
-                .table
-                .check("launch_host_fn", (self.table.launch_host_fn)(self.raw, run, data.cast()));
+            let queued = self.device.table.check(
+                "launch_host_fn",
+                (self.device.table.launch_host_fn)(self.raw, run, data.cast()),
+            );
             queued.inspect_err(|_| drop(Box::from_raw(data)))
         }
     }
 
     pub(crate) fn hold(&self) -> Result<Box<dyn NativeGate>> {
         let (hold, open) = self
+            .device
             .table
             .hold
-            .zip(self.table.open_gate)
+            .zip(self.device.table.open_gate)
             .ok_or(Error::unsupported(Capabilities::GATES))?;
         // SAFETY: a live handle.
-        Ok(Box::new(Gate(self.table.make("hold", |gate| unsafe { hold(self.raw, gate) })?, open)))
+        Ok(Box::new(Gate(
+            self.device.table.make("hold", |gate| unsafe { hold(self.raw, gate) })?,
+            open,
+        )))
     }
 }
 
 /// The stream, once it waits for what the default stream implies.
 pub(crate) fn coupled(stream: &Member<PluginStream>) -> Result<&PluginStream> {
-    let implied = stream.implied();
-    // An event is made and destroyed with its device current.
-    let _current =
-        (!implied.is_empty()).then(|| Current::switch(stream.table, stream.device)).transpose()?;
-    for other in implied {
+    for other in stream.implied() {
         other.mark()?.block(stream)?;
     }
     Ok(stream)
@@ -92,10 +103,9 @@ pub(crate) fn coupled(stream: &Member<PluginStream>) -> Result<&PluginStream> {
 
 /// Waits for the work that is now queued on these streams of one device, and for none that comes later.
 pub(crate) fn finish(streams: &[Arc<PluginStream>]) -> Result<()> {
-    let [first, _, ..] = streams else {
-        return streams.iter().try_for_each(|only| only.synchronize());
-    };
-    let _current = Current::switch(first.table, first.device)?;
+    if let [only] = streams {
+        return only.synchronize();
+    }
     let start = Instant::now();
     for event in streams.iter().map(|stream| stream.mark()).collect::<Result<Vec<_>>>()? {
         while event.query()? == Progress::Pending {
@@ -105,28 +115,15 @@ pub(crate) fn finish(streams: &[Arc<PluginStream>]) -> Result<()> {
     Ok(())
 }
 
+/// It is leaked unless it can be shown to be idle.
 impl Drop for PluginStream {
     fn drop(&mut self) {
+        let Ok(_current) = self.device.make_current() else { return };
         // Core found it idle, but the default stream may since have put a record on it.
-        let _ = self.synchronize();
-        // SAFETY: the stream is ours and idle, and not used again.
-        unsafe { (self.table.destroy_stream)(self.raw) }
-    }
-}
-
-/// Puts back the thread's device, where the plugin has one.
-struct Current(Option<(unsafe extern "C" fn(i32) -> Status, i32)>);
-
-impl Current {
-    fn switch(table: &Table, device: u32) -> Result<Self> {
-        Ok(Self(table.set_device.zip(table.exchange_device(device as i32)?)))
-    }
-}
-
-impl Drop for Current {
-    fn drop(&mut self) {
-        // SAFETY: it is what `get_device` gave.
-        self.0.into_iter().for_each(|(set, found)| _ = unsafe { set(found) });
+        if matches!(self.synchronize(), Ok(()) | Err(Error::DeviceFault(_))) {
+            // SAFETY: the stream is ours and idle, and not used again.
+            unsafe { (self.device.table.destroy_stream)(self.raw) }
+        }
     }
 }
 

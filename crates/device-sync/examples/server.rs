@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use device_sync::{Device, Result, Stream};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 
 const DEADLINE: Duration = Duration::from_millis(200);
 
@@ -30,10 +29,8 @@ async fn handle(device: Device, id: u32, takes: Duration) -> Result<String> {
         device.current_stream()?.mark()
     };
     let done = stream.scope(work).await??;
-    // Dropping the future at the deadline is safe, and a wait of no length says what is stuck.
-    let outcome =
-        timeout(DEADLINE, &done).await.unwrap_or_else(|_| done.wait_timeout(Duration::ZERO));
-    Ok(match outcome {
+    // The work goes on past the deadline, and `keep_alive` has its buffer.
+    Ok(match done.timeout(DEADLINE).await {
         Ok(()) => format!("request {id}: done"),
         Err(why) => format!("request {id}: {why}"),
     })

@@ -19,6 +19,13 @@ pub struct Minimal {
     devices: [StreamSet<Queue>; 2],
 }
 
+impl Minimal {
+    /// Anyone can call a backend's methods, so they check their arguments.
+    fn device(&self, index: usize) -> Result<&StreamSet<Queue>> {
+        self.devices.get(index).ok_or_else(|| Error::driver("device", 1, "no such device"))
+    }
+}
+
 /// The queue, once it waits for what the default stream implies.
 fn coupled(stream: &Member<Queue>) -> &Queue {
     stream.implied().iter().for_each(|other| stream.wait_for(other.end()));
@@ -68,7 +75,7 @@ unsafe impl DeviceGuardImpl for Minimal {
 
     fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<Self::Stream> {
         let queue = Queue::new().map_err(|why| Error::driver("Queue::new", 0, why))?;
-        Ok(self.devices[device].add(queue, options.kind))
+        Ok(self.device(device)?.add(queue, options.kind))
     }
 
     fn query_stream(&self, stream: &Self::Stream) -> Result<Progress> {
@@ -81,7 +88,7 @@ unsafe impl DeviceGuardImpl for Minimal {
     }
 
     fn synchronize_device(&self, device: usize) -> Result<()> {
-        finish(&self.devices[device].all());
+        finish(&self.device(device)?.all());
         Ok(())
     }
 
