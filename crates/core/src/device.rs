@@ -40,8 +40,10 @@ pub(crate) struct DeviceState {
     faulted: AtomicBool,
     /// Since the fault, no host work has been left running.
     still: AtomicBool,
-    /// How many of `add_callback`'s callbacks the driver is yet to run.
-    stream_callbacks: AtomicUsize,
+    /// `add_callback`'s callbacks that the driver is yet to run.
+    callbacks_in_driver: Outstanding,
+    /// Those that came after a fault, and that a worker is yet to run.
+    late_callbacks: Outstanding,
     cross_waits: CrossWaits,
     active_blocking: ActiveBlocking,
     /// The device has been initialised.
@@ -62,7 +64,8 @@ impl DeviceState {
             fault: Mutex::new(None),
             faulted: AtomicBool::new(false),
             still: AtomicBool::new(false),
-            stream_callbacks: AtomicUsize::new(0),
+            callbacks_in_driver: Outstanding::default(),
+            late_callbacks: Outstanding::default(),
             cross_waits: CrossWaits::default(),
             active_blocking: ActiveBlocking::default(),
             used: Once::new(),
@@ -255,8 +258,7 @@ impl Device {
     /// After a fault: whether no host code will run in stream order again. The driver still runs
     /// `add_callback`'s callbacks, to tell them of the fault.
     pub(crate) fn host_work_has_stopped(self) -> bool {
-        // Acquire and Release: as in `is_still`.
-        self.0.stream_callbacks.load(Ordering::Acquire) == 0 && self.is_still()
+        self.callbacks_in_driver().is_zero() && self.is_still()
     }
 
     /// Does nothing on a healthy device.
@@ -265,16 +267,12 @@ impl Device {
         while self.fault().is_some() && !self.host_work_has_stopped() && backoff.pause(None) {}
     }
 
-    /// Counts a callback in stream order until the result is dropped.
-    pub(crate) fn count_stream_callback(self) -> impl Send + 'static {
-        struct Counted(Device);
-        impl Drop for Counted {
-            fn drop(&mut self) {
-                self.0.0.stream_callbacks.fetch_sub(1, Ordering::Release);
-            }
-        }
-        self.0.stream_callbacks.fetch_add(1, Ordering::Relaxed);
-        Counted(self)
+    pub(crate) fn callbacks_in_driver(self) -> &'static Outstanding {
+        &self.0.get().callbacks_in_driver
+    }
+
+    pub(crate) fn late_callbacks(self) -> &'static Outstanding {
+        &self.0.get().late_callbacks
     }
 
     /// Passes a backend's answer on. The first fault is kept, and stands in for all later ones.
@@ -320,6 +318,28 @@ impl Device {
     pub(crate) fn make_current(self) -> Result<Current> {
         let saved = self.table().exchange_device(self.index())?;
         Ok(Current { device: self, saved, _thread: PhantomData })
+    }
+}
+
+/// A count of things that have not ended. Acquire and Release: their effects reach whoever finds none.
+#[derive(Default)]
+pub(crate) struct Outstanding(AtomicUsize);
+
+impl Outstanding {
+    /// Counts one more, until the result is dropped.
+    pub(crate) fn add(&'static self) -> impl Send + 'static {
+        struct Counted(&'static Outstanding);
+        impl Drop for Counted {
+            fn drop(&mut self) {
+                self.0.0.fetch_sub(1, Ordering::Release);
+            }
+        }
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Counted(self)
+    }
+
+    pub(crate) fn is_zero(&self) -> bool {
+        self.0.load(Ordering::Acquire) == 0
     }
 }
 

@@ -307,7 +307,7 @@ impl Device {
             State { gated: 1.., .. } => return Ok(End::NotYet),
             _ => {}
         }
-        if !self.host_work_has_stopped() {
+        if !(self.host_work_has_stopped() && self.late_callbacks().is_zero()) {
             return Ok(End::NotYet);
         }
         let first = || state.lock().awaited.first_key_value().map(|(&id, &at)| (id, at));

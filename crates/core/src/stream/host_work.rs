@@ -47,7 +47,7 @@ impl Stream {
         self.enter()?;
         let device = self.device();
         let ours = Arc::new(Mutex::new(Some((callback, self.0.track.callbacks().promise()))));
-        let (theirs, counted) = (Arc::clone(&ours), device.count_stream_callback());
+        let (theirs, counted) = (Arc::clone(&ours), device.callbacks_in_driver().add());
         let launched = self.launch(TaskKind::StreamCallback(self), move |status| {
             let _counted = counted;
             let taken = theirs.lock().take();
@@ -59,7 +59,9 @@ impl Stream {
         // A faulted device takes no more work, so a worker tells the callback.
         let _standby = Standby::new().map_err(Error::no_thread)?;
         if let Some((callback, promise)) = ours.lock().take() {
+            let counted = device.late_callbacks().add();
             promise.run(Box::new(move || {
+                let _counted = counted;
                 device.wait_until_host_work_has_stopped();
                 callback(Err(fault));
             }));

@@ -1,0 +1,21 @@
+//! The failure sweep. Linux only.
+//!
+//! Each program in `programs` is run again and again, in a process of its own, with its first,
+//! second and every later backend call or thread start failing in each [`Way`]. After each run,
+//! nothing may have been freed or destroyed under pending work, all that was accepted must have
+//! ended exactly once with no further call, and the library must work again.
+//!
+//! To add a program, write a function in a file of `programs` and name it in that file's list.
+
+#![cfg(target_os = "linux")]
+
+mod failure;
+mod ledger;
+pub mod model;
+mod programs;
+mod runner;
+mod world;
+
+pub use failure::{Way, arm, heal, spawn};
+pub use ledger::{Buffer, Latch, eventually};
+pub use runner::main;

@@ -1,0 +1,372 @@
+//! A backend that knows what is really pending, and fails where the plan says.
+//!
+//! It has two devices, and one thread for all host functions, as a GPU's driver has. A faulted
+//! device drops its kernels, waits and gates, and still runs its host functions with the error.
+
+mod engine;
+
+use std::fmt;
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use device_sync::backend::{
+    CurrentDevice, EventOptions, HostFn, IpcHandle, NativeGate, Progress, RecordOutcome,
+    SavedDevice, StreamImport, StreamKind, StreamOptions,
+};
+use device_sync::{Capabilities, Device, DeviceGuardImpl, DeviceType, Error, Result, Stream};
+use engine::{Engine, Operation, Point, State};
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::failure::{Site, strike};
+use crate::ledger::violation;
+use crate::{Buffer, Way};
+
+/// How core learns that the model's events have been reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// It asks again and again, and the model has a driver and a fence, as with CUDA and HIP.
+    Polled,
+    /// The model tells it, as the CPU backend does.
+    Notifying,
+}
+
+/// The backend.
+pub struct Model {
+    engine: Arc<Engine>,
+    style: Style,
+    current: CurrentDevice,
+}
+
+/// The model's stream.
+pub struct ModelStream {
+    engine: Arc<Engine>,
+    device: usize,
+    queue: usize,
+}
+
+/// The model's event.
+#[derive(Debug)]
+pub struct ModelEvent {
+    device: usize,
+    /// Its record, and how often that has been found pending.
+    record: Mutex<Option<(Point, u32)>>,
+}
+
+/// Registers a model under `name`, and gives its devices.
+pub fn register(name: &str, style: Style) -> Result<[Device; 2]> {
+    let model = Model { engine: Engine::start(), style, current: CurrentDevice::default() };
+    let ty = device_sync::register(name, model)?;
+    Ok([ty.device(0)?, ty.device(1)?])
+}
+
+fn engine_of(ty: DeviceType) -> Arc<Engine> {
+    Arc::clone(&ty.downcast::<Model>().unwrap_or_else(|error| violation(error)).engine)
+}
+
+/// Queues a kernel that uses `buffer`, behind core's back.
+pub fn launch(stream: &Stream, buffer: &Buffer) -> Result<()> {
+    let native = stream.device().device_type().downcast::<Model>()?.native_stream(stream)?;
+    let mut state = native.engine.lock();
+    state.push(native.queue, Operation::Kernel(buffer.clone()));
+    native.engine.publish(state);
+    Ok(())
+}
+
+/// Holds the stream behind core's back, as a long kernel would, until the result is opened.
+pub fn stall(stream: &Stream) -> Result<Box<dyn NativeGate>> {
+    let native = stream.device().device_type().downcast::<Model>()?.native_stream(stream)?;
+    Ok(shut_gate(native, native.engine.lock()))
+}
+
+/// A stream that core did not create. With `is_owned`, core is to destroy it once it is idle.
+pub fn import(device: Device, is_owned: bool) -> Result<Stream> {
+    let backend = device.device_type().downcast::<Model>()?;
+    let mut import = StreamImport::default();
+    import.keeps_alive = is_owned;
+    let native =
+        backend.add_stream(&mut backend.engine.lock(), device.index(), import.options.kind);
+    // SAFETY: it is a new, non-blocking stream of the device.
+    unsafe { backend.import_stream(device, native, import) }
+}
+
+/// Faults the device, and tells nobody.
+pub fn fault(device: Device) {
+    let engine = engine_of(device.device_type());
+    let mut state = engine.lock();
+    state.faulted[device.index()] = true;
+    engine.publish(state);
+}
+
+/// Whether the device has faulted, whether or not core knows.
+pub fn is_faulted(device: Device) -> bool {
+    engine_of(device.device_type()).lock().faulted[device.index()]
+}
+
+/// How many streams the backend has made and not destroyed, but for default ones.
+pub fn live_streams(ty: DeviceType) -> usize {
+    engine_of(ty).lock().live_streams
+}
+
+fn panic_if_planned() {
+    if strike(Site::Infallible).is_some() {
+        resume_unwind(Box::new("an injected panic"));
+    }
+}
+
+fn progress(is_reached: bool) -> Progress {
+    if is_reached { Progress::Done } else { Progress::Pending }
+}
+
+fn shut_gate(stream: &ModelStream, mut state: MutexGuard<'_, State>) -> Box<dyn NativeGate> {
+    state.gates_made += 1;
+    let gate = state.gates_made;
+    state.shut.insert(gate);
+    state.push(stream.queue, Operation::Gate(gate));
+    stream.engine.publish(state);
+    Box::new(ModelGate(Arc::clone(&stream.engine), gate))
+}
+
+impl Model {
+    /// Fails here if the plan says so, or if the device has faulted.
+    fn enter_at(&self, site: Site, device: usize) -> Result<MutexGuard<'_, State>> {
+        let doomed = match strike(site) {
+            None => None,
+            Some(Way::Fault) => Some(device),
+            Some(Way::FaultElsewhere) => Some(1 - device),
+            Some(Way::Panic) => resume_unwind(Box::new("an injected panic")),
+            Some(_) => return Err(Error::driver("the model", 2, "an injected error")),
+        };
+        if let Some(doomed) = doomed {
+            let mut state = self.engine.lock();
+            state.faulted[doomed] = true;
+            self.engine.publish(state);
+        }
+        let state = self.engine.lock();
+        state.health(device).map(|()| state)
+    }
+
+    fn enter(&self, device: usize) -> Result<MutexGuard<'_, State>> {
+        self.enter_at(Site::Call, device)
+    }
+
+    fn add_stream(&self, state: &mut State, device: usize, kind: StreamKind) -> ModelStream {
+        state.live_streams += usize::from(kind != StreamKind::Default);
+        ModelStream {
+            engine: Arc::clone(&self.engine),
+            device,
+            queue: state.add_queue(device, kind),
+        }
+    }
+
+    fn push(&self, stream: &ModelStream, operation: Operation) -> Result<Point> {
+        let mut state = self.enter(stream.device)?;
+        state.push(stream.queue, operation);
+        let tail = state.tail(stream.queue);
+        self.engine.publish(state);
+        Ok(tail)
+    }
+}
+
+/// What keeps the stream from being idle.
+fn backlog(state: &State, stream: &ModelStream) -> Vec<Point> {
+    let is_default = state.queues[stream.queue].kind == StreamKind::Default;
+    let blocking = if is_default { state.implied(stream.queue) } else { Vec::new() };
+    blocking.into_iter().chain([state.tail(stream.queue)]).collect()
+}
+
+// SAFETY: a queue starts an operation only when the one before is done, under one lock, which every
+// answer also takes. A call fails before it changes anything.
+unsafe impl DeviceGuardImpl for Model {
+    type Stream = ModelStream;
+    type Event = ModelEvent;
+
+    fn name(&self) -> &str {
+        "model"
+    }
+
+    fn device_count(&self) -> Result<usize> {
+        self.enter(0).map(|_| 2)
+    }
+
+    fn capabilities(&self, _device: usize) -> Capabilities {
+        panic_if_planned();
+        let shared = Capabilities::GATES
+            | Capabilities::TIMING
+            | Capabilities::IPC
+            | Capabilities::PRIORITIES;
+        match self.style {
+            Style::Polled => shared | Capabilities::CAPTURE,
+            Style::Notifying => shared | Capabilities::NOTIFY | Capabilities::SLEEPING_WAIT,
+        }
+    }
+
+    fn has_driver(&self) -> bool {
+        self.style == Style::Polled
+    }
+
+    fn has_device_fence(&self) -> bool {
+        self.style == Style::Polled
+    }
+
+    fn may_trim_events(&self) -> bool {
+        panic_if_planned();
+        true
+    }
+
+    fn prepare_worker(&self) {
+        panic_if_planned();
+    }
+
+    fn current_device(&self) -> Result<Option<usize>> {
+        Ok(self.current.get())
+    }
+
+    fn exchange_device(&self, device: usize) -> Result<SavedDevice> {
+        self.enter(device).map(|_| self.current.exchange(device))
+    }
+
+    unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()> {
+        self.current.restore(saved);
+        panic_if_planned();
+        Ok(())
+    }
+
+    fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<ModelStream> {
+        Ok(self.add_stream(&mut *self.enter(device)?, device, options.kind))
+    }
+
+    fn query_stream(&self, stream: &ModelStream) -> Result<Progress> {
+        let state = self.enter(stream.device)?;
+        Ok(progress(backlog(&state, stream).into_iter().all(|point| state.is_reached(point))))
+    }
+
+    fn synchronize_stream(&self, stream: &ModelStream) -> Result<()> {
+        let state = self.enter(stream.device)?;
+        let points = backlog(&state, stream);
+        self.engine.wait_for(state, stream.device, &points)
+    }
+
+    fn synchronize_device(&self, device: usize) -> Result<()> {
+        let state = self.enter(device)?;
+        let points = state.tails(|queue| queue.device == device);
+        self.engine.wait_for(state, device, &points)
+    }
+
+    fn launch_host_fn(&self, stream: &ModelStream, work: HostFn) -> Result<()> {
+        self.push(stream, Operation::Host(Some(work))).map(drop)
+    }
+
+    fn hold(&self, stream: &ModelStream) -> Result<Box<dyn NativeGate>> {
+        Ok(shut_gate(stream, self.enter(stream.device)?))
+    }
+
+    fn is_capturing(&self, stream: &ModelStream) -> Result<bool> {
+        self.enter(stream.device).map(|_| false)
+    }
+
+    fn create_event(&self, device: usize, _options: &EventOptions) -> Result<ModelEvent> {
+        self.enter(device).map(|_| ModelEvent { device, record: Mutex::default() })
+    }
+
+    fn record_event(&self, event: &ModelEvent, stream: &ModelStream) -> Result<RecordOutcome> {
+        *event.record.lock() = Some((self.push(stream, Operation::Record)?, 0));
+        Ok(RecordOutcome::default())
+    }
+
+    fn block_event(&self, event: &ModelEvent, stream: &ModelStream) -> Result<()> {
+        self.push(stream, event.point().map_or(Operation::Record, Operation::Wait)).map(drop)
+    }
+
+    fn query_event(&self, event: &ModelEvent) -> Result<Progress> {
+        let is_pending =
+            |state: &State| event.point().is_some_and(|point| !state.is_reached(point));
+        let was_pending = is_pending(&self.engine.lock());
+        let polls = event.record.lock().as_mut().filter(|_| was_pending).map_or(0, |(_, polls)| {
+            *polls += 1;
+            *polls
+        });
+        let site = if polls > 2 { Site::RepeatedPoll } else { Site::Call };
+        Ok(progress(!is_pending(&*self.enter_at(site, event.device)?)))
+    }
+
+    fn wait_event(&self, event: &ModelEvent, deadline: Option<Instant>) -> Result<Progress> {
+        loop {
+            let answer = self.query_event(event)?;
+            if answer == Progress::Done || deadline.is_some_and(|at| Instant::now() >= at) {
+                return Ok(answer);
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    fn notify_event(&self, event: &ModelEvent, waker: Waker) -> Result<()> {
+        let mut state = self.enter(event.device)?;
+        state.wakers.push((event.point().unwrap_or((0, 0)), waker));
+        self.engine.publish(state);
+        Ok(())
+    }
+
+    fn elapsed_ms(&self, start: &ModelEvent, _end: &ModelEvent) -> Result<f64> {
+        self.enter(start.device).map(|_| 1.0)
+    }
+
+    fn ipc_handle(&self, event: &ModelEvent) -> Result<IpcHandle> {
+        self.enter(event.device).map(|_| [0; 64])
+    }
+
+    fn open_ipc_event(&self, device: usize, _handle: &IpcHandle) -> Result<ModelEvent> {
+        self.create_event(device, &EventOptions::default())
+    }
+}
+
+impl ModelEvent {
+    fn point(&self) -> Option<Point> {
+        self.record.lock().map(|(point, _)| point)
+    }
+}
+
+impl Drop for ModelEvent {
+    fn drop(&mut self) {
+        panic_if_planned();
+    }
+}
+
+impl Drop for ModelStream {
+    fn drop(&mut self) {
+        let mut state = self.engine.lock();
+        // Core hears that a host function has returned a moment before its queue does, so that gets time.
+        let is_idle = |state: &State| state.is_idle(self.queue);
+        if !(is_idle(&state) || state.faulted[self.device] && self.engine.soon(&mut state, is_idle))
+        {
+            violation("a stream was destroyed while it had work");
+        }
+        state.live_streams -= usize::from(state.queues[self.queue].kind != StreamKind::Default);
+        drop(state);
+        panic_if_planned();
+    }
+}
+
+struct ModelGate(Arc<Engine>, u64);
+
+impl NativeGate for ModelGate {
+    fn open(self: Box<Self>) {
+        let mut state = self.0.lock();
+        state.shut.remove(&self.1);
+        self.0.publish(state);
+        panic_if_planned();
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Model").field(&self.style).finish()
+    }
+}
+
+impl fmt::Debug for ModelStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ModelStream").field(&self.queue).finish()
+    }
+}
