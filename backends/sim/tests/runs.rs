@@ -257,3 +257,38 @@ fn a_stream_from_an_earlier_schedule_is_refused() {
         .unwrap_err();
     assert!(failure.seed == Some(1) && failure.cause.contains("earlier schedule"), "{failure}");
 }
+
+#[test]
+fn safe_calls_to_the_backend_refuse_what_it_does_not_have() {
+    use device_sync_core::DeviceGuardImpl;
+    let (ours, theirs) = (Sim::new().backend(), Sim::new().devices(9).backend());
+    let (stream, event) = (
+        theirs.create_stream(8, &Default::default()).unwrap(),
+        theirs.create_event(0, &Default::default()).unwrap(),
+    );
+    let own = ours.create_stream(0, &Default::default()).unwrap();
+    let refused = [
+        ours.create_stream(1, &Default::default()).map(drop),
+        ours.synchronize_device(1),
+        ours.query_stream(&stream).map(drop),
+        ours.hold(&stream).map(drop),
+        ours.query_event(&event).map(drop),
+        ours.record_event(&event, &own).map(drop),
+        ours.block_event(&event, &own),
+    ];
+    assert!(refused.iter().all(Result::is_err), "{refused:?}");
+}
+
+#[test]
+fn a_fault_far_down_a_long_list_of_devices_frees_nothing_early() {
+    Sim::new().devices(130).seeds(4).run(|ty| {
+        let [user, middle, last] = [ty.device(1)?, ty.device(129)?, ty.device(1)?].map(Stream::new);
+        let (user, middle, last, buffer) = (user?, middle?, last?, std::sync::Arc::new(()));
+        let _gate = user.hold()?;
+        middle.wait_stream(&user).and(last.wait_stream(&middle))?;
+        device_sync_sim::queue_fault(&Stream::new(middle.device())?)?;
+        last.keep_alive(buffer.clone()).and(last.wait_callbacks())?;
+        assert_eq!(std::sync::Arc::strong_count(&buffer), 2);
+        Ok(())
+    });
+}

@@ -82,3 +82,12 @@ fn a_waker_may_outlive_its_runtime() {
     drop((runtime, gate));
     assert_eq!(pollster::block_on(future), Ok(()));
 }
+
+#[test]
+fn a_deadline_needs_no_timer_from_the_executor() {
+    let stream = Stream::new(cpu()).unwrap();
+    let _gate = stream.hold().unwrap();
+    let late = stream.mark().unwrap().timeout(Duration::from_millis(5));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    assert!(matches!(runtime.block_on(late), Err(Error::Timeout { .. })));
+}

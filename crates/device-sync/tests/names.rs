@@ -98,3 +98,20 @@ fn the_device_count_has_a_limit() {
     let more = register("more", Cpu::with_devices(usize::MAX)).unwrap();
     assert!(matches!(more.device_count(), Err(Error::TooManyDevices { .. })));
 }
+
+#[test]
+fn an_error_quotes_only_the_start_of_a_huge_name() {
+    let huge = "é".repeat(1 << 20);
+    for error in [select(&huge).unwrap_err(), register(&huge, Cpu::new()).unwrap_err()] {
+        let message = error.to_string();
+        assert!(message.len() < 400 && message.contains("éé...\""), "{message}");
+    }
+}
+
+#[test]
+#[cfg(not(feature = "opencl"))]
+fn a_backend_that_is_left_out_names_its_feature() {
+    let message = select(" OpenCL:0").unwrap_err().to_string();
+    assert!(message.contains("build device-sync with the feature \"opencl\""), "{message}");
+    assert!(!select("vulkan").unwrap_err().to_string().contains("feature"));
+}

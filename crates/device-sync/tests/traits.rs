@@ -17,6 +17,7 @@ const _: () = {
     handle::<PendingWork>();
     future::<MarkerFuture>();
     future::<CompletionFuture>();
+    future::<TimeoutFuture>();
     future::<Scoped<MarkerFuture>>();
     handle::<Device>();
     handle::<DeviceType>();

@@ -19,6 +19,8 @@ ds_status burn(ds_stream *stream, int32_t *done) { return (void)stream, (void)do
 ds_status get(int32_t *device) { return *device = current, 0; }
 ds_status set(int32_t device) { return current = device, 0; }
 ds_status none(uint32_t *count) { return *count = 0, 0; }
+void farewell(void) { puts("farewell"); }
+ds_status forbidden(ds_event *event, ds_stream *stream) { return (void)event, (void)stream, abort(), 0; }
 ds_status never_wait(ds_event *event, ds_stream *stream) { return (void)event, (void)stream, 0; }
 
 ds_status refuse_stream(uint32_t device, int32_t priority, ds_stream **out) {

@@ -7,8 +7,10 @@ mod build;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use device_sync_core::backend::{EventOptions, StreamOptions};
 use device_sync_core::{
-    Capabilities, Device, DeviceGuard, Error, Event, EventFlags, Priority, Stream, registry,
+    Capabilities, Device, DeviceGuard, DeviceGuardImpl, Error, Event, EventFlags, Priority, Stream,
+    registry,
 };
 use device_sync_plugin::{Plugin, PluginEventExt, PluginStreamExt};
 
@@ -147,4 +149,59 @@ fn the_command_fails_a_plugin_that_is_wrong_has_no_device_or_is_none() {
     assert!(!passes(&altered("wrong", "ALTER=t->block_event = never_wait")));
     assert!(!passes(&altered("empty", "ALTER=t->device_count = none")));
     assert!(!passes("no-such-file".as_ref()));
+}
+
+#[test]
+fn safe_calls_to_the_backend_break_none_of_the_headers_promises() {
+    let (device, foreign) = (
+        device("strict", "t->record_event = t->block_event = forbidden"),
+        device("foreign", "(void)0"),
+    );
+    let [ours, theirs] = [device, foreign].map(|it| it.device_type().downcast::<Plugin>().unwrap());
+    let (plain, mut interprocess) = (EventOptions::default(), EventOptions::default());
+    interprocess.flags = EventFlags::INTERPROCESS;
+    let (event, stream) = (
+        ours.create_event(1, &plain).unwrap(),
+        ours.create_stream(0, &StreamOptions::default()).unwrap(),
+    );
+    let (their_event, their_stream) = (
+        theirs.create_event(1, &plain).unwrap(),
+        theirs.create_stream(1, &StreamOptions::default()).unwrap(),
+    );
+    let refused = [
+        ours.create_stream(2, &StreamOptions::default()).map(drop),
+        ours.create_event(1 << 32, &plain).map(drop),
+        ours.create_event(0, &interprocess).map(drop),
+        ours.device_name(2).map(drop),
+        ours.exchange_device(2).map(drop),
+        ours.synchronize_device(2),
+        ours.record_event(&event, &stream).map(drop),
+        ours.record_event(&event, &their_stream).map(drop),
+        ours.record_event(&their_event, &stream).map(drop),
+        ours.block_event(&event, &their_stream),
+        ours.block_event(&their_event, &stream),
+        ours.query_stream(&their_stream).map(drop),
+        ours.hold(&their_stream).map(drop),
+        ours.elapsed_ms(&event, &event).map(drop),
+        ours.elapsed_ms(&event, &their_event).map(drop),
+    ];
+    assert!(refused.iter().all(Result::is_err), "{refused:?}");
+
+    let (sender, heard) = std::sync::mpsc::channel();
+    Stream::new(foreign)
+        .unwrap()
+        .enqueue(move || sender.send(theirs.query_event(&their_event)).unwrap())
+        .unwrap();
+    assert_eq!(heard.recv(), Ok(Err(Error::InsideHostFunction)));
+}
+
+#[test]
+fn a_plugin_hears_once_that_exit_has_begun() {
+    let mut kit = Command::new(env!("CARGO_BIN_EXE_device-sync-plugin-kit"));
+    kit.arg(altered("parting", "ALTER=t->on_exit = farewell"))
+        .arg("ordering::a_consumer_runs_after");
+    assert_eq!(
+        String::from_utf8(kit.output().unwrap().stdout).unwrap().matches("farewell").count(),
+        1
+    );
 }

@@ -191,7 +191,7 @@ exports! {
         lock().signals.push(*out);
         code
     }
-    hipFree(address: usize) { kept(cuMemFree_v2(address)) }
+    hipFree(address: usize) { on_device(|| cuMemFree_v2(address)) }
     hipMemcpyAsync(to: usize, from: usize, bytes: usize, _kind: u32, stream: usize) {
         // SAFETY: the caller's promise is the twin's.
         unsafe { hipMemcpyDtoHAsync(to, from, bytes, stream) }

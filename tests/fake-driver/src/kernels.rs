@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char};
 use std::{ptr, slice};
 
 use crate::devices::put;
-use crate::engine::{CURRENT, Code, Driver, INVALID_VALUE, LAUNCH_FAILED, Work, call};
+use crate::engine::{CURRENT, Code, Driver, INVALID_VALUE, LAUNCH_FAILED, Work, call, wait_for};
 use crate::streams::submit;
 
 const KERNELS: [&CStr; 3] = [c"stamp", c"count", c"fault"];
@@ -33,7 +33,14 @@ pub(crate) extern "C" fn cuMemHostAlloc(out: &mut usize, bytes: usize, _flags: u
 
 #[unsafe(no_mangle)]
 pub(crate) extern "C" fn cuMemFree_v2(_address: usize) -> Code {
-    call("cuMemFree", |driver| driver.may_ask())
+    // As the real one does, it waits for the whole device.
+    call("cuMemFree", |driver| {
+        driver.may_ask()?;
+        let context = driver.current()?;
+        let tails = driver.tails(|_, queue| queue.context == context);
+        wait_for(driver, &tails);
+        driver.current().map(drop)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -58,6 +65,17 @@ pub(crate) unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
 
 #[unsafe(no_mangle)]
 pub(crate) unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
+    to: usize,
+    from: usize,
+    bytes: usize,
+    stream: usize,
+) -> Code {
+    // SAFETY: the same promise.
+    unsafe { cuMemcpyHtoDAsync_v2(to, from, bytes, stream) }
+}
+
+#[unsafe(no_mangle)]
+pub(crate) unsafe extern "C" fn cuMemcpyDtoDAsync_v2(
     to: usize,
     from: usize,
     bytes: usize,

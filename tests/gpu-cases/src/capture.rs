@@ -1,8 +1,9 @@
 //! Graph capture survives us.
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Duration;
+use std::{hint, thread};
 
 use device_sync_core::{
     Capabilities, Completion, Device, Error, Event, EventFlags, Stream, pending,
@@ -20,6 +21,7 @@ cases![
     idle_events_may_be_destroyed_during_a_capture,
     a_stream_can_be_imported_inside_its_capture,
     a_stream_dropped_inside_a_capture_is_let_go_later,
+    waits_for_the_device_ruin_none_of_2000_captures,
     host_work_and_questions_are_refused_inside_a_capture,
 ];
 
@@ -227,5 +229,36 @@ fn a_stream_dropped_inside_a_capture_is_let_go_later(device: Device) -> Outcome 
     while dropped.recv_timeout(Duration::from_millis(1)) == Err(mpsc::RecvTimeoutError::Timeout) {
         drop(Stream::new(device)?);
     }
+    Ok(())
+}
+
+fn waits_for_the_device_ruin_none_of_2000_captures(device: Device) -> Outcome {
+    let (stamps, stop, waits) =
+        (kernels::stamps(device)?, AtomicBool::new(false), AtomicUsize::new(0));
+    let streams = [Stream::new(device)?, Stream::builder(device).blocking(true).build()?];
+    let wait_again_and_again = || {
+        while !stop.load(Relaxed) {
+            match device.synchronize() {
+                Ok(()) => _ = waits.fetch_add(1, Relaxed),
+                Err(error) => assert_eq!(error, Error::Capturing),
+            }
+        }
+    };
+    let ruined = thread::scope(|scope| {
+        let waiter = scope.spawn(wait_again_and_again);
+        let is_ruined = |&round: &usize| {
+            // Each capture begins a moment after a wait has, so that the two race.
+            let (seen, stream) = (waits.load(Relaxed), &streams[round % 2]);
+            while waits.load(Relaxed) == seen && !waiter.is_finished() {
+                thread::yield_now();
+            }
+            (0..round % 64 * 16).for_each(|_| hint::spin_loop());
+            capture(stream, || Ok(stamps.stamp(stream, 0)?)).is_err()
+        };
+        let ruined = (0..2000).filter(is_ruined).count();
+        stop.store(true, Relaxed);
+        ruined
+    });
+    assert_eq!(ruined, 0, "captures were ruined");
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! cudarc, and other libraries' contexts.
 
-use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{ptr, thread};
 
 use cudarc::driver::{CudaContext, result, sys};
-use device_sync_core::{Device, DeviceGuard, Error, Event, EventFlags, Stream};
-use device_sync_cuda::{CudaStreamExt, from_cudarc, import_stream};
+use device_sync_core::backend::{EventOptions, StreamOptions};
+use device_sync_core::{Device, DeviceGuard, DeviceGuardImpl, Error, Event, EventFlags, Stream};
+use device_sync_cuda::{Cuda, CudaStreamExt, from_cudarc, import_stream};
 
 use crate::{Outcome, kernels, raw};
 
@@ -15,6 +17,9 @@ cases![
     a_guard_undoes_a_switch_made_under_it,
     cudarc_works_on_our_stream_and_may_outlive_it,
     a_cudarc_stream_orders_with_ours,
+    cudarc_keeps_a_slice_for_a_copy_on_another_view,
+    a_cudarc_stream_comes_back_as_itself,
+    the_backends_own_calls_make_nothing_in_another_context,
     waiting_leaves_the_shared_contexts_flags_alone,
 ];
 
@@ -102,6 +107,56 @@ fn a_cudarc_stream_orders_with_ours(device: Device) -> Outcome {
     gate.open();
     theirs.synchronize()?;
     assert_eq!((stamps.read(0), stamps.read(1)), (1, 2));
+    Ok(())
+}
+
+fn cudarc_keeps_a_slice_for_a_copy_on_another_view(device: Device) -> Outcome {
+    const WORDS: usize = 1 << 16;
+    let (ours, slow) = (Stream::new(device)?, Stream::new(device)?);
+    let (a, b) = (ours.to_cudarc()?, slow.to_cudarc()?);
+    for is_dropped in [true, false] {
+        let (mut source, mut copy) =
+            (a.clone_htod(&vec![7_u32; WORDS])?, b.alloc_zeros::<u32>(WORDS)?);
+        // The first of each kind of work may not be queued behind a gate.
+        b.memcpy_dtod(&source, &mut copy)?;
+        b.memset_zeros(&mut copy)?;
+        device.synchronize()?;
+
+        let gate = slow.hold()?;
+        let opener = thread::spawn(move || {
+            thread::sleep(Duration::from_millis(300));
+            gate.open();
+        });
+        b.memcpy_dtod(&source, &mut copy)?;
+        let _zeros = match is_dropped {
+            true => (drop(source), a.alloc_zeros::<u32>(WORDS)?).1,
+            false => a.memset_zeros(&mut source).map(|()| source)?,
+        };
+        let words = b.clone_dtoh(&copy)?;
+        b.synchronize()?;
+        assert_eq!(words.iter().filter(|&&word| word != 7).count(), 0, "wrong words");
+        opener.join().expect("the gate opens");
+    }
+    Ok(())
+}
+
+fn a_cudarc_stream_comes_back_as_itself(device: Device) -> Outcome {
+    let theirs = CudaContext::new(device.index())?.new_stream()?;
+    assert!(Arc::ptr_eq(&from_cudarc(&theirs)?.to_cudarc()?, &theirs));
+    Ok(())
+}
+
+fn the_backends_own_calls_make_nothing_in_another_context(device: Device) -> Outcome {
+    let (backend, ours) = (device.device_type().downcast::<Cuda>()?, Stream::new(device)?);
+    let theirs = own_context(device)?;
+    let event = backend.create_event(device.index(), &EventOptions::default())?;
+    let stream = backend.create_stream(device.index(), &StreamOptions::default())?;
+    assert_eq!(context()?, theirs.cu_ctx());
+    drop(theirs);
+    // A record is refused unless both are of one live context.
+    backend.record_event(&event, backend.native_stream(&ours)?)?;
+    backend.record_event(&event, &stream)?;
+    assert!(backend.create_event(usize::MAX, &EventOptions::default()).is_err());
     Ok(())
 }
 

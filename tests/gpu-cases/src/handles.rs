@@ -18,6 +18,7 @@ cases![
     a_hundred_streams_have_a_hundred_handles,
     options_reach_the_driver,
     an_imported_stream_is_never_destroyed,
+    a_wait_for_the_device_takes_in_another_librarys_stream,
     an_owner_is_dropped_once_its_stream_is_idle,
     null_and_legacy_handles_are_the_default_stream,
     the_per_thread_stream_works_on_its_thread_only,
@@ -58,6 +59,24 @@ fn an_imported_stream_is_never_destroyed(device: Device) -> Outcome {
         assert_ne!(raw::stream(&Stream::new(device)?)?, theirs);
         Ok(raw::synchronize(device, theirs)?)
     }
+}
+
+fn a_wait_for_the_device_takes_in_another_librarys_stream(device: Device) -> Outcome {
+    let (stamps, (sender, ran)) = (crate::kernels::stamps(device)?, mpsc::channel());
+    // SAFETY: the stream is left to the end of the process.
+    let theirs = unsafe {
+        raw::import_stream(device, made(|out| raw::create_stream(device, out, NON_BLOCKING))?, ())
+    }?;
+    theirs.enqueue(move || {
+        thread::sleep(Duration::from_millis(100));
+        sender.send(()).unwrap_or_default();
+    })?;
+    stamps.stamp(&theirs, 0)?;
+    // With its last handle gone, core can no longer ask about the stream.
+    drop(theirs);
+    device.synchronize()?;
+    assert_eq!((ran.try_recv(), stamps.read(0)), (Ok(()), 1));
+    Ok(())
 }
 
 fn an_owner_is_dropped_once_its_stream_is_idle(device: Device) -> Outcome {

@@ -51,6 +51,22 @@ pub fn in_own_process_with(variables: &[(&str, &OsStr)], body: impl FnOnce()) {
     assert!(output.status.success() && silent, "{}\n{out}\n{err}", output.status);
 }
 
+/// Runs `body` in a forked child, where a failed assertion aborts.
+pub fn in_child(body: impl FnOnce()) {
+    let mut status = -1;
+    // SAFETY: the child runs `body` and exits, with an alarm in case it hangs.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(30);
+            body();
+            libc::_exit(0);
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    assert_eq!(status, 0);
+}
+
 /// Marks the end of a body in its own process, for one that exits and does not return.
 pub fn leave_test() {
     println!("{END}");

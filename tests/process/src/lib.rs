@@ -5,5 +5,5 @@
 mod child;
 mod fake;
 
-pub use child::{in_own_process, in_own_process_with, leave_test, thread_names, until};
+pub use child::{in_child, in_own_process, in_own_process_with, leave_test, thread_names, until};
 pub use fake::{Fake, HIP_LIBRARY, no_driver};

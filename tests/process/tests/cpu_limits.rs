@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use device_sync::cpu::Cpu;
-use device_sync::{Error, Priority, Stream, select};
+use device_sync::{Cause, Error, Priority, Stream, select};
 use device_sync_process_tests::{in_own_process, thread_names, until};
 
 fn streams(count: usize) -> Vec<Stream> {
@@ -173,7 +173,7 @@ fn past_256_older_sources_a_report_forgets_the_oldest_wait() {
             all.iter().for_each(|source| waiter.wait_stream(source).unwrap());
             let stuck = waiter.mark().unwrap().wait_timeout(Duration::ZERO);
             assert!(
-                matches!(stuck, Err(Error::Timeout { pending, .. }) if pending[0].chain.len() == chain)
+                matches!(stuck, Err(Error::Timeout { pending, .. }) if (pending[0].chain.len(), pending[0].cause == Cause::Unknown) == (chain, chain == 1))
             );
         }
     });

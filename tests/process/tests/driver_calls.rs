@@ -205,3 +205,21 @@ fn a_guard_for_the_current_device_switches_nothing() {
         assert_cost(fake, looks, 0, || drop(StreamGuard::new(&a).unwrap()));
     });
 }
+
+#[test]
+fn a_report_on_a_chain_of_streams_allocates_in_proportion_to_it() {
+    in_own_process(|| {
+        let [short, long] = [200, 800].map(|length| {
+            let chain: Vec<_> =
+                (0..length).map(|_| Stream::new(select("cpu").unwrap()).unwrap()).collect();
+            let _gate = chain[0].hold().unwrap();
+            chain.windows(2).for_each(|pair| pair[1].wait_stream(&pair[0]).unwrap());
+            let markers: Vec<_> = chain.iter().map(|stream| stream.mark().unwrap()).collect();
+            let before = ALLOCATIONS.get();
+            assert_eq!(device_sync::pending().unwrap().len(), length);
+            Marker::wait_any(&markers, std::time::Duration::ZERO).unwrap_err();
+            ALLOCATIONS.get() - before
+        });
+        assert!(long < 5 * short, "{short} and {long}");
+    });
+}

@@ -10,23 +10,7 @@ use device_sync::cuda::Cuda;
 use device_sync::{
     Completion, DeviceSpec, Error, Event, Stream, StreamGuard, defer, register, select,
 };
-use device_sync_process_tests::{Fake, in_own_process};
-
-/// Runs `body` in a child, where a failed assertion aborts.
-fn in_child(body: impl FnOnce()) {
-    let mut status = -1;
-    // SAFETY: the child runs `body` and exits, with an alarm in case it hangs.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            libc::alarm(30);
-            body();
-            libc::_exit(0);
-        }
-        libc::waitpid(child, &mut status, 0);
-    }
-    assert_eq!(status, 0);
-}
+use device_sync_process_tests::{Fake, in_child, in_own_process};
 
 fn callbacks_work_on(name: &str) {
     let (stream, (sender, heard)) = (Stream::new(select(name).unwrap()).unwrap(), mpsc::channel());

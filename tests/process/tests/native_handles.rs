@@ -278,3 +278,34 @@ fn another_backends_handles_are_refused() {
     let event = Event::on(cpu, EventFlags::empty()).unwrap();
     assert!(matches!(event.cuda_event(), Err(Error::WrongBackend { .. })));
 }
+
+#[test]
+fn a_code_that_no_binding_knows_is_an_ordinary_error_or_a_fault() {
+    on_fake(|fake, device| {
+        let stream = Stream::new(device).unwrap();
+        for (call, code) in [("cuStreamQuery", 54_321), ("cuStreamIsCapturing", u32::MAX)] {
+            fake.fail_next(call, code);
+            assert!(
+                matches!(stream.query(), Err(Error::Driver(error)) if error.code == code.into())
+            );
+        }
+        fake.fail_next("cuStreamQuery", 721);
+        assert!(matches!(stream.query(), Err(Error::DeviceFault(error)) if error.code == 721));
+    });
+}
+
+#[test]
+fn an_owner_outlives_the_work_that_cudarc_queued_after_we_let_go() {
+    on_fake(|_, device| {
+        let (base, owner) = (Stream::new(device).unwrap(), Arc::new(()));
+        // SAFETY: `base` outlives the owner.
+        let imported = unsafe { import_stream(device, base.cuda_stream().unwrap(), owner.clone()) };
+        let view = imported.unwrap().to_cudarc().unwrap();
+        let gate = base.hold().unwrap();
+        drop((view, Stream::new(device)));
+        assert_eq!(Arc::strong_count(&owner), 2);
+        gate.open();
+        drop(Stream::new(device));
+        assert_eq!(Arc::strong_count(&owner), 1);
+    });
+}

@@ -22,6 +22,7 @@ cases![
     a_failure_reaches_streams_that_were_already_waiting,
     waiting_for_a_version_that_has_failed_fails_the_stream,
     waiting_for_a_version_before_the_panic_is_harmless,
+    waits_made_in_any_order_fail_exactly_if_they_are_past_the_panic,
     the_earliest_failure_in_stream_order_is_reported,
     clear_error_revives_a_drained_stream_only,
     re_recording_on_a_healthy_stream_heals_an_event,
@@ -109,6 +110,22 @@ fn waiting_for_a_version_before_the_panic_is_harmless(rig: &Rig) -> Outcome {
     late.wait(&good)?;
     early.synchronize()?;
     late.synchronize()?;
+    Ok(())
+}
+
+fn waits_made_in_any_order_fail_exactly_if_they_are_past_the_panic(rig: &Rig) -> Outcome {
+    let ([source], waiters) = (rig.streams()?, rig.streams::<6>()?);
+    let (gate, mut markers) = (rig.hold(&source)?, Vec::new());
+    for index in 0..6 {
+        if index == 3 { source.enqueue(boom("midway")) } else { source.enqueue(|| ()) }?;
+        markers.push(source.mark()?);
+    }
+    [2, 4, 0, 5, 1, 3].into_iter().try_for_each(|index| waiters[index].wait(&markers[index]))?;
+    gate.open();
+    assert_eq!(
+        waiters.map(|waiter| waiter.synchronize().is_ok()),
+        [true, true, true, false, false, false]
+    );
     Ok(())
 }
 

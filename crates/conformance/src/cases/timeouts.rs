@@ -3,7 +3,8 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use device_sync_core::{Cause, Error, Marker, PendingWork, Stream, StreamId, pending};
+use device_sync_core::{Cause, Completion, Error, Marker, PendingWork, Stream, StreamId, pending};
+use pollster::block_on;
 
 use super::failure::assert_panicked;
 use crate::rig::{Outcome, Rig, assert_err, boom, on_new_thread, open_soon};
@@ -14,6 +15,13 @@ cases![
     a_report_finds_host_work_on_a_dropped_stream,
     a_report_follows_the_default_streams_implied_wait,
     a_report_ends_when_implied_waits_go_both_ways,
+    a_report_finds_the_gate_that_keeps_host_work_from_beginning,
+    a_report_never_blames_a_later_gate,
+    a_report_says_so_when_it_has_forgotten_the_wait,
+    a_report_does_not_blame_work_from_after_clear_error,
+    a_report_on_many_streams_shortens_long_chains,
+    an_await_with_a_deadline_says_what_wait_timeout_does,
+    an_await_with_a_deadline_gives_the_outcome_if_that_comes_first,
     a_watchdog_sees_everything_pending,
     wait_any_gives_the_first_to_end,
     a_failure_is_not_a_timeout,
@@ -98,6 +106,115 @@ fn a_report_ends_when_implied_waits_go_both_ways(rig: &Rig) -> Outcome {
     let _gate = rig.hold(&held)?;
     default.mark()?;
     assert_eq!(streams_of(&stuck(&behind.mark()?)), [behind.id(), default.id(), held.id()]);
+    Ok(())
+}
+
+fn a_report_finds_the_gate_that_keeps_host_work_from_beginning(rig: &Rig) -> Outcome {
+    let (blocking, default) = (rig.blocking_stream()?, rig.device.default_stream()?);
+    let _gate = rig.hold(&blocking)?;
+    default.enqueue(|| ())?;
+    let work = stuck(&default.mark()?);
+    assert_eq!(streams_of(&work), [default.id(), blocking.id()]);
+    assert!(matches!(work.cause, Cause::Gate(_)));
+    Ok(())
+}
+
+fn a_report_never_blames_a_later_gate(rig: &Rig) -> Outcome {
+    let ([copy, compute], (release, released)) = (rig.streams()?, mpsc::channel::<()>());
+    copy.enqueue(move || released.recv().unwrap_or_default())?;
+    compute.wait_stream(&copy)?;
+    let (marker, _later) = (compute.mark()?, rig.hold(&copy)?);
+    for _ in 0..20 {
+        compute.wait_stream(&copy)?;
+        let work = stuck(&marker);
+        assert_eq!(
+            (streams_of(&work), work.cause),
+            (vec![compute.id(), copy.id()], Cause::HostWork)
+        );
+    }
+    drop(release);
+    Ok(marker.wait()?)
+}
+
+fn a_report_says_so_when_it_has_forgotten_the_wait(rig: &Rig) -> Outcome {
+    let [copy, compute] = rig.streams()?;
+    compute.wait_stream(&copy)?;
+    let _gate = rig.hold(&copy)?;
+    compute.wait_stream(&copy)?;
+    let marker = compute.mark()?;
+    // The wait that matters is now neither among the latest, nor the first or last of the older ones.
+    (0..20).try_for_each(|_| compute.wait_stream(&copy))?;
+    assert_eq!(stuck(&marker).cause, Cause::Unknown);
+    assert!(matches!(stuck(&compute.mark()?).cause, Cause::Gate(_)));
+    Ok(())
+}
+
+fn a_report_does_not_blame_work_from_after_clear_error(rig: &Rig) -> Outcome {
+    let ([copy, compute], (_release, released)) = (rig.streams()?, mpsc::channel::<()>());
+    copy.enqueue(|| ())?;
+    compute.wait_stream(&copy)?;
+    copy.enqueue(boom("cleared"))?;
+    assert_panicked(copy.synchronize(), "cleared");
+    copy.clear_error()?;
+    let (finish, finished) = mpsc::channel::<()>();
+    compute.enqueue(move || finished.recv().unwrap_or_default())?;
+    copy.enqueue(move || released.recv().unwrap_or_default())?;
+    assert_eq!(streams_of(&stuck(&compute.mark()?)), [compute.id()]);
+    drop(finish);
+    Ok(())
+}
+
+fn a_report_on_many_streams_shortens_long_chains(rig: &Rig) -> Outcome {
+    const LENGTH: usize = PendingWork::MAX_LINKS + 3;
+    let chain = rig.streams::<LENGTH>()?;
+    let _gate = rig.hold(&chain[0])?;
+    chain.windows(2).try_for_each(|pair| pair[1].wait_stream(&pair[0]))?;
+    let mut ids: Vec<_> = chain.iter().rev().map(Stream::id).collect();
+    assert_eq!(streams_of(&stuck(&chain[LENGTH - 1].mark()?)), ids);
+    let all = pending()?;
+    let longest = all.iter().find(|work| work.chain[0].stream == ids[0]).expect("it is pending");
+    ids.drain(LENGTH - 4..LENGTH - 1);
+    assert_eq!((streams_of(longest), longest.omitted), (ids, 3));
+    assert!(
+        longest.to_string().contains("waits for a chain of 3 more that waits for"),
+        "{longest}"
+    );
+    Ok(())
+}
+
+fn an_await_with_a_deadline_says_what_wait_timeout_does(rig: &Rig) -> Outcome {
+    let ([copy, compute], done, limit) =
+        (rig.streams()?, Completion::new(), Duration::from_millis(20));
+    let unrecorded = block_on(done.timeout(limit)).expect_err("nobody finishes it").to_string();
+    assert_eq!(
+        unrecorded,
+        "timed out after 20ms: the completion has been neither recorded nor finished"
+    );
+    done.reset()?;
+    let _gate = rig.hold(&copy)?;
+    compute.wait_stream(&copy)?;
+    let (marker, start) = (compute.mark()?, Instant::now());
+    let awaited = block_on(marker.timeout(limit));
+    assert!(start.elapsed() >= limit);
+    assert_eq!(awaited, marker.wait_timeout(limit));
+    done.record(&compute)?;
+    let late = block_on(done.timeout(limit));
+    assert!(
+        matches!(late, Err(Error::Timeout { pending, .. }) if streams_of(&pending[0]) == [compute.id(), copy.id()])
+    );
+    Ok(())
+}
+
+fn an_await_with_a_deadline_gives_the_outcome_if_that_comes_first(rig: &Rig) -> Outcome {
+    let [stream] = rig.streams()?;
+    for limit in [Duration::from_secs(3600), Duration::MAX] {
+        open_soon(rig.hold(&stream)?);
+        block_on(stream.mark()?.timeout(limit))?;
+    }
+    stream.enqueue(boom("failed"))?;
+    let marker = stream.mark()?;
+    assert_panicked(marker.wait(), "failed");
+    assert_panicked(block_on(marker.timeout(Duration::ZERO)), "failed");
     Ok(())
 }
 

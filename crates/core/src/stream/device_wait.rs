@@ -90,7 +90,14 @@ impl Device {
         let usable =
             self.own_streams().filter(|stream| stream.enter().is_ok() && !stream.is_default());
         let marks = usable.map(|stream| stream.0.mark(origin)).collect::<Result<Vec<_>>>()?;
-        marks.iter().try_for_each(|mark| mark.wait(None).map(drop))?;
+        for mark in marks {
+            match mark.wait(None) {
+                // A capture that ends just after the record leaves an event that the driver refuses.
+                // The fence waits for that stream too.
+                Ok(_) | Err(Error::Driver(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
         drop(blocking);
         Ok(())
     }

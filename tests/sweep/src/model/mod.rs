@@ -99,6 +99,11 @@ pub fn fault(device: Device) {
     engine.publish(state);
 }
 
+/// Ends the device's fault, as a simulator does between two runs.
+pub fn repair(device: Device) {
+    engine_of(device.device_type()).lock().faulted[device.index()] = false;
+}
+
 /// Whether the device has faulted, whether or not core knows.
 pub fn is_faulted(device: Device) -> bool {
     engine_of(device.device_type()).lock().faulted[device.index()]
