@@ -6,6 +6,7 @@ mod ci;
 mod hip;
 mod package;
 mod pictures;
+mod rebuilt_std;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,6 +33,10 @@ enum Task {
     Semver { rev: String },
     /// Check formatting, lints, docs and feature sets
     Check,
+    /// Type-check the public crates for Windows and macOS; needs rust-src
+    Cross,
+    /// Run the CPU kit and the stress test under ThreadSanitizer; needs rust-src
+    Tsan,
     /// Put the GPU tests, examples and benchmark in DIR with a run.sh, for a machine without Rust
     GpuBundle { dir: PathBuf },
     /// Load AMD's runtime by both routes and check our declarations; needs its library and header
@@ -59,6 +64,8 @@ fn main() -> ExitCode {
         Task::Package => package::check(),
         Task::Semver { rev } => package::semver(&rev),
         Task::Check => ci::check(),
+        Task::Cross => rebuilt_std::check_other_systems(),
+        Task::Tsan => rebuilt_std::tsan(),
         Task::GpuBundle { dir } => bundle::write(&dir),
         Task::Hip => hip::check_runtime(),
         Task::HipOnNvidia { dir } => hip::build_layer(&dir),

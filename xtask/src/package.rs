@@ -36,6 +36,11 @@ fn selection(packages: &[Package]) -> String {
     packages.iter().map(|package| format!(" -p {}", package.name)).collect()
 }
 
+/// Cargo's options that select the public crates.
+pub(crate) fn public_selection() -> Result<String> {
+    Ok(selection(&public_packages()?))
+}
+
 pub(crate) fn check() -> Result {
     let (packages, outside) = (public_packages()?, tempfile::tempdir()?);
     let (target, outside) = (root().join("target/stranger"), outside.path());

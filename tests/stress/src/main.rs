@@ -15,7 +15,6 @@ use clap::Parser;
 use device_sync::cpu::Cpu;
 use device_sync::{Result, Stream};
 use ledger::{Ledger, require};
-use memory::Memory;
 use worker::Worker;
 
 const THREADS: u64 = 16;
@@ -28,7 +27,7 @@ struct Arguments {
     /// Fixes each thread's operations, though not how they interleave
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// Fail if memory at the end is over 10% above that after a tenth of the run
+    /// Fail if the heap in use at the end is over 10% above that after a tenth of the run
     #[arg(long)]
     check_memory: bool,
 }
@@ -72,25 +71,28 @@ fn main() -> Result<ExitCode> {
     let (streams, ledger) = (streams()?, Arc::new(Ledger::default()));
     let new = |index| Worker::new(seed * THREADS + index, &streams, &ledger);
     let mut workers: Vec<Worker> = (0..THREADS).map(new).collect();
-    let (start, mut memory) = (Instant::now(), Vec::new());
+    let (start, mut heap) = (Instant::now(), Vec::new());
 
     for tenth in 1..=10 {
         // Not on this thread, whose cache of freed blocks would be counted as heap in use.
         thread::scope(|scope| {
             scope.spawn(|| two_rounds(&mut workers, operations / 20 / THREADS, &streams, &ledger));
         });
-        // Idle helper threads leave after a second, and their stacks are not what is being measured.
+        // Idle helper threads leave after a second, and what they hold is not what is being measured.
         if check_memory && [1, 10].contains(&tenth) {
             thread::sleep(Duration::from_secs(2));
-            let (done, now) = (operations / 10 * tenth, Memory::now());
-            println!("{done} operations, {:.1?}: {now}", start.elapsed());
-            memory.push(now);
+            let (done, Some(kib)) = (operations / 10 * tenth, memory::heap_in_use()) else {
+                eprintln!("--check-memory needs glibc");
+                return Ok(ExitCode::FAILURE);
+            };
+            println!("{done} operations, {:.1?}: {kib} KiB of heap", start.elapsed());
+            heap.push(kib);
         }
     }
     println!("{ledger}");
     assert_eq!(device_sync::pending()?, []);
-    if matches!(memory[..], [first, last] if !last.is_within_a_tenth_of(first)) {
-        eprintln!("memory grew by more than 10%, or could not be read");
+    if matches!(heap[..], [first, last] if last * 10 > first * 11) {
+        eprintln!("the heap in use grew by more than 10%");
         return Ok(ExitCode::FAILURE);
     }
     Ok(ExitCode::SUCCESS)
