@@ -37,11 +37,14 @@ pub trait CudaStreamExt: sealed::Sealed {
 
     /// The same stream for cudarc. The native stream lives for as long as either side needs it.
     ///
-    /// A stream from [`from_cudarc`] gives the very stream that it came from. All others of a device
-    /// share one `CudaContext`, in which cudarc orders each slice's uses by itself, as it does for
-    /// its own streams. As ever with cudarc, a slice is tracked only if the context that allocated
-    /// it has more than the default stream. cudarc's calls leave their context current; a guard
+    /// A stream from [`from_cudarc`] gives the very stream that it came from, unless that was a default
+    /// stream. All others of a device share one `CudaContext`, in which cudarc orders each slice's uses
+    /// by itself, as it does for its own streams. cudarc's calls leave their context current; a guard
     /// undoes that.
+    ///
+    /// Two of cudarc's rules follow. A slice is tracked only if the context that allocated it has more
+    /// than the default stream. And a capture is ruined by a tracked slice that was last used before
+    /// it began, so allocate such slices after the context's unsafe `disable_event_tracking`.
     fn to_cudarc(&self) -> Result<Arc<cudarc::driver::CudaStream>>;
 }
 

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::ptr;
 
 use device_sync_conformance::Subject;
-use device_sync_core::{Device, Stream};
+use device_sync_core::{Device, DeviceGuardImpl, Stream};
 use device_sync_opencl::cl3::command_queue::*;
 use device_sync_opencl::cl3::event::{CL_COMPLETE, create_user_event, set_user_event_status};
 use device_sync_opencl::{OpenCl, OpenClStreamExt, context, import_stream};
@@ -67,6 +67,16 @@ fn unfit_queues_are_refused(device: Device) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+fn safe_methods_refuse_an_event_of_another_context(_: Device) -> Result<(), Box<dyn Error>> {
+    let (ours, theirs) = (OpenCl::new(), OpenCl::new());
+    let [waiter, source] = [&ours, &theirs].map(|it| it.create_stream(0, &Default::default()));
+    let event = theirs.create_event(0, &Default::default())?;
+    theirs.record_event(&event, &source?)?;
+    let refused = ours.block_event(&event, &waiter?);
+    assert!(matches!(refused, Err(device_sync_core::Error::InvalidHandle { .. })), "{refused:?}");
+    Ok(())
+}
+
 fn main() -> std::process::ExitCode {
     // SAFETY: the process has one thread.
     unsafe { std::env::set_var("POCL_DEVICES", "pthread pthread") };
@@ -76,6 +86,10 @@ fn main() -> std::process::ExitCode {
         .case(
             "interop::a_failed_raw_command_lets_nothing_overtake_host_work",
             a_failed_raw_command_lets_nothing_overtake_host_work,
+        )
+        .case(
+            "interop::safe_methods_refuse_an_event_of_another_context",
+            safe_methods_refuse_an_event_of_another_context,
         )
         .main()
 }

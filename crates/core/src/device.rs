@@ -60,7 +60,8 @@ impl DeviceState {
             index,
             capabilities: ty.table().capabilities(index)?,
             pools_events: ty.table().pools_events(),
-            needs_standby: !ty.table().runs_host_work_without_threads(),
+            needs_standby: !ty.table().runs_host_work_without_threads()
+                || ty.table().has_device_fence(),
             fault: Mutex::new(None),
             faulted: AtomicBool::new(false),
             still: AtomicBool::new(false),

@@ -5,10 +5,10 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use crate::backend::NativeGate;
+use crate::fence::Blocker;
 use crate::host;
 use crate::notes::Site;
 use crate::observe::Signal;
-use crate::stream::ShutGate;
 use crate::track::{Position, Track};
 
 /// Keeps a stream from going on, from [`Stream::hold`](crate::Stream::hold). Dropping it opens it.
@@ -30,7 +30,7 @@ pub struct Gate {
     track: Arc<Track>,
     position: Position,
     signal: Option<Signal>,
-    _counted: Option<ShutGate>,
+    _blocker: Option<Blocker>,
 }
 
 impl Gate {
@@ -40,11 +40,11 @@ impl Gate {
         track: Arc<Track>,
         site: Option<Site>,
         signal: Option<Signal>,
-        counted: Option<ShutGate>,
+        blocker: Option<Blocker>,
     ) -> Self {
         let position = track.tick();
         site.into_iter().for_each(|site| track.gate_shut(position, site));
-        Self { native: Some(native), track, position, signal, _counted: counted }
+        Self { native: Some(native), track, position, signal, _blocker: blocker }
     }
 
     /// Lets the stream go on. Never blocks.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::ended::Postponed;
+use crate::fence::Fences;
 use crate::poller::Poller;
 use crate::sync::Mutex;
 use crate::thread_pool::{MAX_WORKERS, ThreadPool};
@@ -13,6 +14,7 @@ pub(crate) struct Helpers {
     /// Run callbacks, and destroy what could not be destroyed where it was dropped.
     pub(crate) workers: ThreadPool,
     pub(crate) postponed: Postponed,
+    pub(crate) fences: Fences,
     begun: AtomicU64,
     ended: AtomicU64,
     /// The message of the first callback to panic.
@@ -27,6 +29,7 @@ impl Helpers {
             poller: Poller::new(tidy),
             workers: ThreadPool::new("dsync-worker", MAX_WORKERS),
             postponed: Postponed::default(),
+            fences: Fences::default(),
             begun: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             panic: Mutex::new(None),

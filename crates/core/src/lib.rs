@@ -32,6 +32,7 @@ mod ended;
 mod error;
 mod event;
 mod event_pool;
+mod fence;
 mod forever;
 mod future;
 mod gate;

@@ -1,9 +1,11 @@
 //! Destroying all of a backend's streams and events at once.
 
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{Ordering, fence};
 
 use crate::backend::Progress;
 use crate::backoff::Backoff;
+use crate::ended::ReleasePoint;
 use crate::stream::scratch;
 use crate::sync::thread;
 use crate::{DeviceType, Error, Result, callbacks};
@@ -25,6 +27,7 @@ impl DeviceType {
     #[doc(alias = "ReleaseAll")]
     pub unsafe fn release_all(self) -> Result<()> {
         self.quiesce()?;
+        self.refuse_dropped_waits()?;
         self.next_generation()?;
         // Another backend's worker may have begun to ask about this one. It counts a chore, and then
         // reads the generation after a fence of its own.
@@ -49,6 +52,15 @@ impl DeviceType {
         }
         scratch::give_back();
         self.started_devices().for_each(|device| device.empty_pools());
+        self.drain()?.map_or(Ok(()), Err)
+    }
+
+    /// An idle stream may have gone on before another backend's work that it waited for.
+    fn refuse_dropped_waits(self) -> Result<()> {
+        for listed in self.roster().all().iter().filter(|it| it.life.track().has_upstream()) {
+            let point = ReleasePoint::new(listed.life.track(), None);
+            self.reap(move || point.free(ManuallyDrop::new(()), |()| true, drop));
+        }
         self.drain()?.map_or(Ok(()), Err)
     }
 

@@ -193,3 +193,84 @@ fn an_observer_may_wait_for_the_poller_whatever_it_is_told() {
         Ok(())
     });
 }
+
+#[test]
+fn release_all_of_a_backend_in_the_middle_waits_for_what_its_streams_skipped() {
+    on_models(|[source, _], [target, _]| {
+        let (user, middle, buffer) =
+            (Stream::new(source)?, Stream::new(target)?, Buffer::default());
+        let (last, gate) = (Stream::new(device_sync::select("cpu")?)?, user.hold()?);
+        model::launch(&user, &buffer)?;
+        middle.wait_gated(&user.mark()?)?;
+        arm(Way::ErrorFromThenOn, 1);
+        thread::sleep(Duration::from_millis(200));
+        heal();
+        last.wait_stream(&middle)?;
+        // SAFETY: no other thread uses the backend.
+        let release_all = || unsafe { target.device_type().release_all() };
+        assert!(matches!(release_all(), Err(Error::WouldDeadlock { .. })));
+        assert!(!frees_at_once(&last, &buffer)?);
+        gate.open();
+        eventually("the buffer was freed", || buffer.is_freed());
+        release_all()
+    });
+}
+
+#[test]
+fn waits_from_before_release_all_hide_none_from_after_it() {
+    on_models(|[healthy, doomed], [near, far]| {
+        let (last, side) = (Stream::new(near)?, Stream::new(far)?);
+        let old = Stream::new(doomed)?;
+        old.wait_stream(&Stream::new(healthy)?)?;
+        side.wait_stream(&old)?;
+        drop(old);
+        // SAFETY: no other thread uses the backend.
+        unsafe { healthy.device_type().release_all() }?;
+        last.wait_stream(&side)?;
+
+        let (user, middle, buffer) =
+            (Stream::new(healthy)?, Stream::new(doomed)?, Buffer::default());
+        let gate = user.hold()?;
+        model::launch(&user, &buffer)?;
+        middle.wait_stream(&user)?;
+        let marker = middle.mark()?;
+        model::fault(doomed);
+        last.wait(&marker)?;
+        assert!(!frees_at_once(&last, &buffer)?);
+        gate.open();
+        eventually("the buffer was freed", || buffer.is_freed());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_fence_holds_up_no_other_fence_and_no_other_backend() {
+    on_models(|[busy, idle], _| {
+        let [other, _] = model::register("c", Style::Polled)?;
+        let (stream, elsewhere) = (Stream::new(busy)?, Stream::new(other)?);
+        let kernel = model::stall(&stream)?;
+        let waiter = thread::spawn(move || busy.synchronize());
+        thread::sleep(Duration::from_millis(100));
+        idle.synchronize().and(other.synchronize())?;
+        elsewhere.hold()?.open();
+        assert!(!waiter.is_finished());
+        kernel.open();
+        waiter.join().unwrap()
+    });
+}
+
+#[test]
+fn a_wait_for_the_device_does_not_stall_whoever_its_host_work_waits_for() {
+    on_models(|[device, _], _| {
+        let (stream, other, (sender, heard)) =
+            (Stream::new(device)?, Stream::new(device)?, mpsc::channel::<()>());
+        stream.enqueue(move || _ = heard.recv())?;
+        let waiter = thread::spawn(move || device.synchronize());
+        thread::sleep(Duration::from_millis(100));
+        let later = other.hold()?;
+        drop(sender);
+        let outcome = waiter.join().unwrap();
+        later.open();
+        outcome
+    });
+}

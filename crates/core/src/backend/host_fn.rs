@@ -1,12 +1,17 @@
 //! Host work on its way through a backend.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::{fmt, mem};
 
 use smallbox::{SmallBox, smallbox};
 
+use crate::sync::Mutex;
 use crate::timeline::Turn;
 use crate::{Error, Result, host};
+
+/// What the `void *` of a C callback points to.
+type Slot = Mutex<Option<HostFn>>;
 
 /// A piece of host work that a backend runs in stream order.
 ///
@@ -57,16 +62,28 @@ impl HostFn {
         panic
     }
 
-    /// Turns the work into the `void *` of a C callback, and gives that to `queue`.
+    /// Turns the work into the `void *` of a C callback, and gives that to `queue`. If that fails
+    /// or panics, the work is dropped unrun.
     ///
     /// # Safety
     ///
     /// If `queue` succeeds, the pointer goes to [`run_raw`](Self::run_raw) at most once. If it
     /// fails, the pointer is not used again.
     pub unsafe fn queue_raw(self, queue: impl FnOnce(*mut c_void) -> Result<()>) -> Result<()> {
-        let raw = Box::into_raw(Box::new(self));
-        // SAFETY: the caller's promise leaves the box with us.
-        queue(raw.cast()).inspect_err(|_| drop(unsafe { Box::from_raw(raw) }))
+        /// Takes the work back, unless it has run. After a panic the driver may hold the pointer or
+        /// not, so the empty slot is leaked.
+        struct Withdraw(Option<Arc<Slot>>);
+        impl Drop for Withdraw {
+            fn drop(&mut self) {
+                let _dropped_unlocked = self.0.take().and_then(|slot| slot.lock().take());
+            }
+        }
+        let slot = Arc::new(Mutex::new(Some(self)));
+        let (raw, mut withdraw) = (Arc::into_raw(Arc::clone(&slot)), Withdraw(Some(slot)));
+        // SAFETY: the caller's promise leaves this count with us.
+        queue(raw.cast_mut().cast()).inspect_err(|_| drop(unsafe { Arc::from_raw(raw) }))?;
+        withdraw.0 = None;
+        Ok(())
     }
 
     /// As [`run`](Self::run), from the C callback.
@@ -76,7 +93,8 @@ impl HostFn {
     /// `raw` came from [`queue_raw`](Self::queue_raw), and is not used again.
     pub unsafe fn run_raw(raw: *mut c_void, status: Result<()>) {
         // SAFETY: the caller's promise.
-        unsafe { Box::from_raw(raw.cast::<Self>()) }.run(status);
+        let work = unsafe { Arc::from_raw(raw.cast::<Slot>()) }.lock().take();
+        work.map(|work| work.run(status));
     }
 }
 

@@ -244,8 +244,8 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     }
 
     /// As `synchronize_device`, for a driver in which that ruins graph captures: it must ruin none,
-    /// and may stall other threads' calls. So core first waits for its own streams by their events,
-    /// and calls this only while no gate is shut.
+    /// and may stall other threads' calls. So core calls this only while the backend has no shut gate
+    /// and no pending host work.
     fn fence_device(&self, device: usize) -> Result<()> {
         self.synchronize_device(device)
     }

@@ -15,7 +15,10 @@ use crate::device_type::Generation;
 use crate::sync::Mutex;
 use crate::track::{Position, Track};
 use crate::version::Version;
-use crate::{Device, DeviceType, Error, EventFlags, Result, Status, StreamId, event_pool};
+use crate::{
+    Capabilities, Device, DeviceType, Error, EventFlags, Result, Status, StreamId, event_pool,
+    observe,
+};
 
 /// A set of one backend's devices. Indices that differ by 64 share a bit, which errs on the safe side.
 type DeviceBits = u64;
@@ -48,6 +51,8 @@ struct State {
     gated: usize,
     /// The versions whose gates were opened with no answer from their backend.
     skipped: VecDeque<Arc<Version>>,
+    /// How many versions have ever been in `skipped`.
+    skips: u64,
     /// What lay upstream of other backends' versions that its streams have waited for.
     inherited: Vec<Upstream>,
 }
@@ -173,7 +178,9 @@ impl GatedWait {
         match answer {
             Ok(_) => self.device.inherit(Upstream::of_ended(&self.version)),
             Err(_) => {
-                self.device.cross_waits().state.lock().skipped.push_back(Arc::clone(&self.version));
+                let mut state = self.device.cross_waits().state.lock();
+                state.skipped.push_back(Arc::clone(&self.version));
+                state.skips += 1;
             }
         }
     }
@@ -233,20 +240,40 @@ impl Upstream {
 
     /// Whether the work behind every dropped wait has ended. Call it on a worker.
     pub(super) fn dropped_waits(self) -> Result<End> {
-        if self.devices == 0 {
-            return Ok(End::Reached);
+        // A device can drop a wait just after it was visited, and so end work that a later visit
+        // asks about. The answer holds once a whole pass has found no new drop.
+        let mut known = 0;
+        loop {
+            let mut drops = 0;
+            match self.visit_all(&mut drops)? {
+                End::Reached if drops != known => known = drops,
+                end => return Ok(end),
+            }
         }
+    }
+
+    /// One pass over the devices. It adds their faults and skipped gates so far to `drops`.
+    fn visit_all(self, drops: &mut u64) -> Result<End> {
         let (mut to_visit, mut visited) = (vec![self], HashSet::new());
         while let Some(upstream) = to_visit.pop() {
-            for device in upstream.devices().filter(|&device| visited.insert(device)) {
-                let end = while_unreleased(upstream.backend, upstream.generation, || {
-                    device.dropped_waits()
+            let Self { backend, generation, .. } = upstream;
+            for device in upstream.devices().filter(|&device| visited.insert((device, generation)))
+            {
+                let at_fault = while_unreleased(backend, generation, || {
+                    device.probe_for_fault()?.then(|| device.waits_at_fault()).transpose()
                 });
-                match end.transpose()? {
-                    None | Some(End::Reached) => {}
-                    Some(end) => return Ok(end),
+                let at_fault = at_fault.transpose()?.flatten();
+                let state = &device.cross_waits().state;
+                *drops += u64::from(at_fault.is_some()) + state.lock().skips;
+                // These are about other backends' work, which `release_all` does not end.
+                let end = match at_fault {
+                    None | Some(End::Reached) => device.skipped_waits()?,
+                    Some(end) => end,
+                };
+                if end != End::Reached {
+                    return Ok(end);
                 }
-                to_visit.extend(&device.cross_waits().state.lock().inherited);
+                to_visit.extend(&state.lock().inherited);
             }
         }
         Ok(End::Reached)
@@ -276,14 +303,8 @@ impl Device {
         }
     }
 
-    /// Whether the work behind the waits that this device has dropped has ended.
-    fn dropped_waits(self) -> Result<End> {
-        if self.probe_for_fault()? {
-            let end = self.waits_at_fault()?;
-            if end != End::Reached {
-                return Ok(end);
-            }
-        }
+    /// Whether the work behind its skipped gates has ended.
+    fn skipped_waits(self) -> Result<End> {
         let state = &self.cross_waits().state;
         while let Some(version) = { state.lock().skipped.front().cloned() } {
             let (ty, generation) = (version.device().device_type(), version.native().generation());
@@ -327,10 +348,17 @@ impl Device {
     }
 
     /// Whether the device has faulted. The driver is asked, since it lets other devices' streams go
-    /// on before anyone has told core. The event is new, as a pooled one may be part of a capture.
+    /// on before anyone has told core.
     fn probe_for_fault(self) -> Result<bool> {
-        let event = event_pool::create(self, EventFlags::empty());
-        match event.and_then(|event| self.call(|table| table.query_event(&event))) {
+        let answer = if self.capabilities().contains(Capabilities::CAPTURE) {
+            // Any stream may be part of a capture, and so may a pooled event.
+            event_pool::create(self, EventFlags::empty())
+                .and_then(|event| self.call(|table| table.query_event(&event)))
+        } else {
+            // A backend may answer for an unrecorded event without asking its driver.
+            observe::unobserved(|| self.default_stream()?.ask_driver())
+        };
+        match answer {
             Ok(_) => Ok(false),
             Err(Error::DeviceFault(_)) => Ok(true),
             Err(error) => Err(error),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Stream;
 use crate::backend::HostFn;
 use crate::ended::ReleasePoint;
+use crate::fence::Blocker;
 use crate::observe::{self, Observation, Question, Task, TaskKind, as_task};
 use crate::sync::Mutex;
 use crate::timer::Standby;
@@ -24,7 +25,8 @@ impl Stream {
     /// does. It must not wait for what is not ordered before it: on a GPU, all streams' host work
     /// shares one thread.
     ///
-    /// Blocks only if the stream's queue is full.
+    /// Blocks only if the stream's queue is full, or while another thread
+    /// [waits for a GPU](crate::Device::synchronize).
     #[track_caller]
     #[doc(alias = "launch_host_func", alias = "cuLaunchHostFunc")]
     pub fn enqueue(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -135,9 +137,10 @@ impl Stream {
         if device.needs_standby() || observe::is_active() {
             let standby = device.needs_standby().then(Standby::new).transpose();
             let (standby, work) = (standby.map_err(Error::no_thread)?, as_task(kind, work));
+            let blocker = Blocker::new(device.device_type());
             self.hand_to_driver(move |status| {
                 work(status);
-                drop(standby);
+                drop((standby, blocker));
             })?;
         } else {
             self.hand_to_driver(work)?;

@@ -19,7 +19,6 @@ use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 pub use builder::StreamBuilder;
-pub(crate) use device_wait::ShutGate;
 pub(crate) use implied::ActiveBlocking;
 pub(crate) use pool::StreamPool;
 pub(crate) use roster::{Listed, Roster};
@@ -27,6 +26,7 @@ pub use scope::Scoped;
 
 use crate::backend::{Progress, RecordOutcome, StreamKind, StreamOptions};
 use crate::backoff::Backoff;
+use crate::fence::Blocker;
 use crate::native::Native;
 use crate::notes::{Origin, Site};
 use crate::observe::{self, Observation, Question, Signal};
@@ -269,7 +269,8 @@ impl Stream {
         });
     }
 
-    /// Holds all later work until the returned gate is opened or dropped. Returns at once.
+    /// Holds all later work until the returned gate is opened or dropped. Returns at once, unless
+    /// another thread [waits for a GPU](Device::synchronize).
     ///
     /// Needs [`Capabilities::GATES`]. See [`Gate`] for the driver calls that stall behind one.
     #[track_caller]
@@ -282,7 +283,7 @@ impl Stream {
     fn shut_gate(&self, site: Option<Site>) -> Result<Gate> {
         let device = self.device();
         device.require(Capabilities::GATES)?;
-        let (_operation, counted) = (self.0.begin_operation(), ShutGate::on(device));
+        let (blocker, _operation) = (Blocker::new(device.device_type()), self.0.begin_operation());
         let native = device.while_current(|table| table.hold(&self.0.native))?;
         let signal = site.and_then(|site| {
             let signal = Signal::new()?;
@@ -291,7 +292,7 @@ impl Stream {
             });
             Some(signal)
         });
-        Ok(Gate::new(native, Arc::clone(&self.0.track), site, signal, counted))
+        Ok(Gate::new(native, Arc::clone(&self.0.track), site, signal, blocker))
     }
 
     /// The check that every use of the stream starts with.

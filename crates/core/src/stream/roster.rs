@@ -62,6 +62,13 @@ impl Entry {
     }
 }
 
+impl Stream {
+    /// The driver's own answer, whatever core knows of the stream.
+    pub(crate) fn ask_driver(&self) -> Result<Progress> {
+        self.enter().and_then(|()| self.0.query())
+    }
+}
+
 impl Listed {
     /// A handle, if the stream can still be put to the driver.
     pub(crate) fn stream(&self) -> Option<Stream> {
@@ -74,7 +81,7 @@ impl Listed {
     /// A question can ruin a capture that begins at that very moment, so ask only when core cannot tell.
     pub(crate) fn ask_driver(&self) -> Result<Option<Progress>> {
         let Some(stream) = self.stream() else { return Ok(None) };
-        match stream.enter().and_then(|()| stream.0.query()) {
+        match stream.ask_driver() {
             Ok(progress) => Ok(Some(progress)),
             Err(Error::DeviceFault(_)) if !stream.device().is_still() => {
                 Ok(Some(Progress::Pending))

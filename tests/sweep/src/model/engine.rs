@@ -17,7 +17,8 @@ pub(super) type Point = (usize, u64);
 pub(super) enum Operation {
     Kernel(Buffer),
     /// `None` while it runs.
-    Host(Option<HostFn>),
+    /// The exposed address from `HostFn::queue_raw`.
+    Host(Option<usize>),
     Wait(Point),
     Gate(u64),
     Record,
@@ -117,7 +118,7 @@ impl State {
         }
     }
 
-    fn due_host_fn(&mut self) -> Option<(usize, HostFn)> {
+    fn due_host_fn(&mut self) -> Option<(usize, usize)> {
         self.queues.iter_mut().enumerate().find_map(|(at, queue)| {
             match queue.operations.front_mut()? {
                 Operation::Host(work) => Some((at, work.take()?)),
@@ -185,7 +186,9 @@ impl Engine {
                 }
             };
             let status = state.health(state.queues[queue].device);
-            MutexGuard::unlocked(&mut state, || work.run(status));
+            let work = std::ptr::with_exposed_provenance_mut(work);
+            // SAFETY: it came from `queue_raw`, and has been taken from its operation.
+            MutexGuard::unlocked(&mut state, || unsafe { HostFn::run_raw(work, status) });
             state.queues[queue].operations.pop_front();
             state.queues[queue].done += 1;
             self.publish(state);

@@ -5,6 +5,7 @@
 
 mod engine;
 
+use std::ffi::c_void;
 use std::fmt;
 use std::panic::resume_unwind;
 use std::sync::Arc;
@@ -260,7 +261,11 @@ unsafe impl DeviceGuardImpl for Model {
     }
 
     fn launch_host_fn(&self, stream: &ModelStream, work: HostFn) -> Result<()> {
-        self.push(stream, Operation::Host(Some(work))).map(drop)
+        let queue = |raw: *mut c_void| {
+            self.push(stream, Operation::Host(Some(raw.expose_provenance()))).map(drop)
+        };
+        // SAFETY: the engine runs it once, and a `push` that fails has queued nothing.
+        unsafe { work.queue_raw(queue) }
     }
 
     fn hold(&self, stream: &ModelStream) -> Result<Box<dyn NativeGate>> {
