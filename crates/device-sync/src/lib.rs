@@ -18,7 +18,7 @@
 //! | queue and order work | [`Stream`], [`Event`], [`Marker`], [`Gate`] |
 //! | wait without blocking | `.await` a [`Marker`] or a [`Completion`]; [`Marker::on_complete`] |
 //! | free a buffer in stream order | [`Stream::keep_alive`] |
-//! | see what is stuck | [`Marker::wait_timeout`], [`pending`] |
+//! | see what is stuck | [`Marker::wait_timeout`], [`Marker::timeout`], [`pending`] |
 //! | set a thread's device or stream | [`DeviceGuard`], [`StreamGuard`], [`MultiStreamGuard`] |
 //! | launch kernels | the raw handles of the `cuda` and `hip` modules |
 //! | find a missing wait without a GPU | the crates `device-sync-sim` and `device-sync-check` |
