@@ -36,7 +36,12 @@ impl World {
 
     /// A stream that must work again once the failure has passed.
     pub(crate) fn stream(&self, device: Device) -> Result<Stream> {
-        Stream::new(device).inspect(|stream| self.streams.lock().push(stream.clone()))
+        Stream::new(device).map(|stream| self.keep(stream))
+    }
+
+    /// Keeps a stream until the run has ended.
+    pub(crate) fn keep(&self, stream: Stream) -> Stream {
+        self.streams.lock().push_mut(stream).clone()
     }
 
     /// Holds the stream until `let_go`.

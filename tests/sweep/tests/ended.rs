@@ -72,7 +72,7 @@ fn a_gate_that_was_let_go_delays_releases_until_its_source_has_ended() {
 fn work_whose_end_core_may_never_see_leaks_what_a_fault_cut_off_from_it() {
     on_models(|[healthy, doomed], _| {
         let (unowned, waiter, buffer) =
-            (model::import(healthy, false)?, Stream::new(doomed)?, Buffer::default());
+            (model::import(healthy, None)?, Stream::new(doomed)?, Buffer::default());
         waiter.wait_stream(&unowned)?;
         model::fault(doomed);
         assert!(!frees_at_once(&waiter, &buffer)?);

@@ -45,6 +45,7 @@ pub struct ModelStream {
     engine: Arc<Engine>,
     device: usize,
     queue: usize,
+    _owner: Option<Box<dyn Send + Sync>>,
 }
 
 /// The model's event.
@@ -81,13 +82,15 @@ pub fn stall(stream: &Stream) -> Result<Box<dyn NativeGate>> {
     Ok(shut_gate(native, native.engine.lock()))
 }
 
-/// A stream that core did not create. With `is_owned`, core is to destroy it once it is idle.
-pub fn import(device: Device, is_owned: bool) -> Result<Stream> {
+/// A stream that core did not create. If it has a buffer, core is to destroy it once it is idle, and
+/// that frees the buffer.
+pub fn import(device: Device, owned: Option<&Buffer>) -> Result<Stream> {
     let backend = device.device_type().downcast::<Model>()?;
     let mut import = StreamImport::default();
-    import.keeps_alive = is_owned;
-    let native =
+    import.keeps_alive = owned.is_some();
+    let mut native =
         backend.add_stream(&mut backend.engine.lock(), device.index(), import.options.kind);
+    native._owner = owned.map(|buffer| Box::new(buffer.owner()) as _);
     // SAFETY: it is a new, non-blocking stream of the device.
     unsafe { backend.import_stream(device, native, import) }
 }
@@ -163,6 +166,7 @@ impl Model {
             engine: Arc::clone(&self.engine),
             device,
             queue: state.add_queue(device, kind),
+            _owner: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use device_sync::{Event, EventFlags, Result, Stream};
 
 use crate::ledger::exactly_once;
-use crate::world::{World, keep_alive};
+use crate::world::{World, keep_alive, release_all};
 use crate::{Buffer, model};
 
 programs![
@@ -13,6 +13,8 @@ programs![
     on_through_the_default_stream,
     on_through_a_shared_event,
     on_after_clear_error,
+    from_an_unowned_import,
+    beside_waits_from_before_release_all,
     across_backends_by_a_gate,
     across_backends_twice,
     across_backends_by_a_host_wait,
@@ -73,6 +75,32 @@ fn on_after_clear_error(world: &World) -> Result<()> {
     last.wait_gated(&user.mark()?)?;
     world.settle();
     last.clear_error()?;
+    keep_alive(&last, &buffer)
+}
+
+fn from_an_unowned_import(world: &World) -> Result<()> {
+    let (user, buffer) = (world.keep(model::import(world.a[0], None)?), Buffer::default());
+    world.hold(&user)?;
+    model::launch(&user, &buffer)?;
+    let (middle, last) = (Stream::new(world.a[1])?, Stream::new(world.a[0])?);
+    middle.wait_stream(&user)?;
+    last.wait_stream(&middle)?;
+    // After a fault the buffer is rightly leaked, so only an early free is looked for.
+    last.keep_alive(buffer.owner())?;
+    world.let_go();
+    user.synchronize()
+}
+
+fn beside_waits_from_before_release_all(world: &World) -> Result<()> {
+    let (last, side, old) =
+        (world.stream(world.b[0])?, world.stream(world.b[1])?, Stream::new(world.a[1])?);
+    old.wait_stream(&Stream::new(world.a[0])?)?;
+    side.wait_stream(&old)?;
+    drop(old);
+    release_all(world.a[0].device_type())?;
+    last.wait_stream(&side)?;
+    let (broken, buffer) = there_and_back(world)?;
+    last.wait_gated(&broken.mark()?)?;
     keep_alive(&last, &buffer)
 }
 
