@@ -43,15 +43,19 @@ pub(crate) fn in_stream_order(track: &Track, work: impl FnOnce()) -> Result<(), 
 }
 
 /// Runs `work` and never unwinds. A panic comes back as its message.
+#[inline(always)]
 pub(crate) fn contain<T>(work: impl FnOnce() -> T) -> Result<T, Arc<str>> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
-        let message = message_of(&*payload).into();
-        // A payload's own drop may panic too.
-        if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
-            mem::forget(second);
-        }
-        message
-    })
+    catch_unwind(AssertUnwindSafe(work)).map_err(into_message)
+}
+
+#[cold]
+fn into_message(payload: Box<dyn Any + Send>) -> Arc<str> {
+    let message = message_of(&*payload).into();
+    // A payload's own drop may panic too.
+    if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+        mem::forget(second);
+    }
+    message
 }
 
 fn message_of(payload: &(dyn Any + Send)) -> &str {

@@ -17,7 +17,13 @@ use crate::{Error, Result, host};
 /// Makes a backend's call, with a panic as its error.
 #[inline(always)]
 pub(crate) fn guarded<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
-    host::contain(call).unwrap_or_else(|message| Err(Error::backend_panic(name, &message)))
+    // The error is left out of the caught value, which is copied several times on its way.
+    let mut failure = None;
+    match host::contain(|| call().map_err(|error| failure = Some(error))) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(())) => Err(failure.unwrap_or_else(|| unreachable!("the call has failed"))),
+        Err(message) => Err(Error::backend_panic(name, &message)),
+    }
 }
 
 /// Declares each entry once, for both the erased trait and its blanket implementation.
