@@ -4,6 +4,7 @@ mod bundle;
 mod cargo;
 mod ci;
 mod hip;
+mod layers;
 mod package;
 mod pictures;
 mod rebuilt_std;
@@ -33,6 +34,8 @@ enum Task {
     Semver { rev: String },
     /// Check formatting, lints, docs and feature sets
     Check,
+    /// Check that the folders of core import only from the layers below them
+    Layers,
     /// Type-check the public crates for Windows and macOS; needs rust-src
     Cross,
     /// Run the CPU kit and the stress test under ThreadSanitizer; needs rust-src
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Task::Package => package::check(),
         Task::Semver { rev } => package::semver(&rev),
         Task::Check => ci::check(),
+        Task::Layers => layers::check(),
         Task::Cross => rebuilt_std::check_other_systems(),
         Task::Tsan => rebuilt_std::tsan(),
         Task::GpuBundle { dir } => bundle::write(&dir),

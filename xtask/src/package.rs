@@ -135,7 +135,18 @@ pub(crate) fn semver(revision: &str) -> Result {
         );
     }
     let mut libraries = public_packages()?;
-    libraries.retain(|package| package.is_library);
+    // A crate that the revision lacks has nothing to break.
+    let lock = Command::new("git")
+        .args(["show", &format!("{revision}:Cargo.lock")])
+        .current_dir(root())
+        .output()?;
+    if !lock.status.success() {
+        return Err(
+            format!("cannot read {revision}: {}", String::from_utf8_lossy(&lock.stderr)).into()
+        );
+    }
+    let lock = String::from_utf8(lock.stdout)?;
+    libraries.retain(|it| it.is_library && lock.contains(&format!("name = {:?}", it.name)));
     // Whatever the version numbers say, nothing may break. The feature hip-sys needs AMD's header.
     let mut check = cargo(&format!("semver-checks --release-type minor{}", selection(&libraries)));
     run(check.args(["--baseline-rev", revision]).env("HIP_PATH", "/usr"))

@@ -2,61 +2,61 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Wake, Waker};
-use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-/// For a section of a few instructions on the path of every command. Its unlock is a plain store.
-pub(crate) type BriefMutex<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
+use device_sync_core::sync::thread::{self, Thread};
+use device_sync_core::sync::{AtomicU64, HAS_CLOCK, Ordering, SpinMutex, load_seq_cst};
 
 /// How long a host wait yields before it sleeps: about what a sleep and a wake-up would cost.
 const SPIN: Duration = Duration::from_micros(20);
 
 pub(crate) struct Counter {
     value: AtomicU64,
-    /// The lowest value that anyone waits for, so that a rise takes no lock until then.
+    /// The lowest value that anyone waits for. `advance` takes no lock until it gets there.
     awaited: AtomicU64,
-    /// Made for the first waiter.
-    waiters: BriefMutex<Option<Box<Waiters>>>,
+    /// It is allocated for the first waiter.
+    waiters: SpinMutex<Option<Box<Waiters>>>,
 }
 
 #[derive(Default)]
 struct Waiters {
-    by_value: BTreeMap<Ticket, Waker>,
+    by_value: BTreeMap<WaiterKey, Waker>,
     issued: u64,
 }
 
 /// The value waited for, and a number that tells its waiters apart.
-type Ticket = (u64, u64);
+type WaiterKey = (u64, u64);
 
 impl Counter {
     pub(crate) fn new() -> Arc<Self> {
         let (value, awaited) = (AtomicU64::new(0), AtomicU64::new(u64::MAX));
-        Arc::new(Self { value, awaited, waiters: BriefMutex::default() })
+        Arc::new(Self { value, awaited, waiters: SpinMutex::default() })
     }
 
     pub(crate) fn get(&self) -> u64 {
-        // SeqCst: this against `awaited` in `subscribe`, and the reverse in `advance`, lets at
-        // least one of a rise and a new waiter see the other.
-        self.value.load(Ordering::SeqCst)
+        // SeqCst: `subscribe` writes `awaited` and then reads `value`, and `advance` does the reverse.
+        // So when the two race, at least one sees the other.
+        load_seq_cst(&self.value)
     }
 
     /// Adds one, and wakes whoever waited for that.
     pub(crate) fn advance(&self) {
         let value = self.value.fetch_add(1, Ordering::SeqCst) + 1;
-        while self.awaited.load(Ordering::SeqCst) <= value {
+        while load_seq_cst(&self.awaited) <= value {
             let mut lock = self.waiters.lock();
             let waiters = lock.get_or_insert_default();
             let due = waiters.by_value.first_entry().filter(|first| first.key().0 <= value);
             let due = due.map(|entry| entry.remove());
-            self.publish(waiters);
+            self.update_awaited(waiters);
             drop(lock);
-            due.into_iter().for_each(Waker::wake);
+            if let Some(waker) = due {
+                waker.wake();
+            }
         }
     }
 
-    fn publish(&self, waiters: &Waiters) {
+    fn update_awaited(&self, waiters: &Waiters) {
         let lowest = waiters.by_value.first_key_value().map_or(u64::MAX, |(&(value, _), _)| value);
         self.awaited.store(lowest, Ordering::SeqCst);
     }
@@ -79,25 +79,25 @@ impl Point {
     }
 
     /// Has `waker` woken exactly once when the point is reached, or gives it back if it has been.
-    pub(crate) fn subscribe(&self, waker: Waker) -> Result<Ticket, Waker> {
+    pub(crate) fn subscribe(&self, waker: Waker) -> Result<WaiterKey, Waker> {
         let mut lock = self.counter.waiters.lock();
         let waiters = lock.get_or_insert_default();
         self.counter.awaited.fetch_min(self.value, Ordering::SeqCst);
         if self.is_reached() {
-            self.counter.publish(waiters);
+            self.counter.update_awaited(waiters);
             return Err(waker);
         }
         waiters.issued += 1;
-        let ticket = (self.value, waiters.issued);
-        waiters.by_value.insert(ticket, waker);
-        Ok(ticket)
+        let key = (self.value, waiters.issued);
+        waiters.by_value.insert(key, waker);
+        Ok(key)
     }
 
     /// Yields for a moment, in case the point is about to be reached, and then sleeps.
     pub(crate) fn wait(&self, deadline: Option<Instant>) -> bool {
         let until = Instant::now() + SPIN;
         let until = deadline.map_or(until, |deadline| deadline.min(until));
-        while !self.is_reached() && Instant::now() < until {
+        while HAS_CLOCK && !self.is_reached() && Instant::now() < until {
             thread::yield_now();
         }
         self.is_reached() || self.sleep(deadline)
@@ -105,7 +105,7 @@ impl Point {
 
     /// Sleeps until the point is reached or the deadline passes, and says whether it was reached.
     pub(crate) fn sleep(&self, deadline: Option<Instant>) -> bool {
-        let Ok(ticket) = self.subscribe(Arc::new(Sleeper(thread::current())).into()) else {
+        let Ok(key) = self.subscribe(Arc::new(Sleeper(thread::current())).into()) else {
             return true;
         };
         while !self.is_reached() {
@@ -113,7 +113,7 @@ impl Point {
                 None => thread::park(),
                 Some(left) if !left.is_zero() => thread::park_timeout(left),
                 Some(_) => {
-                    self.counter.waiters.lock().get_or_insert_default().by_value.remove(&ticket);
+                    self.counter.waiters.lock().get_or_insert_default().by_value.remove(&key);
                     return false;
                 }
             }

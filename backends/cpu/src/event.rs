@@ -9,9 +9,9 @@ use device_sync_core::backend::{Progress, signed_ms};
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Error, EventFlags, Result};
 
-use crate::CpuStream;
-use crate::command::Stamp;
+use crate::command::Command;
 use crate::counter::Point;
+use crate::stream::CpuStream;
 
 /// The CPU backend's native event.
 pub struct CpuEvent {
@@ -34,7 +34,7 @@ impl CpuEvent {
 
     pub(crate) fn record(&self, stream: &CpuStream) {
         let time = self.flags.contains(EventFlags::TIMING).then(Arc::default);
-        let point = stream.record(time.clone().map(|time| Stamp(time).into()));
+        let point = stream.record(time.clone().map(Command::Stamp));
         *self.record.lock() = Record { point, time };
     }
 
@@ -53,9 +53,9 @@ impl CpuEvent {
     }
 
     pub(crate) fn notify(&self, waker: Waker) {
-        match self.point() {
-            Some(point) => point.subscribe(waker).err().into_iter().for_each(Waker::wake),
-            None => waker.wake(),
+        let Some(point) = self.point() else { return waker.wake() };
+        if let Err(waker) = point.subscribe(waker) {
+            waker.wake();
         }
     }
 

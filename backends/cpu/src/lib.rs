@@ -21,8 +21,9 @@ mod command;
 mod counter;
 mod device;
 mod event;
+#[cfg(all(test, device_sync_loom))]
+mod loom_tests;
 mod queue;
-mod relay;
 mod stream;
 
 use std::collections::HashMap;
@@ -57,7 +58,7 @@ impl Cpu {
     pub const MAX_THREADS: usize = 512;
 
     /// How many commands a stream holds. A caller that queues more waits for room, as with a GPU.
-    pub const QUEUE_DEPTH: usize = 65_536;
+    pub const QUEUE_DEPTH: usize = queue::DEPTH as usize;
 
     /// A backend with one device.
     pub fn new() -> Self {
@@ -86,7 +87,7 @@ impl Default for Cpu {
     }
 }
 
-// SAFETY: one thread at a time drives a queue, in order, and raises its counter only after a command
+// SAFETY: one thread at a time runs a queue, in order, and raises its counter only after a command
 // has returned. Waits copy the counter value that they are for. Queues outlive their handles.
 unsafe impl DeviceGuardImpl for Cpu {
     type Stream = CpuStream;

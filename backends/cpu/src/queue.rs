@@ -1,112 +1,139 @@
 //! A stream's commands, and running them.
 //!
-//! A queue with commands has exactly one *driver*: the thread that pushed to it when it was idle,
-//! a place in the pool, or a subscription to the point that it waits for. Each hands on to the next.
+//! A queue that has commands has exactly one *runner*, and an idle queue has none. The runner is the
+//! thread that pushed to the idle queue, a job in the pool, or a subscription to the point that the
+//! queue waits for. Each runner goes as far as it can and then appoints the next.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::Waker;
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
-use device_sync_core::backend::ThreadPool;
+use device_sync_core::backend::{Job, StreamKind, ThreadPool};
+use device_sync_core::sync::{
+    AtomicBool, AtomicU64, HAS_CLOCK, Ordering, SpinMutex, thread, thread_local,
+};
 
-use crate::command::{Command, Execute, Needs};
-use crate::counter::{BriefMutex, Counter, Point};
-use crate::{Cpu, relay};
+use crate::command::Command;
+use crate::counter::{Counter, Point};
+
+/// How many commands a queue holds before the caller must wait.
+pub(crate) const DEPTH: u64 = 65_536;
 
 /// How many commands a worker runs before it checks whether other streams lack a thread.
-const TURN: u32 = 64;
+const TIME_SLICE: u32 = 64;
 
 /// An idle queue keeps room for this many commands.
 const KEPT_CAPACITY: usize = 64;
 
-/// How long a worker that has caught up with a busy producer gives it to add more.
-const PATIENCE: Duration = Duration::from_micros(2);
+/// How long a worker that has caught up with a busy producer waits for more commands. Without it the
+/// two would fight for the lock after every command. The benchmark's row is "small tasks".
+const SPIN_FOR_MORE: Duration = Duration::from_micros(2);
 
+// The atomics are all relaxed. Each is either written under a lock, or safe to read stale.
 pub(crate) struct Queue {
-    state: BriefMutex<State>,
-    /// Commands ever pushed. Written under the lock.
+    commands: SpinMutex<Commands>,
+    /// Whether the queue has a runner. It is read and written under the lock.
+    has_runner: AtomicBool,
+    /// How many commands have ever been pushed. It is written under the lock.
     pushed: AtomicU64,
-    /// `pushed` may rise to this without a look at `done`, which the driver keeps writing.
+    /// `pushed` may rise to this without a look at `done`, which the runner keeps writing.
     room_until: AtomicU64,
-    /// For a blocking stream: how much of it the default stream waits for, and the other way round.
-    /// Read and written under the device's lock on its blocking streams.
-    pub(crate) awaited_by_default: AtomicU64,
-    pub(crate) awaits_default: AtomicU64,
-    /// Commands that have returned.
+    /// How many commands have returned.
     done: Arc<Counter>,
+    /// Only a blocking stream has these.
+    implied: Option<Box<ImpliedWaits>>,
     threads: Arc<ThreadPool>,
-    urgent: bool,
+    pub(crate) kind: StreamKind,
+    high_priority: bool,
 }
 
 #[derive(Default)]
-struct State {
-    /// The driver takes these all at once, so that it meets producers at the lock seldom.
+struct Commands {
+    /// The runner takes these all at once, so that it seldom meets a producer at the lock.
     incoming: VecDeque<Command>,
-    /// What the last driver had taken and not run. They come first.
+    /// What the last runner had taken and not run. These come first.
     taken: VecDeque<Command>,
-    driven: bool,
 }
 
-/// What kind of thread drives a queue.
+/// The waits that a blocking stream and the default stream have already queued for each other, as
+/// counts of the other's commands. They are used under the device's lock on its blocking streams.
+#[derive(Default)]
+struct ImpliedWaits {
+    by_default: AtomicU64,
+    for_default: AtomicU64,
+}
+
+/// What kind of thread is running a queue.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Driver {
-    /// One that has other business, and runs only what is quick.
-    Passer,
-    /// The same, after the pool could get no thread. To run the work is better than to lose it.
-    StandIn,
+enum Runner {
+    /// A thread with other business. It passes waits and stamps, and hands host work to the pool.
+    Inline,
+    /// A thread of the pool, or an inline one that must run host work because the pool has no thread.
     Worker,
 }
 
-/// The duty to drive a queue, which falls to whoever pushed to it when it was idle. It is carried
-/// out on drop, so that the pusher can first let go of its own locks.
+/// Starts an idle queue that has just been pushed to. It does so when dropped, so that the pusher can
+/// release its own locks first.
 #[must_use]
-pub(crate) struct Duty<'a>(Option<(&'a Arc<Queue>, Needs)>);
+pub(crate) struct StartGuard<'a>(Option<&'a Arc<Queue>>);
 
-impl Drop for Duty<'_> {
+impl Drop for StartGuard<'_> {
     #[inline]
     fn drop(&mut self) {
-        // Most often the first command cannot run here, and need not be taken out to see that.
-        match self.0.take() {
-            None => {}
-            Some((queue, Needs::Worker)) if queue.schedule() => {}
-            Some((queue, Needs::Point(point))) if queue.resume_at(&point) => {}
-            Some((queue, _)) => queue.drive(Driver::Passer),
+        if let Some(queue) = self.0 {
+            queue.run_commands(Runner::Inline);
         }
     }
 }
 
 impl Queue {
-    pub(crate) fn new(threads: &Arc<ThreadPool>, urgent: bool) -> Arc<Self> {
+    pub(crate) fn new(
+        threads: &Arc<ThreadPool>,
+        kind: StreamKind,
+        high_priority: bool,
+    ) -> Arc<Self> {
+        let is_blocking = !matches!(kind, StreamKind::Default | StreamKind::NonBlocking);
         Arc::new(Self {
-            state: BriefMutex::default(),
+            commands: SpinMutex::default(),
+            has_runner: AtomicBool::new(false),
             pushed: AtomicU64::new(0),
-            room_until: AtomicU64::new(Cpu::QUEUE_DEPTH as u64),
-            awaited_by_default: AtomicU64::new(0),
-            awaits_default: AtomicU64::new(0),
+            room_until: AtomicU64::new(DEPTH),
             done: Counter::new(),
+            implied: is_blocking.then(Box::default),
             threads: Arc::clone(threads),
-            urgent,
+            kind,
+            high_priority,
         })
     }
 
+    /// It counts every push that happened before the call, and need count no other.
     #[inline]
     fn pushed(&self) -> u64 {
-        // Relaxed: a push that happened before this call is seen, and no other need be.
         self.pushed.load(Ordering::Relaxed)
     }
 
-    /// The point at which all that is now queued has returned; `None` if it already has.
+    /// The point at which all that is now queued has returned, or `None` if it already has.
     pub(crate) fn tail(&self) -> Option<Point> {
         let pushed = self.pushed();
         (self.done.get() < pushed).then(|| Point::new(&self.done, pushed))
     }
 
-    /// As `tail`, unless another queue waits for that already. `awaited` counts the commands that it
-    /// waits for, and is raised to all of them.
-    pub(crate) fn tail_past(&self, awaited: &AtomicU64) -> Option<Point> {
+    /// This blocking queue's tail, unless the default queue already waits for it. The caller queues
+    /// that wait.
+    pub(crate) fn tail_unawaited_by_default(&self) -> Option<Point> {
+        self.tail_past(&self.implied.as_ref()?.by_default)
+    }
+
+    /// The `default` queue's tail, unless this blocking queue already waits for it. The caller queues
+    /// that wait.
+    pub(crate) fn unawaited_tail_of(&self, default: &Self) -> Option<Point> {
+        default.tail_past(&self.implied.as_ref()?.for_default)
+    }
+
+    fn tail_past(&self, awaited: &AtomicU64) -> Option<Point> {
         let pushed = self.pushed();
         (awaited.swap(pushed, Ordering::Relaxed) < pushed).then(|| self.tail())?
     }
@@ -114,8 +141,6 @@ impl Queue {
     /// Blocks while the queue is full.
     #[inline]
     pub(crate) fn wait_for_room(&self) {
-        const DEPTH: u64 = Cpu::QUEUE_DEPTH as u64;
-        // Relaxed: an old value is only more careful.
         while self.pushed() >= self.room_until.load(Ordering::Relaxed) {
             Point::new(&self.done, self.pushed() + 1 - DEPTH).wait(None);
             self.room_until.store(self.done.get() + DEPTH, Ordering::Relaxed);
@@ -123,113 +148,140 @@ impl Queue {
     }
 
     #[inline]
-    pub(crate) fn push(self: &Arc<Self>, commands: impl IntoIterator<Item = Command>) -> Duty<'_> {
-        let (mut state, mut added) = (self.state.lock(), 0);
-        if state.incoming.capacity() == 0 {
-            // A stream that only ever waits needs no more.
-            state.incoming.reserve_exact(1);
+    pub(crate) fn push(self: &Arc<Self>, new: impl IntoIterator<Item = Command>) -> StartGuard<'_> {
+        let (mut commands, mut added) = (self.commands.lock(), 0);
+        if commands.incoming.capacity() == 0 {
+            // Many streams only ever hold one wait, and `push_back` would make room for four.
+            commands.incoming.reserve_exact(1);
         }
-        for command in commands {
-            state.incoming.push_back(command);
+        for command in new {
+            commands.incoming.push_back(command);
             added += 1;
         }
         self.pushed.store(self.pushed() + added, Ordering::Relaxed);
-        let was_idle = added > 0 && !mem::replace(&mut state.driven, true);
-        Duty(state.incoming.front().filter(|_| was_idle).map(|first| (self, first.needs())))
+        let must_start = added > 0 && !self.has_runner.load(Ordering::Relaxed);
+        if must_start {
+            self.has_runner.store(true, Ordering::Relaxed);
+        }
+        StartGuard(must_start.then_some(self))
     }
 
-    /// Gives it a place in the pool. Fails only if there is no thread to be had.
-    pub(crate) fn schedule(self: &Arc<Self>) -> bool {
-        let run = if self.urgent { ThreadPool::run_next } else { ThreadPool::run };
+    /// Queues it as a job in the pool. Returns `false` if there is no thread to be had.
+    fn schedule(self: &Arc<Self>) -> bool {
+        let run = if self.high_priority { ThreadPool::run_next } else { ThreadPool::run };
         run(&self.threads, Arc::clone(self) as _).is_ok()
     }
 
-    /// Has it resumed at `point`. Fails if that has been reached.
-    fn resume_at(self: &Arc<Self>, point: &Point) -> bool {
-        point.subscribe(Waker::from(Arc::clone(self))).is_ok()
-    }
-
-    pub(crate) fn pool(&self) -> &Arc<ThreadPool> {
-        &self.threads
-    }
-
-    /// Runs commands until the queue is empty or another driver has taken over.
-    pub(crate) fn drive(self: &Arc<Self>, mut driver: Driver) {
-        // Producers keep writing the line that these are on.
-        let (done, pool, mut turn) = (&*self.done, Arc::as_ptr(&self.threads), 0);
-        let mut state = self.state.lock();
-        let mut batch = mem::take(&mut state.taken);
-        if batch.is_empty() {
-            mem::swap(&mut batch, &mut state.incoming);
-        }
-        drop(state);
-        // Whether more commands have come while this driver ran the last ones.
-        let mut fed = false;
+    /// Runs commands until the queue is empty or another runner has been appointed.
+    fn run_commands(self: &Arc<Self>, mut runner: Runner) {
+        // This is read once, because producers keep writing the cache line that it is on.
+        let done = &*self.done;
+        let mut batch = mem::take(&mut self.commands.lock().taken);
+        let (mut ran, mut producer_is_busy) = (0_u32, false);
         loop {
-            let Some(needs) = batch.front().map(Execute::needs) else {
-                if self.refill(&mut batch, driver == Driver::Worker && fed) {
-                    fed = turn > 0;
-                    continue;
-                }
-                return;
-            };
-            let handed_on = match needs {
-                Needs::Point(point) => self.hand_on(&mut batch, || self.resume_at(&point)),
-                Needs::Worker if driver == Driver::Passer => {
-                    driver = Driver::StandIn;
-                    self.hand_on(&mut batch, || relay::keep(self) || self.schedule())
-                }
-                Needs::Worker if turn > TURN => {
-                    turn = 1;
-                    self.threads.is_saturated()
-                        && self.hand_on(&mut batch, || self.threads.run(self.clone()).is_ok())
-                }
-                Needs::Worker | Needs::Nothing => {
-                    if matches!(needs, Needs::Worker) {
-                        relay::pass_on();
+            let handed_over = match batch.front() {
+                None => {
+                    if !self.refill(&mut batch, runner == Runner::Worker && producer_is_busy) {
+                        return;
                     }
-                    batch.pop_front().into_iter().for_each(Execute::execute);
-                    if driver == Driver::Worker {
-                        relay::open(pool);
+                    producer_is_busy = ran > 0;
+                    false
+                }
+                Some(Command::Wait(point)) if !point.is_reached() => {
+                    let point = point.clone();
+                    self.hand_over(&mut batch, || {
+                        point.subscribe(Waker::from(Arc::clone(self))).is_ok()
+                    })
+                }
+                Some(Command::Task(_)) if runner == Runner::Inline => {
+                    runner = Runner::Worker;
+                    self.hand_over(&mut batch, || self.schedule())
+                }
+                Some(Command::Task(_)) if ran > TIME_SLICE => {
+                    ran = 1;
+                    self.threads.is_saturated()
+                        && self.hand_over(&mut batch, || self.threads.run(self.clone()).is_ok())
+                }
+                Some(_) => {
+                    if let Some(command) = batch.pop_front() {
+                        command.execute();
                     }
                     done.advance();
-                    turn = turn.saturating_add(1);
+                    ran = ran.saturating_add(1);
                     false
                 }
             };
-            if handed_on {
+            if handed_over {
                 return;
             }
         }
     }
 
-    /// Leaves `batch` for the driver that `appoint` finds, or takes it back if there is none.
-    fn hand_on(&self, batch: &mut VecDeque<Command>, appoint: impl FnOnce() -> bool) -> bool {
-        self.state.lock().taken = mem::take(batch);
+    /// Leaves `batch` for the runner that `appoint` finds, or takes it back if there is none.
+    fn hand_over(&self, batch: &mut VecDeque<Command>, appoint: impl FnOnce() -> bool) -> bool {
+        self.commands.lock().taken = mem::take(batch);
         let appointed = appoint();
         if !appointed {
-            *batch = mem::take(&mut self.state.lock().taken);
+            *batch = mem::take(&mut self.commands.lock().taken);
         }
         appointed
     }
 
-    /// Fills the empty `batch`, or gives up driving and returns `false`.
-    fn refill(&self, batch: &mut VecDeque<Command>, patient: bool) -> bool {
-        // A look after every command would fight the producer for the lock's cache line.
-        if patient && !relay::is_kept() {
+    /// Fills the empty `batch`. If there is nothing to run, it leaves the queue idle and returns `false`.
+    fn refill(&self, batch: &mut VecDeque<Command>, spin_for_more: bool) -> bool {
+        if HAS_CLOCK && spin_for_more {
             let start = Instant::now();
             thread::yield_now();
-            while self.pushed() == self.done.get() && start.elapsed() < PATIENCE {
+            while self.pushed() == self.done.get() && start.elapsed() < SPIN_FOR_MORE {
                 thread::yield_now();
             }
         }
-        let mut state = self.state.lock();
-        mem::swap(batch, &mut state.incoming);
-        if batch.is_empty() {
-            batch.shrink_to(KEPT_CAPACITY);
-            state.incoming.shrink_to(KEPT_CAPACITY);
-            (state.taken, state.driven) = (mem::take(batch), false);
+        let mut commands = self.commands.lock();
+        mem::swap(batch, &mut commands.incoming);
+        if !batch.is_empty() {
+            return true;
         }
-        state.driven
+        batch.shrink_to(KEPT_CAPACITY);
+        commands.incoming.shrink_to(KEPT_CAPACITY);
+        commands.taken = mem::take(batch);
+        self.has_runner.store(false, Ordering::Relaxed);
+        false
+    }
+}
+
+impl Job for Queue {
+    fn run(self: Arc<Self>) {
+        self.run_commands(Runner::Worker);
+    }
+}
+
+thread_local! {
+    /// While this thread is resuming a queue, the others that it has woken in doing so.
+    static WOKEN: RefCell<Option<Vec<Arc<Queue>>>> = const { RefCell::new(None) };
+}
+
+/// Resumes a queue whose point has been reached. That can wake others, which go on a list instead of
+/// being resumed recursively, because a chain of waiting streams may be longer than the stack is deep.
+impl Wake for Queue {
+    fn wake(self: Arc<Self>) {
+        let is_nested = WOKEN.try_with(|woken| {
+            let mut woken = woken.borrow_mut();
+            let is_nested = woken.is_some();
+            woken.get_or_insert_default().extend(is_nested.then(|| Arc::clone(&self)));
+            is_nested
+        });
+        match is_nested {
+            Ok(true) => {}
+            Ok(false) => {
+                self.run_commands(Runner::Inline);
+                while let Some(next) = WOKEN.with(|woken| woken.borrow_mut().as_mut()?.pop()) {
+                    next.run_commands(Runner::Inline);
+                }
+                WOKEN.with(|woken| woken.take());
+            }
+            // This thread is exiting and has no list, so a worker resumes the queue.
+            Err(_) if self.schedule() => {}
+            Err(_) => self.run_commands(Runner::Inline),
+        }
     }
 }

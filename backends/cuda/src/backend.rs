@@ -7,10 +7,13 @@ use device_sync_core::backend::{
     StreamOptions,
 };
 use device_sync_core::{Capabilities, DeviceGuardImpl, Result};
+use device_sync_driver_api::call;
 
 use crate::device::Gpu;
-use crate::driver::{Driver, call};
-use crate::{CudaEvent, CudaStream, gate};
+use crate::driver::Driver;
+use crate::event::CudaEvent;
+use crate::gate;
+use crate::stream::CudaStream;
 
 /// The CUDA backend. `device-sync` registers one as `cuda`; see also [`device_type`](crate::device_type).
 #[derive(Debug, Default)]
@@ -53,7 +56,7 @@ unsafe impl DeviceGuardImpl for Cuda {
 
     fn prepare_worker(&self) {
         if let Ok(driver) = Driver::get() {
-            driver.relax_for_good();
+            driver.relax_this_thread();
         }
     }
 
@@ -133,7 +136,7 @@ unsafe impl DeviceGuardImpl for Cuda {
         Ok(RecordOutcome::new(matches!(stream.is_capturing(), Ok(true))))
     }
 
-    /// Leaves out the question of capture, whose answer would change nothing.
+    /// Unlike `record_event`, it does not ask whether the source is being captured, as nobody needs to know.
     #[inline(always)]
     fn join_streams(
         &self,

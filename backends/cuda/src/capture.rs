@@ -5,8 +5,9 @@ use std::ffi::c_uint;
 use cudarc::driver::sys::CUstream;
 use device_sync_core::Result;
 use device_sync_core::backend::in_capture_mode;
+use device_sync_driver_api::call;
 
-use crate::driver::{Driver, call};
+use crate::driver::Driver;
 
 /// `CU_STREAM_CAPTURE_MODE_RELAXED`.
 const RELAXED: c_uint = 2;
@@ -31,7 +32,7 @@ impl Driver {
 
     /// As [`relaxed`](Self::relaxed), for the rest of this thread's life: a buffer that comes due
     /// during someone's capture is freed by a worker.
-    pub(crate) fn relax_for_good(&self) {
+    pub(crate) fn relax_this_thread(&self) {
         self.swap_capture_mode(&mut { RELAXED });
     }
 

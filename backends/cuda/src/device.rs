@@ -8,8 +8,9 @@ use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUcontext, CUdevice};
 use device_sync_core::backend::{CounterGates, SavedDevice};
 use device_sync_core::{Capabilities, Error, Result};
+use device_sync_driver_api::call;
 
-use crate::driver::{Driver, call};
+use crate::driver::Driver;
 
 /// `CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS`.
 const CAN_WAIT_FOR_VALUES: c_int = 122;

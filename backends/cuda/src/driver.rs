@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::CUdevice;
 use device_sync_core::backend::Progress;
 use device_sync_core::{Capabilities, Error, Result};
-use libloading::Library;
+use device_sync_driver_api::{Library, call};
 
 use crate::abi::{Code, Table};
 
@@ -26,25 +26,10 @@ const CAPTURE_IMPLICIT: Code = 906;
 const FAULTS: &[Code] =
     &[214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
 
-/// Makes a call and gives its `Result`. An optional one names the ability that it belongs to.
-macro_rules! call {
-    ($driver:expr, $name:ident($($argument:expr),*)) => {
-        $driver.check(stringify!($name), ($driver.table.$name)($($argument),*))
-    };
-    ($driver:expr, $name:ident($($argument:expr),*) for $ability:ident) => {
-        match $driver.table.$name {
-            Some(function) => $driver.check(stringify!($name), function($($argument),*)),
-            None => Err(device_sync_core::Error::unsupported(device_sync_core::Capabilities::$ability)),
-        }
-    };
-}
-pub(crate) use call;
-
 /// A loaded driver that has every required call. It is never unloaded.
 pub(crate) struct Driver {
-    name: &'static str,
+    library: Library,
     pub(crate) table: Table,
-    _library: Library,
 }
 
 impl Driver {
@@ -55,20 +40,18 @@ impl Driver {
     }
 
     fn load() -> Result<Self> {
-        let (name, library) = open()?;
-        // SAFETY: it is the driver, and is kept beside the table.
-        let mut table = unsafe { Table::load(&library) }.map_err(|symbol| {
-            Error::MissingSymbol { library: name.into(), symbol: symbol.into() }
-        })?;
+        let library = open()?;
+        // SAFETY: the library is the CUDA driver.
+        let mut table = unsafe { Table::load(&library) }?;
         table.cuEventElapsedTime = table.cuEventElapsedTime_v2.or(table.cuEventElapsedTime);
-        Ok(Self { name, table, _library: library })
+        Ok(Self { library, table })
     }
 
     /// Starts the driver and counts its devices.
     pub(crate) fn start(&self) -> Result<usize> {
         // SAFETY: the call takes no pointer.
         match unsafe { (self.table.cuInit)(0) } {
-            STUB_LIBRARY => return Err(Error::StubDriver { library: self.name.into() }),
+            STUB_LIBRARY => return Err(Error::StubDriver { library: self.library.name.clone() }),
             NO_DEVICE => return Ok(0),
             code => self.check("cuInit", code)?,
         }
@@ -148,19 +131,15 @@ impl Driver {
     }
 }
 
-fn open() -> Result<(&'static str, Library)> {
-    let (mut library, mut details) = ("", Vec::new());
+fn open() -> Result<Library> {
+    let (mut library, mut why) = ("", String::new());
     for &name in LIBRARIES {
         // SAFETY: this runs the driver's initializers, as linking to it would.
-        match unsafe { Library::new(name) } {
-            Ok(found) => return Ok((name, found)),
-            Err(error) => {
-                let cause = std::error::Error::source(&error).unwrap_or(&error);
-                details.push(cause.to_string());
-                library = name;
-            }
+        match unsafe { Library::open(name.as_ref()) } {
+            Ok(found) => return Ok(found),
+            Err(message) => (library, why) = (name, message),
         }
     }
-    let detail = format!("{}; is an NVIDIA driver installed?", details.pop().unwrap_or_default());
+    let detail = format!("{why}; is an NVIDIA driver installed?");
     Err(Error::DriverNotFound { library: library.into(), detail: detail.into() })
 }

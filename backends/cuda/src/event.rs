@@ -6,9 +6,9 @@ use std::{fmt, ptr};
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUipcEventHandle};
 use device_sync_core::backend::IpcHandle;
 use device_sync_core::{EventFlags, Result};
+use device_sync_driver_api::{Owner, call};
 
-use crate::driver::{Driver, call};
-use crate::stream::Owner;
+use crate::driver::Driver;
 
 /// The CUDA backend's native event. [`CudaEventExt`](crate::CudaEventExt) gives its handle.
 pub struct CudaEvent {

@@ -5,9 +5,10 @@ use std::ptr;
 use cudarc::driver::sys;
 use device_sync_core::Result;
 use device_sync_core::backend::{GateCounter, NativeGate};
+use device_sync_driver_api::call;
 
-use crate::CudaStream;
-use crate::driver::{Driver, call};
+use crate::driver::Driver;
+use crate::stream::CudaStream;
 
 const COUNTERS_AT_ONCE: usize = 4096;
 /// `CU_STREAM_WAIT_VALUE_GEQ`.

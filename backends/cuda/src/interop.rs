@@ -4,18 +4,17 @@ use std::mem::needs_drop;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUevent, CUstream};
-use device_sync_core::backend::{StreamImport, StreamKind, StreamOptions};
+use device_sync_core::backend::StreamImport;
 use device_sync_core::{
     Device, DeviceGuard, DeviceType, Dispatch, Error, Event, EventFlags, Result, Stream, registry,
 };
+use device_sync_driver_api::special_stream;
 
+use crate::backend::Cuda;
 use crate::device::Gpu;
 use crate::driver::Driver;
-use crate::{Cuda, CudaEvent, CudaStream};
-
-/// `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
-const LEGACY: usize = 1;
-pub(crate) const PER_THREAD: usize = 2;
+use crate::event::CudaEvent;
+use crate::stream::CudaStream;
 
 /// The backend named `cuda`, which this registers if nobody has. Starts no driver.
 pub fn device_type() -> Result<DeviceType> {
@@ -124,11 +123,10 @@ fn import(
     let gpu = Gpu::get(device.index())?;
     let (native, mut import) = (wrap(gpu), StreamImport::default());
     import.keeps_alive = keeps_alive;
-    import.options = match native.raw.addr() {
-        0 | LEGACY => StreamOptions::new(StreamKind::Default, 0),
-        PER_THREAD => StreamOptions::new(StreamKind::PerThread, 0),
-        _ if native.context()? != gpu.context()? => return Err(not_primary(device)),
-        _ => backend.describe_stream(device, &native, || native.options())?,
+    import.options = match special_stream(native.raw.addr()) {
+        Some(options) => options,
+        None if native.context()? != gpu.context()? => return Err(not_primary(device)),
+        None => backend.describe_stream(device, &native, || native.options())?,
     };
     // SAFETY: the options are what the driver says of the stream.
     unsafe { backend.import_stream(device, native, import) }

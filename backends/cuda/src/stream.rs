@@ -7,14 +7,12 @@ use std::{fmt, mem, ptr};
 use cudarc::driver::sys::{CUcontext, CUstream, CUstream_flags};
 use device_sync_core::backend::{HostFn, Progress, StreamKind, StreamOptions};
 use device_sync_core::{Capabilities, Result};
+use device_sync_driver_api::{Owner, call};
 
 use crate::abi::Code;
 use crate::device::Gpu;
-use crate::driver::{Driver, call};
+use crate::driver::Driver;
 use crate::view::{self, View};
-
-/// Whatever keeps an imported handle alive.
-pub(crate) type Owner = Box<dyn Send + Sync>;
 
 /// The CUDA backend's native stream. [`CudaStreamExt`](crate::CudaStreamExt) gives its handle.
 pub struct CudaStream {
@@ -22,11 +20,11 @@ pub struct CudaStream {
     pub(crate) gpu: &'static Gpu,
     /// cudarc's view of it, once someone has asked. That view does not own the stream.
     view: OnceLock<View>,
-    claim: Claim,
+    ownership: Ownership,
 }
 
 /// What keeps the native stream alive.
-enum Claim {
+enum Ownership {
     /// It is ours to destroy.
     Ours,
     Borrowed(#[expect(dead_code, reason = "held for its drop")] Owner),
@@ -42,7 +40,7 @@ unsafe impl Sync for CudaStream {}
 impl CudaStream {
     /// Creates a stream in the current context, which is `gpu`'s.
     pub(crate) fn create(gpu: &'static Gpu, options: &StreamOptions) -> Result<Self> {
-        view::release_returned();
+        view::release_unviewed();
         let flags = match options.kind {
             StreamKind::Default => {
                 // SAFETY: the null stream is always valid.
@@ -61,23 +59,28 @@ impl CudaStream {
                 }
             }
         }?;
-        Ok(Self { raw, gpu, view: OnceLock::new(), claim: Claim::Ours })
+        Ok(Self { raw, gpu, view: OnceLock::new(), ownership: Ownership::Ours })
     }
 
     /// # Safety
     ///
     /// `raw` is a stream of `gpu`'s primary context that stays valid for as long as the result.
     pub(crate) unsafe fn borrowed(gpu: &'static Gpu, raw: CUstream, owner: Owner) -> Self {
-        Self { raw, gpu, view: OnceLock::new(), claim: Claim::Borrowed(owner) }
+        Self { raw, gpu, view: OnceLock::new(), ownership: Ownership::Borrowed(owner) }
     }
 
     pub(crate) fn of_cudarc(gpu: &'static Gpu, stream: View) -> Self {
-        Self { raw: stream.cu_stream(), gpu, view: OnceLock::new(), claim: Claim::Cudarc(stream) }
+        Self {
+            raw: stream.cu_stream(),
+            gpu,
+            view: OnceLock::new(),
+            ownership: Ownership::Cudarc(stream),
+        }
     }
 
     /// The same stream for cudarc.
     pub(crate) fn to_cudarc(&self) -> Result<View> {
-        if let Claim::Cudarc(own) = &self.claim {
+        if let Ownership::Cudarc(own) = &self.ownership {
             return Ok(View::clone(own));
         }
         let context = self.gpu.cudarc_context()?;
@@ -144,14 +147,18 @@ impl Drop for CudaStream {
         let shared =
             self.view.take().and_then(|mut view| view::is_shared(&mut view).then_some(view));
         // The null and per-thread handles are always valid.
-        if let Some(view) = shared.filter(|_| self.raw.addr() > crate::interop::PER_THREAD) {
-            let claim = mem::replace(&mut self.claim, Claim::Borrowed(Box::new(())));
-            view::lend(view, Self { raw: self.raw, gpu: self.gpu, view: OnceLock::new(), claim });
-        } else if matches!(self.claim, Claim::Ours) {
+        if let Some(view) = shared.filter(|_| self.raw.addr() > device_sync_driver_api::PER_THREAD)
+        {
+            let ownership = mem::replace(&mut self.ownership, Ownership::Borrowed(Box::new(())));
+            view::keep_while_viewed(
+                view,
+                Self { raw: self.raw, gpu: self.gpu, view: OnceLock::new(), ownership },
+            );
+        } else if matches!(self.ownership, Ownership::Ours) {
             // SAFETY: the stream is ours, and not used again. This fails only in a dead context.
             let _ = unsafe { call!(self.gpu.driver, cuStreamDestroy_v2(self.raw)) };
         }
-        view::release_returned();
+        view::release_unviewed();
     }
 }
 

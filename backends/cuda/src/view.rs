@@ -14,18 +14,18 @@ use cudarc::driver::{CudaContext, DriverError};
 use device_sync_core::backend::{Progress, StreamOptions};
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Error, Result};
+use device_sync_driver_api::call;
 
-use crate::CudaStream;
 use crate::device::Gpu;
-use crate::driver::call;
+use crate::stream::CudaStream;
 
 pub(crate) type View = Arc<cudarc::driver::CudaStream>;
 
-/// How many lent streams are looked at each time that a stream is created or dropped.
-const LOOKS: usize = 4;
+/// How many of `STILL_VIEWED` are checked each time that a stream is created or dropped.
+const CHECKED_AT_ONCE: usize = 4;
 
-/// Streams that we are done with and that cudarc may still be using, in the order of the next looks.
-static LENT: LazyLock<Mutex<VecDeque<(View, CudaStream)>>> = LazyLock::new(Mutex::default);
+/// Streams that we are done with and that cudarc may still be using, with the next to check first.
+static STILL_VIEWED: LazyLock<Mutex<VecDeque<(View, CudaStream)>>> = LazyLock::new(Mutex::default);
 
 impl Gpu {
     /// The context of all views on this GPU.
@@ -57,8 +57,8 @@ impl Gpu {
 }
 
 /// Keeps `stream` until nobody has its view and the work queued through that has ended.
-pub(crate) fn lend(view: View, stream: CudaStream) {
-    LENT.lock().push_back((view, stream));
+pub(crate) fn keep_while_viewed(view: View, stream: CudaStream) {
+    STILL_VIEWED.lock().push_back((view, stream));
 }
 
 /// Whether anyone else can still reach the stream through cudarc.
@@ -66,17 +66,17 @@ pub(crate) fn is_shared(view: &mut View) -> bool {
     Arc::get_mut(view).is_none()
 }
 
-/// Lets go of some of the lent streams that have come back.
-pub(crate) fn release_returned() {
+/// Checks a few of the kept streams, and drops those that are idle and have no other view.
+pub(crate) fn release_unviewed() {
     // Dropping one of them comes back here, and a long list must not become a deep recursion.
     thread_local!(static IS_RELEASING: Cell<bool> = const { Cell::new(false) });
-    let looks = LENT.lock().len().min(LOOKS);
-    if looks == 0 || IS_RELEASING.replace(true) {
+    let count = STILL_VIEWED.lock().len().min(CHECKED_AT_ONCE);
+    if count == 0 || IS_RELEASING.replace(true) {
         return;
     }
-    for (mut view, stream) in iter::from_fn(|| LENT.lock().pop_front()).take(looks) {
+    for (mut view, stream) in iter::from_fn(|| STILL_VIEWED.lock().pop_front()).take(count) {
         if is_shared(&mut view) || !is_idle(&stream) {
-            lend(view, stream);
+            keep_while_viewed(view, stream);
             continue;
         }
         // An owner's drop may switch context, as cudarc's does, or panic.

@@ -6,6 +6,8 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
+use device_sync_driver_api::function_table;
+
 /// A `hipStream_t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
@@ -44,9 +46,6 @@ pub(crate) struct RawIpcHandle(pub(crate) [u8; 64]);
 
 #[repr(transparent)]
 pub(crate) struct Callback(pub(crate) unsafe extern "C" fn(RawStream, Code, *mut c_void));
-
-/// `hipStreamPerThread`.
-pub(crate) const PER_THREAD: usize = 2;
 
 macro_rules! constants {
     ($($name:ident = $value:literal,)*) => {
@@ -127,18 +126,10 @@ macro_rules! functions {
         }
     };
 }
+#[cfg(any(test, feature = "hip-sys"))]
 pub(crate) use functions;
 
-macro_rules! table {
-    (required { $($must:ident($($a:ty),*) -> $out:ty;)* } optional { $($may:ident($($b:ty),*) -> Code;)* }) => {
-        /// The runtime's functions, wherever they came from.
-        pub(crate) struct Table {
-            $(pub(crate) $must: unsafe extern "C" fn($($a),*) -> $out,)*
-            $(pub(crate) $may: Option<unsafe extern "C" fn($($b),*) -> Code>,)*
-        }
-    };
-}
-functions!(table);
+functions!(function_table);
 
 /// Newer than Debian's header and than hip-sys, so it is always looked up by name.
 pub(crate) type StreamGetDevice = unsafe extern "C" fn(RawStream, *mut c_int) -> Code;

@@ -1,7 +1,8 @@
 //! The backend trait, as runtime calls.
 //!
 //! There is no sleeping wait: `hipEventSynchronize` locks the event against every other thread, so
-//! core polls.
+//! core polls. Unlike CUDA, this keeps the default `join_streams`, because every record must update
+//! `HAS_CAPTURED`.
 
 use std::env;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,10 +12,13 @@ use device_sync_core::backend::{
     StreamOptions,
 };
 use device_sync_core::{Capabilities, DeviceGuardImpl, Result};
+use device_sync_driver_api::call;
 
 use crate::device::{self, Gpu};
-use crate::driver::{Runtime, call};
-use crate::{HipEvent, HipStream, abi, gate};
+use crate::driver::Runtime;
+use crate::event::HipEvent;
+use crate::stream::HipStream;
+use crate::{abi, gate};
 
 /// Whether one of our events has been recorded in a graph capture.
 ///
@@ -98,7 +102,7 @@ unsafe impl DeviceGuardImpl for Hip {
 
     fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<HipStream> {
         let gpu = Gpu::get(device)?;
-        gpu.while_current(|| HipStream::create(gpu, options))
+        gpu.with_device_current(|| HipStream::create(gpu, options))
     }
 
     #[inline]
@@ -132,12 +136,12 @@ unsafe impl DeviceGuardImpl for Hip {
     }
 
     fn hold(&self, stream: &HipStream) -> Result<Box<dyn NativeGate>> {
-        stream.gpu.while_current(|| stream.gpu.runtime.relaxed(|| gate::hold(stream)))
+        stream.gpu.with_device_current(|| stream.gpu.runtime.relaxed(|| gate::hold(stream)))
     }
 
     fn create_event(&self, device: usize, options: &EventOptions) -> Result<HipEvent> {
         let gpu = Gpu::get(device)?;
-        gpu.while_current(|| HipEvent::create(gpu.runtime, options.flags))
+        gpu.with_device_current(|| HipEvent::create(gpu.runtime, options.flags))
     }
 
     #[inline]
@@ -162,7 +166,7 @@ unsafe impl DeviceGuardImpl for Hip {
 
     fn open_ipc_event(&self, device: usize, handle: &IpcHandle) -> Result<HipEvent> {
         let gpu = Gpu::get(device)?;
-        gpu.while_current(|| HipEvent::open(gpu.runtime, handle))
+        gpu.with_device_current(|| HipEvent::open(gpu.runtime, handle))
     }
 
     #[inline]

@@ -6,9 +6,10 @@ use std::sync::OnceLock;
 
 use device_sync_core::backend::CounterGates;
 use device_sync_core::{Capabilities, Error, Result};
+use device_sync_driver_api::call;
 
 use crate::abi::{self, Attribute};
-use crate::driver::{Runtime, call};
+use crate::driver::Runtime;
 
 pub(crate) struct Gpu {
     pub(crate) runtime: &'static Runtime,
@@ -60,7 +61,7 @@ impl Gpu {
 
     /// Makes `calls` with this device current. Core has done so already, but anyone can call the
     /// backend's methods.
-    pub(crate) fn while_current<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn with_device_current<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         let found = exchange(self.index as usize)?;
         let outcome = calls();
         let _ = exchange(found);
@@ -70,7 +71,7 @@ impl Gpu {
     pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: the call takes no argument.
         let wait = || unsafe { call!(self.runtime, hipDeviceSynchronize()) };
-        self.while_current(|| self.runtime.relaxed(wait))
+        self.with_device_current(|| self.runtime.relaxed(wait))
     }
 
     /// Waits for the whole device by freeing memory, which AMD documents to do so. Unlike
@@ -86,7 +87,7 @@ impl Gpu {
                 _ => self.synchronize(),
             }
         };
-        self.while_current(|| runtime.relaxed(fence))
+        self.with_device_current(|| runtime.relaxed(fence))
     }
 }
 

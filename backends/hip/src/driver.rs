@@ -1,11 +1,11 @@
 //! The loaded runtime, and reading its return codes.
 
 use std::ffi::{CStr, c_char};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use device_sync_core::backend::Progress;
 use device_sync_core::{Capabilities, Error, Result};
-use libloading::Library;
+use device_sync_driver_api::{Library, call};
 
 use crate::abi::{self, CaptureMode, Code, Table};
 
@@ -18,50 +18,17 @@ const FAULTS: &[u32] = &[
     abi::hipErrorLaunchFailure,
 ];
 
-/// Where the runtime's functions are looked up.
-pub(crate) struct Source {
-    pub(crate) name: Arc<str>,
-    pub(crate) library: &'static Library,
-}
-
-impl Source {
-    /// `F` is the type of the function pointer that the runtime declares for `symbol`.
-    pub(crate) fn find<F: Copy>(&self, symbol: &str) -> Option<F> {
-        // SAFETY: callers give the declared type, and the library is never unloaded.
-        unsafe { self.library.get::<F>(symbol) }.ok().map(|found| *found)
-    }
-
-    pub(crate) fn require<F: Copy>(&self, symbol: &str) -> Result<F> {
-        let missing = || Error::MissingSymbol { library: self.name.clone(), symbol: symbol.into() };
-        self.find(symbol).ok_or_else(missing)
-    }
-}
-
 /// A runtime that has every required call.
 pub(crate) struct Runtime {
-    pub(crate) source: Source,
+    pub(crate) library: Library,
     pub(crate) table: Table,
 }
-
-/// Makes a call and gives its `Result`. An optional one names the ability that it belongs to.
-macro_rules! call {
-    ($runtime:expr, $name:ident($($argument:expr),*)) => {
-        $runtime.check(stringify!($name), ($runtime.table.$name)($($argument),*))
-    };
-    ($runtime:expr, $name:ident($($argument:expr),*) for $ability:ident) => {
-        match $runtime.table.$name {
-            Some(function) => $runtime.check(stringify!($name), function($($argument),*)),
-            None => Err(device_sync_core::Error::unsupported(device_sync_core::Capabilities::$ability)),
-        }
-    };
-}
-pub(crate) use call;
 
 impl Runtime {
     #[inline]
     pub(crate) fn get() -> Result<&'static Self> {
         static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
-        let load = || crate::source::load().map(|(source, table)| Self { source, table });
+        let load = || crate::source::load().map(|(library, table)| Self { library, table });
         RUNTIME.get_or_init(load).as_ref().map_err(Error::clone)
     }
 

@@ -4,10 +4,10 @@ use std::{fmt, ptr};
 
 use device_sync_core::backend::IpcHandle;
 use device_sync_core::{EventFlags, Result};
+use device_sync_driver_api::{Owner, call};
 
 use crate::abi::{self, RawEvent, RawIpcHandle};
-use crate::driver::{Runtime, call};
-use crate::stream::Owner;
+use crate::driver::Runtime;
 
 /// The HIP backend's native event. [`HipEventExt`](crate::HipEventExt) gives its handle.
 pub struct HipEvent {

@@ -4,9 +4,11 @@ use std::ptr;
 
 use device_sync_core::Result;
 use device_sync_core::backend::{GateCounter, NativeGate};
+use device_sync_driver_api::call;
 
-use crate::driver::{Runtime, call};
-use crate::{HipStream, abi};
+use crate::abi;
+use crate::driver::Runtime;
+use crate::stream::HipStream;
 
 const COUNTERS_AT_ONCE: usize = 4096;
 

@@ -52,7 +52,7 @@ fn claims() -> Vec<String> {
         sizes!(Attribute Callback CaptureMode CaptureStatus Code RawEvent RawIpcHandle RawStream),
     );
     claims.extend(abi::CONSTANTS.iter().map(|(name, value)| format!("{name} == {value}u")));
-    claims.push(format!("(size_t)hipStreamPerThread == {}", abi::PER_THREAD));
+    claims.push(format!("(size_t)hipStreamPerThread == {}", device_sync_driver_api::PER_THREAD));
     claims
 }
 

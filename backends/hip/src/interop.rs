@@ -1,17 +1,17 @@
 //! Native handles, out and in.
 
-use device_sync_core::backend::{StreamImport, StreamKind, StreamOptions};
+use device_sync_core::backend::StreamImport;
 use device_sync_core::{
     Device, DeviceGuard, DeviceType, Dispatch, Error, Event, EventFlags, Result, Stream, registry,
 };
+use device_sync_driver_api::special_stream;
 
-use crate::abi::PER_THREAD;
+use crate::abi::{RawEvent, RawStream};
+use crate::backend::Hip;
 use crate::device::Gpu;
 use crate::driver::Runtime;
-use crate::{Hip, HipEvent, HipStream, RawEvent, RawStream};
-
-/// `hipStreamLegacy`, which is never passed on: older runtimes take it for an address.
-const LEGACY: usize = 1;
+use crate::event::HipEvent;
+use crate::stream::HipStream;
 
 /// The backend named `hip`, which this registers if nobody has. Starts no runtime.
 pub fn device_type() -> Result<DeviceType> {
@@ -25,7 +25,8 @@ pub fn device_type() -> Result<DeviceType> {
 ///
 /// `F` is the type of the function pointer that HIP declares for `name`.
 pub unsafe fn symbol<F: Copy>(name: &str) -> Result<F> {
-    Runtime::get()?.source.require(name)
+    // SAFETY: the caller's promise.
+    unsafe { Runtime::get()?.library.function(name) }
 }
 
 mod sealed {
@@ -81,14 +82,13 @@ pub unsafe fn import_stream<O: Send + Sync + 'static>(
     let _current = DeviceGuard::new(device)?;
     // SAFETY: the caller's promise.
     let native = unsafe { HipStream::borrowed(Gpu::get(device.index())?, raw, Box::new(owner)) };
-    let options = match raw.0.addr() {
-        0 | LEGACY => StreamOptions::new(StreamKind::Default, 0),
-        PER_THREAD => StreamOptions::new(StreamKind::PerThread, 0),
-        _ if native.is_foreign()? => {
+    let options = match special_stream(raw.0.addr()) {
+        Some(options) => options,
+        None if native.is_foreign()? => {
             let problem = format!("the stream does not belong to {device}").into();
             return Err(Error::InvalidHandle { problem });
         }
-        _ => backend.describe_stream(device, &native, || native.options())?,
+        None => backend.describe_stream(device, &native, || native.options())?,
     };
     // SAFETY: the options are what the runtime says of the stream.
     unsafe { backend.import_stream(device, native, StreamImport::owned_by::<O>(options)) }

@@ -4,13 +4,13 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::mem::transmute;
 
 use device_sync_core::{Error, Result};
+use device_sync_driver_api::Library;
 use hip_sys::hiprt;
 
 use crate::abi::{
     Attribute, Callback, CaptureMode, CaptureStatus, Code, RawEvent, RawIpcHandle, RawStream,
     Table, functions,
 };
-use crate::driver::Source;
 
 /// One of our types, and hip-sys's for the same C type.
 trait Twin {
@@ -60,7 +60,7 @@ macro_rules! adopt {
     }};
 }
 
-pub(crate) fn load() -> Result<(Source, Table)> {
+pub(crate) fn load() -> Result<(Library, Table)> {
     macro_rules! fill {
         (required { $($must:ident $a:tt -> $out:ty;)* } optional { $($may:ident $b:tt -> Code;)* }) => {
             Table { $($must: adopt!($must $a -> $out),)* $($may: Some(adopt!($may $b -> Code)),)* }
@@ -75,10 +75,7 @@ pub(crate) fn load() -> Result<(Source, Table)> {
         library: NAME.into(),
         detail: why.to_string().into(),
     })?;
-    Ok((
-        Source { name: NAME.into(), library: Box::leak(Box::new(process.into())) },
-        functions!(fill),
-    ))
+    Ok((Library::new(NAME, process.into()), functions!(fill)))
 }
 
 macro_rules! conversions {

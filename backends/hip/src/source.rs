@@ -4,10 +4,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use device_sync_core::{Error, Result};
-use libloading::Library;
+use device_sync_driver_api::Library;
 
-use crate::abi::{Table, functions};
-use crate::driver::Source;
+use crate::abi::Table;
 
 const OVERRIDE: &str = "DEVICE_SYNC_HIP_LIBRARY";
 
@@ -18,21 +17,14 @@ const NAMES: &[&str] = if cfg!(windows) {
     &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"]
 };
 
-pub(crate) fn load() -> Result<(Source, Table)> {
-    let source = open()?;
-    macro_rules! fill {
-        (required { $($must:ident $_a:tt -> $_o:ty;)* } optional { $($may:ident $_b:tt -> Code;)* }) => {
-            Table {
-                $($must: source.require(stringify!($must))?,)*
-                $($may: source.find(stringify!($may)),)*
-            }
-        };
-    }
-    let table = functions!(fill);
-    Ok((source, table))
+pub(crate) fn load() -> Result<(Library, Table)> {
+    let library = open()?;
+    // SAFETY: the library is a HIP runtime.
+    let table = unsafe { Table::load(&library) }?;
+    Ok((library, table))
 }
 
-fn open() -> Result<Source> {
+fn open() -> Result<Library> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let not_found = |library: &Path, detail: String| Error::DriverNotFound {
         library: library.display().to_string().into(),
@@ -43,8 +35,8 @@ fn open() -> Result<Source> {
             .map_err(|why| not_found(&path, format!("{why} (from {OVERRIDE})")));
     }
     // Two copies in one process would not know each other's streams.
-    if let Some(source) = NAMES.iter().find_map(|name| already_loaded(name)) {
-        return Ok(source);
+    if let Some(library) = NAMES.iter().find_map(|name| already_loaded(name)) {
+        return Ok(library);
     }
     let root = variable("ROCM_PATH").unwrap_or_else(|| "/opt/rocm".into());
     let folder = root.join(if cfg!(windows) { "bin" } else { "lib" });
@@ -53,7 +45,7 @@ fn open() -> Result<Source> {
     let mut broken = None;
     for path in paths {
         match open_file(&path) {
-            Ok(source) => return Ok(source),
+            Ok(library) => return Ok(library),
             Err(why) if is_absent(&path, &why) => {}
             Err(why) => broken = broken.or(Some(not_found(&path, why))),
         }
@@ -65,12 +57,9 @@ fn open() -> Result<Source> {
     Err(broken.unwrap_or_else(|| not_found(Path::new(NAMES[NAMES.len() - 1]), nowhere)))
 }
 
-fn open_file(path: &Path) -> Result<Source, String> {
+fn open_file(path: &Path) -> Result<Library, String> {
     // SAFETY: this runs the runtime's initializers, as linking to it would.
-    match unsafe { Library::new(path) } {
-        Ok(library) => Ok(Source::new(&path.display().to_string(), library)),
-        Err(error) => Err(std::error::Error::source(&error).unwrap_or(&error).to_string()),
-    }
+    unsafe { Library::open(path) }
 }
 
 /// The loader's message is all there is to tell a missing file from a missing dependency.
@@ -78,7 +67,7 @@ fn is_absent(path: &Path, why: &str) -> bool {
     cfg!(windows) || why.starts_with(&format!("{}: cannot open", path.display()))
 }
 
-fn already_loaded(name: &str) -> Option<Source> {
+fn already_loaded(name: &str) -> Option<Library> {
     // SAFETY: nothing is loaded, so no initializer runs.
     #[cfg(unix)]
     let library = unsafe {
@@ -86,12 +75,5 @@ fn already_loaded(name: &str) -> Option<Source> {
     };
     #[cfg(windows)]
     let library = libloading::os::windows::Library::open_already_loaded(name);
-    Some(Source::new(name, library.ok()?.into()))
-}
-
-impl Source {
-    fn new(name: &str, library: Library) -> Self {
-        // Never unloaded, not even when it is refused: its exit handlers would dangle.
-        Self { name: name.into(), library: Box::leak(Box::new(library)) }
-    }
+    Some(Library::new(name, library.ok()?.into()))
 }

@@ -5,13 +5,11 @@ use std::{fmt, ptr};
 
 use device_sync_core::Result;
 use device_sync_core::backend::{HostFn, StreamKind, StreamOptions};
+use device_sync_driver_api::{Owner, call};
 
 use crate::abi::{self, Callback, CaptureStatus, Code, RawStream, StreamGetDevice};
 use crate::device::Gpu;
-use crate::driver::{Runtime, call};
-
-/// Whatever keeps an imported handle alive.
-pub(crate) type Owner = Box<dyn Send + Sync>;
+use crate::driver::Runtime;
 
 /// The HIP backend's native stream. [`HipStreamExt`](crate::HipStreamExt) gives its handle.
 pub struct HipStream {
@@ -54,7 +52,8 @@ impl HipStream {
     pub(crate) fn is_foreign(&self) -> Result<bool> {
         const NAME: &str = "hipStreamGetDevice";
         let (runtime, mut index) = (self.gpu.runtime, self.gpu.index);
-        if let Some(ask) = runtime.source.find::<StreamGetDevice>(NAME) {
+        // SAFETY: this is the type that HIP declares for it.
+        if let Ok(ask) = unsafe { runtime.library.function::<StreamGetDevice>(NAME) } {
             // SAFETY: the stream is live, and `index` is valid to write.
             runtime.check(NAME, unsafe { ask(self.raw, &mut index) })?;
         }

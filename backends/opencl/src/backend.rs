@@ -13,7 +13,7 @@ use device_sync_core::backend::{
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
 
 use crate::driver::{Platform, check};
-use crate::stream::{coupled, finish};
+use crate::stream::{after_implied_waits, finish};
 use crate::{OpenClEvent, OpenClQueue};
 
 /// The OpenCL backend. `device-sync` registers one as `opencl`; see also [`device_type`](crate::device_type).
@@ -124,12 +124,12 @@ unsafe impl DeviceGuardImpl for OpenCl {
     }
 
     fn launch_host_fn(&self, stream: &Self::Stream, work: HostFn) -> Result<()> {
-        coupled(stream)?.launch(work, Arc::clone(&self.threads))
+        after_implied_waits(stream)?.launch(work, Arc::clone(&self.threads))
     }
 
     fn hold(&self, stream: &Self::Stream) -> Result<Box<dyn NativeGate>> {
         let gate = stream.gate()?;
-        coupled(stream)?.mark(Some(&gate.0))?;
+        after_implied_waits(stream)?.mark(Some(&gate.0))?;
         Ok(Box::new(gate))
     }
 
@@ -138,13 +138,13 @@ unsafe impl DeviceGuardImpl for OpenCl {
     }
 
     fn record_event(&self, event: &OpenClEvent, stream: &Self::Stream) -> Result<RecordOutcome> {
-        let marker = coupled(stream)?.mark(None)?;
+        let marker = after_implied_waits(stream)?.mark(None)?;
         *event.0.lock() = Some(marker);
         Ok(RecordOutcome::default())
     }
 
     fn block_event(&self, event: &OpenClEvent, stream: &Self::Stream) -> Result<()> {
-        coupled(stream)?.mark(event.marker().as_deref()).map(drop)
+        after_implied_waits(stream)?.mark(event.marker().as_deref()).map(drop)
     }
 
     fn query_event(&self, event: &OpenClEvent) -> Result<Progress> {

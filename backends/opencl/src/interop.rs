@@ -11,7 +11,7 @@ use device_sync_core::backend::{StreamImport, StreamOptions};
 use device_sync_core::{Device, DeviceType, Error, Result, Stream, registry};
 
 use crate::driver::check;
-use crate::stream::coupled;
+use crate::stream::after_implied_waits;
 use crate::{OpenCl, OpenClQueue};
 
 /// The backend named `opencl`, which this registers if nobody has. Loads nothing.
@@ -42,8 +42,9 @@ pub trait OpenClStreamExt: sealed::Sealed {
 
 impl OpenClStreamExt for Stream {
     fn opencl_queue(&self) -> Result<cl_command_queue> {
-        let queue =
-            coupled(self.device().device_type().downcast::<OpenCl>()?.native_stream(self)?)?;
+        let queue = after_implied_waits(
+            self.device().device_type().downcast::<OpenCl>()?.native_stream(self)?,
+        )?;
         // Relaxed: the handle reaches others only through the caller.
         queue.is_shared.store(true, Ordering::Relaxed);
         Ok(queue.raw)

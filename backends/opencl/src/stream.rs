@@ -89,7 +89,8 @@ impl OpenClQueue {
         start.when_ended(move |status| threads.spawn(move || run(status)))
     }
 
-    /// OpenCL has no such question, so others' commands are found by a marker that does not get through.
+    /// OpenCL cannot query a queue. To find other libraries' commands, this queues a marker and sees
+    /// whether it ends soon.
     pub(crate) fn query(&self) -> Result<Progress> {
         let last = self.last.lock().clone();
         let ours = last.map_or(Ok(Progress::Done), |last| last.query())?;
@@ -105,7 +106,7 @@ impl OpenClQueue {
 }
 
 /// The queue, once it waits for what the default stream implies.
-pub(crate) fn coupled(stream: &Member<OpenClQueue>) -> Result<&OpenClQueue> {
+pub(crate) fn after_implied_waits(stream: &Member<OpenClQueue>) -> Result<&OpenClQueue> {
     stream
         .implied()
         .iter()

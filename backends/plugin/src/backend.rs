@@ -13,7 +13,7 @@ use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
 
 use crate::device::{PluginDevice, refuse_in_host_fn};
 use crate::driver::{Table, text};
-use crate::stream::{coupled, finish};
+use crate::stream::{after_implied_waits, finish};
 use crate::{PluginEvent, PluginStream};
 
 /// A backend from a shared library, to register under a name of your choice. `auto` never picks it.
@@ -156,11 +156,11 @@ unsafe impl DeviceGuardImpl for Plugin {
     }
 
     fn launch_host_fn(&self, stream: &Self::Stream, work: HostFn) -> Result<()> {
-        coupled(self.own_stream(stream)?)?.launch(work)
+        after_implied_waits(self.own_stream(stream)?)?.launch(work)
     }
 
     fn hold(&self, stream: &Self::Stream) -> Result<Box<dyn NativeGate>> {
-        coupled(self.own_stream(stream)?)?.hold()
+        after_implied_waits(self.own_stream(stream)?)?.hold()
     }
 
     fn create_event(&self, device: usize, options: &EventOptions) -> Result<PluginEvent> {
@@ -168,11 +168,13 @@ unsafe impl DeviceGuardImpl for Plugin {
     }
 
     fn record_event(&self, event: &PluginEvent, stream: &Self::Stream) -> Result<RecordOutcome> {
-        event.record(coupled(self.own_stream(stream)?)?).map(|()| RecordOutcome::default())
+        event
+            .record(after_implied_waits(self.own_stream(stream)?)?)
+            .map(|()| RecordOutcome::default())
     }
 
     fn block_event(&self, event: &PluginEvent, stream: &Self::Stream) -> Result<()> {
-        self.own_event(event)?.block(coupled(self.own_stream(stream)?)?)
+        self.own_event(event)?.block(after_implied_waits(self.own_stream(stream)?)?)
     }
 
     fn query_event(&self, event: &PluginEvent) -> Result<Progress> {

@@ -42,17 +42,17 @@ impl PluginDevice {
     }
 
     /// Makes it the thread's device, where the plugin has one, until the result is dropped.
-    pub(crate) fn make_current(self) -> Result<Current> {
+    pub(crate) fn make_current(self) -> Result<RestoreDevice> {
         refuse_in_host_fn()?;
         let found = self.table.exchange_device(self.index as i32)?;
-        Ok(Current(self.table.set_device.zip(found)))
+        Ok(RestoreDevice(self.table.set_device.zip(found)))
     }
 }
 
 /// Puts back the thread's device.
-pub(crate) struct Current(Option<(unsafe extern "C" fn(i32) -> Status, i32)>);
+pub(crate) struct RestoreDevice(Option<(unsafe extern "C" fn(i32) -> Status, i32)>);
 
-impl Drop for Current {
+impl Drop for RestoreDevice {
     fn drop(&mut self) {
         if let Some((set, found)) = self.0 {
             // SAFETY: it is what `get_device` gave.

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use device_sync_core::{Dispatch, Event, Result, Stream};
 
 use crate::Plugin;
-use crate::stream::coupled;
+use crate::stream::after_implied_waits;
 
 mod sealed {
     pub trait Sealed {}
@@ -22,7 +22,11 @@ pub trait PluginStreamExt: sealed::Sealed {
 
 impl PluginStreamExt for Stream {
     fn plugin_stream(&self) -> Result<*mut c_void> {
-        Ok(coupled(self.device().device_type().downcast::<Plugin>()?.native_stream(self)?)?.raw.0)
+        Ok(after_implied_waits(
+            self.device().device_type().downcast::<Plugin>()?.native_stream(self)?,
+        )?
+        .raw
+        .0)
     }
 }
 

@@ -94,7 +94,7 @@ impl PluginStream {
 }
 
 /// The stream, once it waits for what the default stream implies.
-pub(crate) fn coupled(stream: &Member<PluginStream>) -> Result<&PluginStream> {
+pub(crate) fn after_implied_waits(stream: &Member<PluginStream>) -> Result<&PluginStream> {
     for other in stream.implied() {
         other.mark()?.block(stream)?;
     }

@@ -14,15 +14,15 @@ use device_sync_core::backend::{
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, EventFlags, Result, Stream};
 
-use crate::Sim;
-use crate::engine::{Engine, Guard, SLOW};
+use crate::engine::{Engine, Guard, SLOW_FACTOR};
+use crate::options::Sim;
 use crate::probe::Thread;
 use crate::schedule::Schedule;
 use crate::world::{Goal, Operation, Point};
 
 thread_local! {
     /// Whether this is one of core's workers, whose calls never move the schedule.
-    static IS_HELPER: Cell<bool> = const { Cell::new(false) };
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The simulator's backend, from [`Sim::backend`]. [`Sim::run`] has its own.
@@ -38,7 +38,7 @@ pub struct SimBackend {
 /// The simulator's native stream.
 #[derive(Debug)]
 pub struct SimStream {
-    maker: u64,
+    backend_id: u64,
     device: usize,
     /// Its schedule and its queue. `None` for a default stream, which every schedule has.
     place: Option<(u64, usize)>,
@@ -46,7 +46,7 @@ pub struct SimStream {
 
 /// The simulator's native event.
 pub struct SimEvent {
-    maker: u64,
+    backend_id: u64,
     device: usize,
     timed: bool,
     record: Mutex<Option<Record>>,
@@ -82,6 +82,14 @@ pub fn queue_fault(stream: &Stream) -> Result<()> {
     backend.launch(backend.native_stream(stream)?, None)
 }
 
+impl Sim {
+    /// The simulator as an ordinary backend, to register. Each new thread that finds it idle gets
+    /// the next schedule. Nothing checks it for panics.
+    pub fn backend(&self) -> SimBackend {
+        SimBackend { next_seed: Some(Mutex::new(self.seeds.start)), ..SimBackend::for_runs(self) }
+    }
+}
+
 impl SimBackend {
     pub(crate) fn for_runs(options: &Sim) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
@@ -95,10 +103,6 @@ impl SimBackend {
         }
     }
 
-    pub(crate) fn standing(options: &Sim) -> Self {
-        Self { next_seed: Some(Mutex::new(options.seeds.start)), ..Self::for_runs(options) }
-    }
-
     /// The state, for a call about `device`.
     fn enter(&self, device: usize) -> Result<Guard<'_>> {
         let mut state = self.engine.lock();
@@ -106,7 +110,7 @@ impl SimBackend {
             return Err(Error::driver("the simulator", 101, "no such device"));
         }
         if state.is_host() {
-            state.tally.host_calls += 1;
+            state.stats.host_calls += 1;
             // The piece that has just woken the host must end before the host sees anything.
             while state.in_round() {
                 self.engine.changed.wait(&mut state);
@@ -116,18 +120,18 @@ impl SimBackend {
     }
 
     /// Anyone can call the backend's methods, with any simulator's handles.
-    fn require_own(&self, maker: u64) -> Result<()> {
+    fn require_own(&self, backend_id: u64) -> Result<()> {
         let foreign = || Error::InvalidHandle { problem: "it is another simulator's".into() };
-        (maker == self.id).then_some(()).ok_or_else(foreign)
+        (backend_id == self.id).then_some(()).ok_or_else(foreign)
     }
 
     fn enter_event(&self, event: &SimEvent) -> Result<Guard<'_>> {
-        self.require_own(event.maker)?;
+        self.require_own(event.backend_id)?;
         self.enter(event.device)
     }
 
     fn enter_stream(&self, stream: &SimStream) -> Result<(Guard<'_>, usize)> {
-        self.require_own(stream.maker)?;
+        self.require_own(stream.backend_id)?;
         let state = self.enter(stream.device)?;
         match stream.place {
             None => Ok((state, stream.device)),
@@ -142,7 +146,7 @@ impl SimBackend {
     /// As `enter_stream`, once the stream has room for another operation.
     fn enter_to_push(&self, stream: &SimStream) -> Result<(Guard<'_>, usize)> {
         let (mut state, queue) = self.enter_stream(stream)?;
-        let Some(depth) = state.options.queue_depth.filter(|_| !IS_HELPER.get()) else {
+        let Some(depth) = state.options.queue_depth.filter(|_| !IS_WORKER.get()) else {
             return Ok((state, queue));
         };
         let room = state.world.room(queue, depth);
@@ -152,9 +156,9 @@ impl SimBackend {
     }
 
     /// Makes the calling thread the one whose calls move the schedule.
-    fn claim(&self, state: &mut Guard<'_>) {
-        if !IS_HELPER.get() && !state.is_host() {
-            state.tally.host = Some(Thread::current());
+    fn become_host(&self, state: &mut Guard<'_>) {
+        if !IS_WORKER.get() && !state.is_host() {
+            state.stats.host = Some(Thread::current());
             if let Some(mut seed) =
                 self.next_seed.as_ref().filter(|_| state.world.is_idle()).map(Mutex::lock)
             {
@@ -166,26 +170,26 @@ impl SimBackend {
 
     fn launch(&self, stream: &SimStream, work: Option<HostFn>) -> Result<()> {
         let (mut state, queue) = self.enter_to_push(stream)?;
-        self.claim(&mut state);
+        self.become_host(&mut state);
         state.world.push_work(queue, work);
-        move_on(&self.engine, &mut state);
+        advance_after_change(&self.engine, &mut state);
         Ok(())
     }
 
-    /// Answers a question. One that is asked again and again moves the work on.
+    /// Answers a query. Repeated queries make the work advance, so that a polling loop ends.
     fn poll(&self, mut state: Guard<'_>, device: usize, points: Vec<Point>) -> Result<Progress> {
         if !state.world.are_reached(&points) {
-            state.tally.deadlock.clone().map_or(Ok(()), Err)?;
+            state.stats.deadlock.clone().map_or(Ok(()), Err)?;
         }
         let epoch = state.epoch;
         if !state.world.are_reached(&points) && state.is_host() {
-            state.tally.polls += 1;
+            state.stats.polls += 1;
             if state.can_step() {
-                if state.tally.polls > state.world.schedule.polls_withstood() {
-                    state.tally.polls = 0;
-                    self.engine.run_round(&mut state, Goal::Nudge(points.clone()));
+                if state.stats.polls > state.world.schedule.polls_before_progress() {
+                    state.stats.polls = 0;
+                    self.engine.run_round(&mut state, Goal::OneStep(points.clone()));
                 }
-            } else if self.has_polled_in_vain(&mut state) {
+            } else if self.is_polling_forever(&mut state) {
                 return Err(self.engine.declare_deadlock(&mut state));
             }
         }
@@ -198,16 +202,17 @@ impl SimBackend {
     }
 
     /// Whether the program has asked without pause, for a long time, about work that cannot move.
-    fn has_polled_in_vain(&self, state: &mut Guard<'_>) -> bool {
+    fn is_polling_forever(&self, state: &mut Guard<'_>) -> bool {
         const MANY: u32 = 100;
         let changes = state.world.changes;
-        match state.tally.fruitless {
+        match state.stats.idle_polls_since {
             Some((since, at)) if at == changes => {
-                let long = since.elapsed() >= state.options.patience.saturating_mul(SLOW);
-                long && state.tally.polls >= MANY && !state.is_working()
+                let long = since.elapsed() >= state.options.patience.saturating_mul(SLOW_FACTOR);
+                long && state.stats.polls >= MANY && !state.is_working()
             }
             _ => {
-                (state.tally.fruitless, state.tally.polls) = (Some((Instant::now(), changes)), 0);
+                (state.stats.idle_polls_since, state.stats.polls) =
+                    (Some((Instant::now(), changes)), 0);
                 false
             }
         }
@@ -226,8 +231,8 @@ impl SimBackend {
 }
 
 /// Lets the schedule act on a change that the program has made.
-fn move_on(engine: &Arc<Engine>, state: &mut Guard<'_>) {
-    engine.announce(state);
+fn advance_after_change(engine: &Arc<Engine>, state: &mut Guard<'_>) {
+    engine.notify_change(state);
     if state.is_host() {
         engine.run_round(state, Goal::Free);
     }
@@ -265,7 +270,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
     }
 
     fn prepare_worker(&self) {
-        IS_HELPER.set(true);
+        IS_WORKER.set(true);
     }
 
     fn current_device(&self) -> Result<Option<usize>> {
@@ -283,23 +288,23 @@ unsafe impl DeviceGuardImpl for SimBackend {
 
     fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<SimStream> {
         if options.kind == StreamKind::Default {
-            return Ok(SimStream { maker: self.id, device, place: None });
+            return Ok(SimStream { backend_id: self.id, device, place: None });
         }
         let mut state = self.enter(device)?;
-        self.claim(&mut state);
-        state.tally.streams += 1;
-        if state.options.failing_stream == Some(state.tally.streams) {
+        self.become_host(&mut state);
+        state.stats.streams += 1;
+        if state.options.failing_stream == Some(state.stats.streams) {
             return Err(out_of_memory("creating a stream"));
         }
         Ok(SimStream {
-            maker: self.id,
+            backend_id: self.id,
             device,
             place: Some((state.epoch, state.world.add_queue(device, options.kind))),
         })
     }
 
     fn query_stream(&self, stream: &SimStream) -> Result<Progress> {
-        self.require_own(stream.maker)?;
+        self.require_own(stream.backend_id)?;
         let (state, queue) = match self.enter_stream(stream) {
             Err(Error::InvalidHandle { .. }) => return Ok(Progress::Done),
             entered => entered?,
@@ -332,12 +337,12 @@ unsafe impl DeviceGuardImpl for SimBackend {
 
     fn create_event(&self, device: usize, options: &EventOptions) -> Result<SimEvent> {
         let mut state = self.enter(device)?;
-        state.tally.events += u64::from(!IS_HELPER.get());
-        if state.options.failing_event == Some(state.tally.events) && !IS_HELPER.get() {
+        state.stats.events += u64::from(!IS_WORKER.get());
+        if state.options.failing_event == Some(state.stats.events) && !IS_WORKER.get() {
             return Err(out_of_memory("creating an event"));
         }
         Ok(SimEvent {
-            maker: self.id,
+            backend_id: self.id,
             device,
             timed: options.flags.contains(EventFlags::TIMING),
             record: Mutex::default(),
@@ -345,7 +350,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
     }
 
     fn record_event(&self, event: &SimEvent, stream: &SimStream) -> Result<RecordOutcome> {
-        self.require_own(event.maker)?;
+        self.require_own(event.backend_id)?;
         let (mut state, queue) = self.enter_to_push(stream)?;
         let time = event.timed.then(Arc::default);
         state.world.push(queue, Operation::Stamp(time.clone()));
@@ -355,12 +360,11 @@ unsafe impl DeviceGuardImpl for SimBackend {
     }
 
     fn block_event(&self, event: &SimEvent, stream: &SimStream) -> Result<()> {
-        self.require_own(event.maker)?;
+        self.require_own(event.backend_id)?;
         let (mut state, queue) = self.enter_to_push(stream)?;
-        event
-            .points(&state)
-            .into_iter()
-            .for_each(|point| state.world.push(queue, Operation::Wait(point)));
+        for point in event.points(&state) {
+            state.world.push(queue, Operation::Wait(point));
+        }
         Ok(())
     }
 
@@ -377,11 +381,11 @@ unsafe impl DeviceGuardImpl for SimBackend {
     }
 
     fn notify_event(&self, event: &SimEvent, waker: Waker) -> Result<()> {
-        self.require_own(event.maker)?;
+        self.require_own(event.backend_id)?;
         let mut state = self.engine.lock();
         let point = event.points(&state).pop().unwrap_or(Point::Done(event.device, 0));
         state.world.subscribe(point, waker);
-        self.engine.announce(&mut state);
+        self.engine.notify_change(&mut state);
         Ok(())
     }
 
@@ -401,8 +405,8 @@ impl NativeGate for SimGate {
         let mut state = self.engine.lock();
         if state.epoch == self.epoch {
             state.world.open_gate(self.gate);
-            state.tally.host_calls += u64::from(state.is_host());
-            move_on(&self.engine, &mut state);
+            state.stats.host_calls += u64::from(state.is_host());
+            advance_after_change(&self.engine, &mut state);
         }
     }
 }

@@ -31,116 +31,12 @@
 
 mod backend;
 mod engine;
-mod monitor;
+mod options;
 mod probe;
 mod run;
 mod schedule;
 mod world;
 
-use std::time::Duration;
-
 pub use backend::{SimBackend, SimEvent, SimStream, queue_fault};
+pub use options::Sim;
 pub use run::{Failure, Outcome};
-
-/// How to run a test: on how many devices, under how many schedules, and with which mishaps.
-#[derive(Clone, Debug)]
-#[must_use = "it does nothing until it is run"]
-pub struct Sim {
-    devices: usize,
-    seeds: std::ops::Range<u64>,
-    patience: Duration,
-    fault_after: Option<u64>,
-    failing_stream: Option<u64>,
-    failing_event: Option<u64>,
-    one_host_thread: bool,
-    queue_depth: Option<u64>,
-}
-
-impl Default for Sim {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl Sim {
-    /// About how many operations a GPU's stream holds before the caller must wait.
-    pub const GPU_QUEUE_DEPTH: u64 = 1020;
-
-    /// One device and 100 seeds.
-    pub fn new() -> Self {
-        Self {
-            devices: 1,
-            seeds: 0..100,
-            patience: Duration::from_millis(250),
-            fault_after: None,
-            failing_stream: None,
-            failing_event: None,
-            one_host_thread: false,
-            queue_depth: None,
-        }
-    }
-
-    /// How many devices the backend has.
-    pub fn devices(mut self, count: usize) -> Self {
-        self.devices = count;
-        self
-    }
-
-    /// Runs seeds 0 to `count - 1`. The variable `DEVICE_SYNC_SEED` puts one seed in their place.
-    pub fn seeds(mut self, count: u64) -> Self {
-        self.seeds = 0..count;
-        self
-    }
-
-    /// Runs this seed alone, as `DEVICE_SYNC_SEED` does.
-    pub fn seed(mut self, seed: u32) -> Self {
-        self.seeds = seed.into()..u64::from(seed) + 1;
-        self
-    }
-
-    /// Faults a device for good once `count` pieces of host work, the simulator's kernels, have run.
-    /// It is the device of the last of them, or with 0 that of the first to be due.
-    pub fn fault_after(mut self, count: u64) -> Self {
-        self.fault_after = Some(count);
-        self
-    }
-
-    /// Fails the `nth` creation of a stream in each schedule, counted from 1.
-    pub fn fail_stream_creation(mut self, nth: u64) -> Self {
-        self.failing_stream = Some(nth);
-        self
-    }
-
-    /// Fails the `nth` creation of a native event in each schedule, counted from 1. The simulator
-    /// pools none, so each mark, `wait_stream`, `keep_alive` and first record creates one.
-    pub fn fail_event_creation(mut self, nth: u64) -> Self {
-        self.failing_event = Some(nth);
-        self
-    }
-
-    /// Acts out two limits of a GPU. All streams' host work shares one thread, so a piece that
-    /// blocks holds up the others. And a stream is full at [`GPU_QUEUE_DEPTH`](Self::GPU_QUEUE_DEPTH)
-    /// operations, when the caller waits for room.
-    pub fn gpu_limits(mut self) -> Self {
-        (self.one_host_thread, self.queue_depth) = (true, Some(Self::GPU_QUEUE_DEPTH));
-        self
-    }
-
-    /// How long the simulator waits for what it cannot see. A quarter of a second unless set.
-    ///
-    /// - A wait behind a shut gate fails after this, unless another thread opens the gate. An
-    ///   `.await`, a polling loop or any other wait there, and host work that is blocked, get eight times as long.
-    /// - Work goes on by itself when the program has made no call for this long, and the program
-    ///   goes on when a piece of host work has not returned for this long. On Linux both happen
-    ///   within milliseconds if the thread is blocked on a lock or a channel.
-    pub fn patience(mut self, patience: Duration) -> Self {
-        self.patience = patience;
-        self
-    }
-
-    /// The simulator as an ordinary backend, to register. Each new thread that finds it idle gets
-    /// the next schedule. Nothing checks it for panics.
-    pub fn backend(&self) -> SimBackend {
-        SimBackend::standing(self)
-    }
-}

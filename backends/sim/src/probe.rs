@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-/// The time between two looks at a thread.
+/// The time between two samples of a thread's state.
 pub(crate) const INTERVAL: Duration = Duration::from_micros(300);
 /// A thread may wait a moment for any lock, so it must be found blocked this often in a row.
-const LOOKS: u32 = 4;
+const BLOCKED_SAMPLES: u32 = 4;
 
 /// A thread, as the system knows it.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,32 +23,32 @@ impl Thread {
     }
 }
 
-/// Watches a thread for as long as some count stands still.
-pub(crate) struct Vigil {
+/// Measures how long a progress count has not changed, and whether a thread is blocked meanwhile.
+pub(crate) struct StallTimer {
     count: u64,
     since: Instant,
-    blocked_looks: u32,
+    blocked_samples: u32,
 }
 
-impl Vigil {
+impl StallTimer {
     pub(crate) fn new() -> Self {
-        Self { count: u64::MAX, since: Instant::now(), blocked_looks: 0 }
+        Self { count: u64::MAX, since: Instant::now(), blocked_samples: 0 }
     }
 
-    /// How long `count` has stood still.
-    pub(crate) fn still_for(&mut self, count: u64) -> Duration {
+    /// How long `count` has had its present value.
+    pub(crate) fn unchanged_for(&mut self, count: u64) -> Duration {
         if count != self.count {
             *self = Self { count, ..Self::new() };
         }
         self.since.elapsed()
     }
 
-    /// Asks for a new row of looks before the thread counts as blocked.
-    pub(crate) fn doubt(&mut self) {
-        self.blocked_looks = 0;
+    /// Forgets the samples so far, so that the thread must be found blocked all over again.
+    pub(crate) fn restart_samples(&mut self) {
+        self.blocked_samples = 0;
     }
 
-    /// Whether the thread is to be given up on. Call it once in each `INTERVAL`.
+    /// Whether the thread is blocked, or `count` has not changed for `patience`. Call it once in each `INTERVAL`.
     pub(crate) fn is_stuck(
         &mut self,
         count: u64,
@@ -56,10 +56,10 @@ impl Vigil {
         patience: Duration,
     ) -> bool {
         let is_new = count != self.count;
-        let waited = self.still_for(count);
+        let waited = self.unchanged_for(count);
         let blocked = !is_new && thread.and_then(Thread::is_blocked) == Some(true);
-        self.blocked_looks = if blocked { self.blocked_looks + 1 } else { 0 };
-        self.blocked_looks >= LOOKS || waited >= patience
+        self.blocked_samples = if blocked { self.blocked_samples + 1 } else { 0 };
+        self.blocked_samples >= BLOCKED_SAMPLES || waited >= patience
     }
 }
 

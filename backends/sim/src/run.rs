@@ -8,7 +8,8 @@ use std::{env, fmt};
 use device_sync_core::sync::{Mutex, PerProcess};
 use device_sync_core::{Backend, DeviceType, Error, Result, registry};
 
-use crate::{Sim, SimBackend};
+use crate::backend::SimBackend;
+use crate::options::Sim;
 
 const SEED: &str = "DEVICE_SYNC_SEED";
 
@@ -52,12 +53,17 @@ pub struct Failure {
     /// The panic's message, the closure's error, or the chain of a wait that could never end.
     pub cause: String,
     schedule: String,
-    by_the_clock: bool,
+    depends_on_timing: bool,
 }
 
 impl Failure {
     fn to_start(cause: impl fmt::Display) -> Self {
-        Self { seed: None, cause: cause.to_string(), schedule: String::new(), by_the_clock: false }
+        Self {
+            seed: None,
+            cause: cause.to_string(),
+            schedule: String::new(),
+            depends_on_timing: false,
+        }
     }
 }
 
@@ -69,7 +75,7 @@ impl fmt::Display for Failure {
             f,
             "seed {seed} failed: {cause}\nin that schedule, {schedule}\nreplay it with {SEED}={seed}"
         )?;
-        if self.by_the_clock {
+        if self.depends_on_timing {
             f.write_str(" (a thread blocked or was slow, so the order may differ)")?;
         }
         Ok(())
@@ -180,8 +186,8 @@ fn run_one(
     };
     let mut state = engine.lock();
     // What went wrong first is the cause; the closure may only have passed it on.
-    let first = state.tally.failure.take().or(own);
-    state.tally.deadlock = None;
+    let first = state.stats.failure.take().or(own);
+    state.stats.deadlock = None;
     let tails = state.world.tails(|_, _| true);
     let drained = engine.reach(&mut state, &tails, None);
     drop(state);
@@ -192,12 +198,12 @@ fn run_one(
         Ok(panic) => panic.as_ref().map(|message| format!("a callback panicked: {message}")),
         Err(error) => Some(error.to_string()),
     };
-    let cause = first.or(state.tally.failure.take()).or(last);
+    let cause = first.or(state.stats.failure.take()).or(last);
     let failure = |cause| Failure {
         seed: Some(seed),
         cause,
         schedule: state.world.schedule.to_string(),
-        by_the_clock: state.tally.by_the_clock,
+        depends_on_timing: state.stats.depends_on_timing,
     };
     (settled.is_ok(), cause.map(failure))
 }

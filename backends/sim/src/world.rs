@@ -11,7 +11,7 @@ use std::time::Instant;
 use device_sync_core::backend::{HostFn, StreamKind};
 use device_sync_core::{Error, Result};
 
-use crate::schedule::{Schedule, Temper};
+use crate::schedule::{Behaviour, Schedule};
 
 /// Something to wait for.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +39,7 @@ struct Queue {
     implied: BTreeMap<usize, u64>,
     running: bool,
     /// Set with its first work.
-    temper: Option<Temper>,
+    behaviour: Option<Behaviour>,
 }
 
 /// How far work is to go.
@@ -50,7 +50,7 @@ pub(crate) enum Goal {
     /// Until these are reached.
     Reach(Vec<Point>),
     /// One step: for these if they can use one, or else any.
-    Nudge(Vec<Point>),
+    OneStep(Vec<Point>),
 }
 
 /// A piece of host work whose turn has come.
@@ -109,7 +109,7 @@ impl World {
             done: 0,
             implied: BTreeMap::new(),
             running: false,
-            temper: None,
+            behaviour: None,
         });
         self.queues.len() - 1
     }
@@ -190,7 +190,7 @@ impl World {
     }
 
     pub(crate) fn push_work(&mut self, queue: usize, work: Option<HostFn>) {
-        self.queues[queue].temper = Some(self.schedule.temper(self.queues[queue].temper));
+        self.queues[queue].behaviour = Some(self.schedule.behaviour(self.queues[queue].behaviour));
         self.serials += 1;
         self.push(queue, Operation::Work(work, self.serials));
     }
@@ -236,11 +236,11 @@ impl World {
     }
 
     /// The queue as a choice, if its next operation is work.
-    fn choice(&self, index: usize) -> Option<(usize, Temper, u64)> {
+    fn choice(&self, index: usize) -> Option<(usize, Behaviour, u64)> {
         match self.queues[index] {
-            Queue { running: false, temper: Some(temper), ref operations, .. } => {
+            Queue { running: false, behaviour: Some(behaviour), ref operations, .. } => {
                 match operations.front()? {
-                    &Operation::Work(_, serial) => Some((index, temper, serial)),
+                    &Operation::Work(_, serial) => Some((index, behaviour, serial)),
                     _ => None,
                 }
             }
@@ -248,7 +248,7 @@ impl World {
         }
     }
 
-    fn choices(&self) -> impl Iterator<Item = (usize, Temper, u64)> {
+    fn choices(&self) -> impl Iterator<Item = (usize, Behaviour, u64)> {
         self.busy.iter().filter_map(|&index| self.choice(index))
     }
 
@@ -280,17 +280,18 @@ impl World {
         let (points, anything) = match goal {
             Goal::Free => (&[][..], false),
             Goal::Reach(points) if self.are_reached(points) => return None,
-            Goal::Reach(points) | Goal::Nudge(points) => (&points[..], true),
+            Goal::Reach(points) | Goal::OneStep(points) => (&points[..], true),
         };
         let needed = self.blockers(points);
-        let wanted =
-            |(index, temper, _): &(usize, Temper, u64)| temper.keen || needed.contains(index);
+        let wanted = |(index, behaviour, _): &(usize, Behaviour, u64)| {
+            behaviour.eager || needed.contains(index)
+        };
         let mut choices: Vec<_> = self.choices().filter(wanted).collect();
         if choices.is_empty() && anything {
             // Other work may yet open the gate that is in the way.
             choices.extend(self.choices());
         }
-        if choices.is_empty() || !(anything || self.schedule.goes_on()) {
+        if choices.is_empty() || !(anything || self.schedule.takes_unforced_step()) {
             return None;
         }
         let index = self.schedule.pick(&choices)?;

@@ -1,48 +1,36 @@
-//! Running cases: deadlines, processes of their own, and reporting.
+//! Running cases: the command line, deadlines and reporting.
 
 use std::ffi::OsString;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::{env, fmt, io, thread};
+use std::{env, thread};
 
 use device_sync_core::Error;
 use libtest_mimic::{Arguments, Completion, Trial};
 
-use crate::Subject;
 use crate::cases::{self, Body, Case};
-use crate::rig::{Outcome, Rig, Stop, ignore};
+use crate::child::{CHILD, IGNORED, run_apart};
+use crate::rig::Rig;
+use crate::subject::Subject;
+use crate::verdict::{Ignored, Stop, Verdict};
 
-/// Names the one case that a child process is to run.
-const CHILD: &str = "DEVICE_SYNC_KIT_CASE";
-/// A child's exit code for an ignored case, with the reason on its standard output.
-const IGNORED: u8 = 77;
-
-/// How a case ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[must_use]
-pub enum Verdict {
-    /// The backend did what the contract says.
-    Passed,
-    /// The case could not run, for this reason.
-    Ignored(String),
-    /// The backend broke the contract, or hung.
-    Failed(String),
-}
-
-#[derive(Debug)]
-struct Ignored(String);
-
-impl fmt::Display for Ignored {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+impl Subject {
+    /// Runs the cases as a test binary does, with its command line. [`suite!`](crate::suite) calls this.
+    pub fn main(self) -> ExitCode {
+        self.main_with(std::env::args_os())
     }
-}
 
-impl std::error::Error for Ignored {}
+    /// As [`main`](Self::main), for a program that takes some arguments itself. `arguments` start with
+    /// its name. Cases that need a process of their own start it again with its whole command line.
+    pub fn main_with(self, arguments: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
+        main(self, arguments)
+    }
 
-/// The error with which a [case of the backend's own](Subject::case) says that it cannot run.
-pub fn ignored(reason: impl Into<String>) -> Box<dyn std::error::Error> {
-    Box::new(Ignored(reason.into()))
+    /// Runs the case with this name in this process, if there is one. A fault case leaves the
+    /// device unusable.
+    pub fn run(&self, name: &str) -> Option<Verdict> {
+        cases::all(self).find(|case| case.name == name).map(|case| run_here(self, &case))
+    }
 }
 
 /// The verdict when the backend has no device.
@@ -55,7 +43,7 @@ fn ignore_unless_required(backend: &str, why: &Error) -> Verdict {
     }
 }
 
-pub(crate) fn main(subject: Subject, arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+fn main(subject: Subject, arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     if let Ok(name) = env::var(CHILD) {
         let (text, code) = match subject.run(&name) {
             Some(Verdict::Passed) => (String::new(), 0),
@@ -69,7 +57,7 @@ pub(crate) fn main(subject: Subject, arguments: impl IntoIterator<Item = OsStrin
     let trial = |case: Case| {
         let subject = subject.clone();
         Trial::ignorable_test(case.name.clone(), move || {
-            match if case.isolated { run_apart(&case) } else { run_here(&subject, &case) } {
+            match if case.isolated { run_apart(&case.name) } else { run_here(&subject, &case) } {
                 Verdict::Passed => Ok(Completion::Completed),
                 Verdict::Ignored(reason) => Ok(Completion::ignored_with(reason)),
                 Verdict::Failed(reason) => Err(reason.into()),
@@ -81,7 +69,7 @@ pub(crate) fn main(subject: Subject, arguments: impl IntoIterator<Item = OsStrin
 }
 
 /// Runs the case on a new thread, which has no current device and can be left behind if it hangs.
-pub(crate) fn run_here(subject: &Subject, case: &Case) -> Verdict {
+fn run_here(subject: &Subject, case: &Case) -> Verdict {
     let ((done, ended), (hint, hints)) = (mpsc::channel::<()>(), mpsc::channel());
     let (owned, case) = (subject.clone(), case.clone());
     let worker = thread::spawn(move || {
@@ -110,34 +98,5 @@ pub(crate) fn run_here(subject: &Subject, case: &Case) -> Verdict {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             Verdict::Failed(text.or(panic.downcast_ref().copied()).unwrap_or("panicked").into())
         }
-    }
-}
-
-/// From an isolated case: a command that runs that same case in one more process.
-pub(crate) fn this_case_again() -> Outcome<Command> {
-    if env::var_os(CHILD).is_none() {
-        return ignore("needs a second process, which only `Subject::main` can start");
-    }
-    Ok(this_program()?)
-}
-
-fn this_program() -> io::Result<Command> {
-    let mut command = Command::new(env::current_exe()?);
-    command.args(env::args_os().skip(1));
-    Ok(command)
-}
-
-/// Runs the case in a new process, which must also exit cleanly and in silence.
-fn run_apart(case: &Case) -> Verdict {
-    let output = this_program().and_then(|mut me| me.env(CHILD, &case.name).output());
-    let output = match output {
-        Ok(output) => output,
-        Err(error) => return Verdict::Failed(format!("could not start the case: {error}")),
-    };
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    match output.status.code() {
-        Some(0) if said.is_empty() => Verdict::Passed,
-        Some(code) if code == i32::from(IGNORED) => Verdict::Ignored(said),
-        _ => Verdict::Failed(format!("{}: {said}", output.status)),
     }
 }

@@ -25,15 +25,17 @@
 //! The cases assume that a handful of streams make progress independently of each other.
 
 mod cases;
+mod child;
 mod harness;
 mod rig;
 mod stamps;
 mod subject;
 mod system;
+mod verdict;
 
-pub use harness::{Verdict, ignored};
 pub use stamps::Stamps;
 pub use subject::Subject;
+pub use verdict::{Verdict, ignored};
 
 /// Writes a `main` that runs every case against a [`Subject`].
 #[macro_export]

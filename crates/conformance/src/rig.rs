@@ -1,6 +1,6 @@
 //! What a case is given to work with.
 
-use std::panic::{Location, resume_unwind};
+use std::panic::resume_unwind;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -13,27 +13,12 @@ use device_sync_core::{
 };
 use device_sync_cpu::Cpu;
 
-use crate::stamps::HostStamps;
-use crate::{Stamps, Subject, Verdict};
+use crate::stamps::{HostStamps, Stamps};
+use crate::subject::Subject;
+pub(crate) use crate::verdict::{Outcome, ignore};
 
 /// How long something that must not happen is given to happen.
 const GRACE: Duration = Duration::from_millis(5);
-
-/// Why a case ended early.
-pub(crate) struct Stop(pub(crate) Verdict);
-
-pub(crate) type Outcome<T = ()> = Result<T, Stop>;
-
-impl<E: std::error::Error> From<E> for Stop {
-    #[track_caller]
-    fn from(error: E) -> Self {
-        Self(Verdict::Failed(format!("{}: {error}", Location::caller())))
-    }
-}
-
-pub(crate) fn ignore<T>(reason: impl Into<String>) -> Outcome<T> {
-    Err(Stop(Verdict::Ignored(reason.into())))
-}
 
 pub(crate) struct Rig {
     pub(crate) subject: Subject,

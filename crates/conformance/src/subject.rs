@@ -2,15 +2,15 @@
 
 use std::error::Error;
 use std::fmt;
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use device_sync_core::{Device, DeviceGuardImpl, DeviceType, Event, Result, Stream, registry};
 
-use crate::cases::{Body, Case};
-use crate::rig::{Outcome, Rig};
-use crate::{Stamps, Verdict, cases, harness};
+use crate::cases::{self, Body, Case};
+use crate::rig::Rig;
+use crate::stamps::Stamps;
+use crate::verdict::Outcome;
 
 /// A backend under test.
 #[derive(Clone)]
@@ -83,23 +83,6 @@ impl Subject {
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.deadline = deadline;
         self
-    }
-
-    /// Runs the cases as a test binary does, with its command line. [`suite!`](crate::suite) calls this.
-    pub fn main(self) -> ExitCode {
-        self.main_with(std::env::args_os())
-    }
-
-    /// As [`main`](Self::main), for a program that takes some arguments itself. `arguments` start with
-    /// its name. Cases that need a process of their own start it again with its whole command line.
-    pub fn main_with(self, arguments: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
-        harness::main(self, arguments)
-    }
-
-    /// Runs the case with this name in this process, if there is one. A fault case leaves the
-    /// device unusable.
-    pub fn run(&self, name: &str) -> Option<Verdict> {
-        cases::all(self).find(|case| case.name == name).map(|case| harness::run_here(self, &case))
     }
 }
 

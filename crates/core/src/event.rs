@@ -6,16 +6,15 @@ use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::backend::IpcHandle;
-use crate::native::Native;
-use crate::notes::Origin;
-use crate::observe::{self, Observation};
-use crate::sync::Mutex;
-use crate::version::Version;
-use crate::{
-    Backend, Capabilities, Device, DeviceGuardImpl, DeviceType, Dispatch, Dyn, Error, EventFlags,
-    Marker, Result, Stream, event_pool,
+use crate::device::{
+    Backend, Device, DeviceGuardImpl, DeviceType, Dispatch, Dyn, Error, NativeHandle, Result,
 };
+use crate::marker::Marker;
+use crate::observe::{self, Observation};
+use crate::progress::Version;
+use crate::stream::Stream;
+use crate::threading::sync::Mutex;
+use crate::values::{Capabilities, EventFlags, IpcHandle, RecordSite};
 
 /// A point in a stream's work that can be moved by recording it again, as c10's `Event`.
 ///
@@ -56,14 +55,15 @@ pub struct Event<B: Dispatch = Dyn> {
     ty: DeviceType,
     table: &'static B::Table,
     flags: EventFlags,
-    /// Records since creation or `reset`. At 0, whatever `own` holds is stale.
+    /// The number of records since creation or `reset`. While it is 0, the record in `own` is
+    /// stale.
     count: u64,
     /// Set once the event has a device.
     own: Option<Arc<Version>>,
     /// Set once the event is shared, and then used in place of `own`.
     shared: OnceLock<Arc<Version>>,
-    /// Keeps `marker` and `export`, which both take `&self`, from both succeeding.
-    handing_out: Mutex<()>,
+    /// `marker` and `export` both take `&self` and must not both succeed, so each holds this.
+    share_lock: Mutex<()>,
 }
 
 impl Event {
@@ -79,14 +79,14 @@ impl Event {
 
     /// An event that belongs to `device` and has its native event at once, as CuPy's does.
     pub fn on(device: Device, flags: EventFlags) -> Result<Self> {
-        device.device_type().enter()?;
+        device.device_type().check_usable()?;
         let mut event = Self::with_flags(device.device_type(), flags);
         event.adopt(Version::pooled(device, flags)?);
         Ok(event)
     }
 
-    pub(crate) fn from_native(native: Native, flags: EventFlags) -> Result<Self> {
-        event_pool::check_flags(native.device(), flags)?;
+    pub(crate) fn from_native(native: NativeHandle, flags: EventFlags) -> Result<Self> {
+        native.device().check_event_flags(flags)?;
         let mut event = Self::with_flags(native.device().device_type(), flags);
         event.shared = shared(Version::new(native, flags)).into();
         Ok(event)
@@ -97,7 +97,7 @@ impl Event {
     /// That process must keep its event for as long as this one is used. Anything but 64 bytes that
     /// the device's driver accepts is [`Error::InvalidHandle`].
     pub fn from_ipc_handle(device: Device, handle: &[u8]) -> Result<Self> {
-        device.device_type().enter()?;
+        device.device_type().check_usable()?;
         let handle = handle.try_into().map_err(|_| Error::InvalidHandle {
             problem: format!("an IPC handle has 64 bytes, and this has {}", handle.len()).into(),
         })?;
@@ -108,9 +108,10 @@ impl Event {
             },
             other => other,
         };
-        let native = device
-            .while_current(|table| table.open_ipc_event(device.index(), handle).map_err(refused))?;
-        Self::from_native(Native::new(device, native), EventFlags::INTERPROCESS)
+        let native = device.with_device_current(|table| {
+            table.open_ipc_event(device.index(), handle).map_err(refused)
+        })?;
+        Self::from_native(NativeHandle::new(device, native), EventFlags::INTERPROCESS)
     }
 }
 
@@ -131,20 +132,20 @@ impl<B: DeviceGuardImpl> Event<B> {
 
     /// As [`Event::with_flags`], with [static dispatch](Self#static-dispatch).
     pub fn with_flags_in(backend: Backend<B>, flags: EventFlags) -> Self {
-        Self::through(backend.get(), backend.device_type(), flags)
+        Self::through(backend.backend, backend.device_type(), flags)
     }
 
     /// The same event, with its versions, behind the dispatch table.
     pub fn into_dyn(self) -> Event {
-        let Self { ty, flags, count, own, shared, handing_out, .. } = self;
-        Event { ty, table: ty.table(), flags, count, own, shared, handing_out }
+        let Self { ty, flags, count, own, shared, share_lock, .. } = self;
+        Event { ty, table: ty.table(), flags, count, own, shared, share_lock }
     }
 }
 
 impl<B: Dispatch> Event<B> {
     fn through(table: &'static B::Table, ty: DeviceType, flags: EventFlags) -> Self {
-        let (shared, handing_out) = (OnceLock::new(), Mutex::new(()));
-        Self { ty, table, flags, count: 0, own: None, shared, handing_out }
+        let (shared, share_lock) = (OnceLock::new(), Mutex::new(()));
+        Self { ty, table, flags, count: 0, own: None, shared, share_lock }
     }
 
     /// Makes a new version, which stands for all work now queued on `stream`.
@@ -153,31 +154,26 @@ impl<B: Dispatch> Event<B> {
     #[inline]
     #[track_caller]
     pub fn record(&mut self, stream: &Stream) -> Result<()> {
-        let origin = Origin { number: self.count + 1, site: Location::caller() };
-        let usual = |own: &&mut Version| {
+        let origin = RecordSite { number: self.count + 1, site: Location::caller() };
+        let is_usual = |own: &&mut Version| {
             own.device() == stream.device()
                 && own.native().is_current()
-                && stream.is_ready()
+                && stream.0.is_usable()
                 && !observe::is_active()
         };
-        match self
-            .own
-            .as_mut()
-            .and_then(alone)
-            .filter(usual)
-            .filter(|_| self.shared.get().is_none())
-        {
-            Some(version) => stream.record_into(self.table, version, origin)?,
-            None => self.record_with_care(stream, origin)?,
+        let own = self.own.as_mut().filter(|_| self.shared.get().is_none());
+        match own.and_then(get_mut_if_unique).filter(is_usual) {
+            Some(version) => stream.0.record_into(self.table, version, origin)?,
+            None => self.record_slow(stream, origin)?,
         }
         self.count += 1;
         Ok(())
     }
 
     #[inline(never)]
-    fn record_with_care(&mut self, stream: &Stream, origin: Origin) -> Result<()> {
-        stream.enter()?;
-        self.enter()?;
+    fn record_slow(&mut self, stream: &Stream, origin: RecordSite) -> Result<()> {
+        stream.check_usable()?;
+        self.check_usable()?;
         let device = stream.device();
         self.ty.expect(device.device_type())?;
         if let Some(expected) = self.device().filter(|&own| own != device) {
@@ -190,22 +186,24 @@ impl<B: Dispatch> Event<B> {
             }
             None => self.own.as_mut(),
         };
-        match slot.and_then(alone) {
+        match slot.and_then(get_mut_if_unique) {
             Some(version) => {
                 let old = version.point_id();
-                stream.record_into(self.table, version, origin)?;
+                stream.0.record_into(self.table, version, origin)?;
                 observe::report(|| Some(Observation::Forgotten { point: old? }));
             }
-            None => self.record_anew(stream, origin)?,
+            None => self.record_into_new_version(stream, origin)?,
         }
-        self.slot().into_iter().for_each(|version| stream.report_record(version, origin.site));
+        if let Some(version) = self.slot() {
+            stream.report_record(version, origin.site);
+        }
         Ok(())
     }
 
-    /// The first record, or one while a marker holds the last version.
-    fn record_anew(&mut self, stream: &Stream, origin: Origin) -> Result<()> {
+    /// Makes the first record, or one while a marker holds the last version.
+    fn record_into_new_version(&mut self, stream: &Stream, origin: RecordSite) -> Result<()> {
         let mut version = Version::pooled(stream.device(), self.flags)?;
-        stream.record_into(self.table, &mut version, origin)?;
+        stream.0.record_into(self.table, &mut version, origin)?;
         self.adopt(version);
         Ok(())
     }
@@ -223,7 +221,7 @@ impl<B: Dispatch> Event<B> {
     #[track_caller]
     pub fn record_once(&mut self, stream: &Stream) -> Result<()> {
         if self.was_marked_for_recording() {
-            stream.enter().and(self.enter())
+            stream.check_usable().and(self.check_usable())
         } else {
             self.record(stream)
         }
@@ -240,20 +238,9 @@ impl<B: Dispatch> Event<B> {
     #[track_caller]
     #[doc(alias = "wait_event")]
     pub fn block(&self, stream: &Stream) -> Result<()> {
-        let has_upstream = || self.own.as_ref().is_some_and(|own| own.has_upstream());
-        if self.was_found_finished() && stream.skips_finished() && !has_upstream() {
-            Ok(())
-        } else {
-            self.block_with_care(stream)
-        }
-    }
-
-    #[inline(never)]
-    #[track_caller]
-    fn block_with_care(&self, stream: &Stream) -> Result<()> {
         match self.current() {
             Some(version) => stream.wait_version(self.table, version),
-            None => self.enter().and_then(|()| stream.wait_for_nothing()),
+            None => self.check_usable().and_then(|()| stream.wait_for_nothing()),
         }
     }
 
@@ -261,35 +248,25 @@ impl<B: Dispatch> Event<B> {
     #[inline]
     #[doc(alias = "done")]
     pub fn query(&self) -> Result<bool> {
-        if self.was_found_finished() { Ok(true) } else { self.query_with_care() }
-    }
-
-    #[inline(never)]
-    fn query_with_care(&self) -> Result<bool> {
         match self.current() {
             Some(version) => version.query(self.table),
-            None => self.enter().map(|()| true),
+            None => self.check_usable().map(|()| true),
         }
     }
 
     /// Blocks until the newest version has ended, and returns its failure if it had one.
     #[inline]
     pub fn synchronize(&self) -> Result<()> {
-        if self.was_found_finished() { Ok(()) } else { self.synchronize_with_care() }
-    }
-
-    #[inline(never)]
-    fn synchronize_with_care(&self) -> Result<()> {
         match self.current() {
             Some(version) => version.synchronize(),
-            None => self.enter(),
+            None => self.check_usable(),
         }
     }
 
     /// The current version, for good. Fails for a [shared](Self#shared-events) event.
     pub fn marker(&self) -> Result<Marker> {
-        self.enter()?;
-        let _alone = self.handing_out.lock();
+        self.check_usable()?;
+        let _lock = self.share_lock.lock();
         if self.shared.get().is_some() || self.flags.contains(EventFlags::INTERPROCESS) {
             return Err(Error::SharedEvent);
         }
@@ -310,7 +287,7 @@ impl<B: Dispatch> Event<B> {
     /// ([`Error::DeviceMismatch`]) and finished ([`Error::NotFinished`]), checked in that order.
     #[doc(alias = "get_elapsed_time")]
     pub fn elapsed_ms(&self, end: &Self) -> Result<f64> {
-        self.enter()?;
+        self.check_usable()?;
         if !(self.flags & end.flags).contains(EventFlags::TIMING) {
             return Err(Error::NotTimed);
         }
@@ -335,7 +312,7 @@ impl<B: Dispatch> Event<B> {
             return Err(Error::InvalidFlags { flags: self.flags, problem });
         }
         let native = self.export()?;
-        native.device().while_current(|table| table.ipc_handle(native))
+        native.device().with_device_current(|table| table.ipc_handle(native))
     }
 
     /// How often it has been recorded since its creation or [`reset`](Self::reset).
@@ -365,21 +342,24 @@ impl<B: Dispatch> Event<B> {
     }
 
     /// Makes the event a shared one, and returns its one native event.
-    pub(crate) fn export(&self) -> Result<&Native> {
-        self.enter()?;
+    pub(crate) fn export(&self) -> Result<&NativeHandle> {
+        self.check_usable()?;
         if let Some(version) = self.shared.get() {
             return Ok(version.native());
         }
         let own = self.own.as_ref().ok_or(Error::Unbound)?;
-        // An unrecorded event must look so to the driver too, and a pooled one need not.
+        // An unrecorded event must look unrecorded to the driver too, and a pooled one may carry an
+        // old record.
         let fresh = match self.count {
-            0 => Some(Version::new(event_pool::create(own.device(), self.flags)?, self.flags)),
+            0 => Some(Version::new(own.device().create_event(self.flags)?, self.flags)),
             _ => None,
         };
         let fresh = fresh.map(shared);
         // The poller may hold the version for a moment after the last marker has gone.
-        own.record().into_iter().for_each(|record| record.timeline.track().watches().let_go());
-        let _alone = self.handing_out.lock();
+        if let Some(record) = own.record() {
+            record.timeline.stream().watches().wait_for_poller();
+        }
+        let _lock = self.share_lock.lock();
         if fresh.is_none() && self.shared.get().is_none() && Arc::strong_count(own) > 1 {
             return Err(Error::MarkerAlive);
         }
@@ -389,14 +369,9 @@ impl<B: Dispatch> Event<B> {
     }
 
     #[inline]
-    fn enter(&self) -> Result<()> {
-        self.slot().map_or_else(|| self.ty.enter(), |version| version.native().enter())
-    }
-
-    /// The fast path. After a `reset` it may speak of the last version, which is as good.
-    #[inline(always)]
-    fn was_found_finished(&self) -> bool {
-        self.shared.get().is_none() && self.own.as_ref().is_some_and(|own| own.was_found_finished())
+    fn check_usable(&self) -> Result<()> {
+        self.slot()
+            .map_or_else(|| self.ty.check_usable(), |version| version.native().check_usable())
     }
 
     #[inline]
@@ -404,20 +379,22 @@ impl<B: Dispatch> Event<B> {
         self.shared.get().or(self.own.as_ref())
     }
 
-    /// What there is to wait for, if anything.
+    /// The version to wait for. It is `None` for an event that was never recorded.
     #[inline]
     fn current(&self) -> Option<&Arc<Version>> {
         self.shared.get().or(self.own.as_ref().filter(|_| self.count > 0))
     }
 }
 
-/// As `Arc::get_mut`, without its locked instruction.
+/// As `Arc::get_mut`, without its locked instruction, which would put `record` more than a fifth
+/// above the driver's cost. Use it only on an event's own versions.
 #[inline]
-fn alone(version: &mut Arc<Version>) -> Option<&mut Version> {
+fn get_mut_if_unique(version: &mut Arc<Version>) -> Option<&mut Version> {
     (Arc::strong_count(version) == 1).then(|| {
         // Acquire: pairs with the drop of the last other reference.
         fence(Ordering::Acquire);
-        // SAFETY: there is no other strong reference, and only `Stream::mark`'s have weak ones.
+        // SAFETY: there is no other strong reference. There is no weak one either, because only
+        // `Timeline::offer_for_query_ahead` makes those, and only to versions from `Stream::mark`.
         unsafe { &mut *Arc::as_ptr(version).cast_mut() }
     })
 }

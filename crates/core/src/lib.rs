@@ -15,65 +15,50 @@
 //! but it still runs on a stream that host work has failed.
 
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
+#![cfg_attr(test, allow(clippy::unwrap_used, reason = "tests"))]
+
+// The layers, lowest first. Each imports only from those listed before it, which `cargo xtask layers`
+// checks. docs/architecture.md is the guide to them.
+
+mod threading;
+
+mod values;
+
+mod device;
+
+pub mod observe;
+
+mod progress;
+
+mod diagnostics;
+
+mod marker;
+
+mod stream;
+
+mod completion;
+mod event;
+mod guard;
 
 pub mod backend;
-pub mod observe;
-pub mod registry;
-#[doc(hidden)]
-pub mod sync;
-
-mod backoff;
-mod callbacks;
-mod completion;
-mod device;
-mod device_type;
-mod dispatch;
-mod ended;
-mod error;
-mod event;
-mod event_pool;
-mod fence;
-mod forever;
-mod future;
-mod gate;
-mod guard;
-mod helpers;
-mod host;
-mod lane;
-mod marker;
-#[cfg(all(test, device_sync_loom))]
-mod models;
-mod native;
-mod notes;
-mod poller;
-mod process;
-mod release;
-mod report;
-mod spec;
-mod stream;
-mod table;
-mod thread_pool;
-mod timeline;
+mod shutdown;
 mod timeout;
-mod timer;
-mod track;
-mod version;
 
-pub use backend::{Backend, Capabilities, DeviceGuardImpl, EventFlags, Priority};
-pub use callbacks::defer;
-pub use completion::{Completion, CompletionFuture, CompletionStatus};
-pub use device::Device;
-pub use device_type::DeviceType;
-pub use dispatch::{Dispatch, Dyn};
-pub use error::{DriverError, Error, Result};
+#[cfg(all(test, device_sync_loom))]
+mod loom_tests;
+
+pub use completion::{Completion, CompletionFuture};
+pub use device::{
+    Backend, Cause, Device, DeviceGuardImpl, DeviceSpec, DeviceType, Dispatch, DriverError, Dyn,
+    Error, Link, PendingWork, Result, Status, registry,
+};
+pub use diagnostics::pending;
 pub use event::Event;
-pub use future::MarkerFuture;
-pub use gate::Gate;
-pub use guard::{DeviceGuard, MultiStreamGuard, StreamGuard};
-pub use marker::Marker;
-pub use report::{Cause, Link, PendingWork, pending};
-pub use spec::DeviceSpec;
-pub use stream::{Scoped, Stream, StreamBuilder};
-pub use timeline::Status;
+pub use guard::{DeviceGuard, MultiStreamGuard, Scoped, StreamGuard};
+pub use marker::{Marker, MarkerFuture};
+pub use progress::defer;
+pub use stream::{Gate, Stream, StreamBuilder};
+#[doc(hidden)]
+pub use threading::sync;
 pub use timeout::TimeoutFuture;
-pub use track::StreamId;
+pub use values::{Capabilities, CompletionStatus, EventFlags, Priority, StreamId};

@@ -5,8 +5,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use crate::timer::{Standby, Timer};
-use crate::{Completion, CompletionFuture, Error, Marker, MarkerFuture, Result, report};
+use crate::completion::{Completion, CompletionFuture};
+use crate::device::{Error, Result, lease_timer};
+use crate::diagnostics::timed_out;
+use crate::marker::{Marker, MarkerFuture};
+use crate::threading::Timer;
 
 impl Marker {
     /// A future that gives what [`wait_timeout`](Self::wait_timeout) would, on any executor.
@@ -71,7 +74,8 @@ impl TimeoutFuture {
     }
 
     fn poll_outcome(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
-        // Read first, so that work which ends before the deadline is never reported as late.
+        // The clock is read before the work is, so that work which ends before the deadline is
+        // never reported as late.
         let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let (outcome, marker) = match self.awaited.as_mut().ok_or(Error::PolledAfterEnd)? {
             Awaited::Marker(future) => {
@@ -80,11 +84,10 @@ impl TimeoutFuture {
             Awaited::Completion(future) => (Pin::new(&mut *future).poll(context), future.marker()),
         };
         if outcome.is_pending() && is_late {
-            return Poll::Ready(Err(report::timed_out(self.timeout, marker)));
+            return Poll::Ready(Err(timed_out(self.timeout, marker.and_then(Marker::record))));
         }
         if let Some(deadline) = self.deadline.filter(|_| outcome.is_pending()) {
-            let (_standby, waker) =
-                (Standby::new().map_err(Error::no_thread)?, context.waker().clone());
+            let (_lease, waker) = (lease_timer()?, context.waker().clone());
             self.alarm = Some(Timer::set(deadline, move || waker.wake()));
         }
         outcome

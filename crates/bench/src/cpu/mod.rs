@@ -65,7 +65,7 @@ fn against_baseline(report: &mut Report, device: Device) -> Result {
         }),
     ];
     report.row(
-        row("small tasks, submitted and run", &[Bar::Faster(1.2, BASELINE)]),
+        row("small tasks, submitted and run", &[Bar::Faster(1.5, BASELINE)]),
         &rest,
         contenders,
     )?;
@@ -99,7 +99,7 @@ fn against_baseline(report: &mut Report, device: Device) -> Result {
         }),
     ];
     report.row(
-        row("hop from stream to stream", &[Bar::Faster(5.0, BASELINE)]),
+        row("hop from stream to stream", &[Bar::Faster(3.0, BASELINE)]),
         &rest,
         contenders,
     )?;

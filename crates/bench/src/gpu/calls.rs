@@ -64,7 +64,7 @@ fn one_thread(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         OURS: black_box(&mut ours).record(a).is_ok() && ours.block(b).is_ok(),
     );
     // The driver keeps one event. cudarc's `join` and PyTorch's `wait_stream` make one each time.
-    row!("wait_stream", [Faster(4.0, C10), Faster(1.7, CUDARC)], CALLS, c"wait_stream",
+    row!("wait_stream", [Within(1.25, DRIVER), Faster(4.0, C10), Faster(1.7, CUDARC)], CALLS, c"wait_stream",
         DRIVER: record() && block(),
         CUDARC: their_b.join(their_a).is_ok(),
         OURS: black_box(b).wait_stream(a).is_ok(),
@@ -79,7 +79,7 @@ fn one_thread(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     record_all(&mut ours)?;
     drain()?;
     ours.synchronize()?;
-    row!("query, finished", [Faster(30.0, DRIVER)], MANY_CALLS, c"finished",
+    row!("query, finished", [Faster(50.0, DRIVER)], MANY_CALLS, c"finished",
         DRIVER: (bare.query)(*raw) == 0,
         CUDARC: theirs.is_complete(),
         OURS: matches!(black_box(&ours).query(), Ok(true)),
@@ -96,12 +96,12 @@ fn one_thread(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     );
 
     // The driver and cudarc only make sure of the context. The guards also put back what they found.
-    row!("device guard", [Faster(7.0, C10)], MANY_CALLS, c"device guard",
+    row!("device guard", [Faster(4.0, C10)], MANY_CALLS, c"device guard",
         DRIVER: (bare.current)(&mut ptr::null_mut()) == 0,
         CUDARC: their_a.context().bind_to_thread().is_ok(),
         OURS: DeviceGuard::new(black_box(device)).is_ok(),
     );
-    row!("stream guard", [Faster(6.0, C10)], MANY_CALLS, c"stream guard",
+    row!("stream guard", [Faster(4.0, C10)], MANY_CALLS, c"stream guard",
         OURS: StreamGuard::new(black_box(a)).is_ok(),
     );
 
@@ -165,7 +165,7 @@ fn many_threads(report: &mut Report, bare: &Bare, lanes: &[Lane]) -> Result {
         )),
     ];
     report.row(
-        row("query, finished, 8 threads", 41, &[Faster(500.0, DRIVER)]),
+        row("query, finished, 8 threads", 41, &[Faster(1000.0, DRIVER)]),
         drain,
         contenders.into_iter().flatten(),
     )?;

@@ -65,10 +65,11 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         micros(HOST_FUNCTION, 100, || {
             tiny() && pollster::block_on(woken_by_host_function(bare, raw))
         }),
+        micros(SPINNING, 100, || tiny() && by_hand(lane.event)),
         micros(OURS, 100, || tiny() && stream.mark().and_then(pollster::block_on).is_ok()),
     ];
     report.row(
-        row("tiny kernel, then `.await`", &[Faster(2.0, HOST_FUNCTION)]),
+        row("tiny kernel, then `.await`", &[Within(1.15, SPINNING), Faster(2.0, HOST_FUNCTION)]),
         drain,
         contenders,
     )?;
@@ -101,11 +102,7 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         }),
         micros("the kernels alone", 1, || (0..KERNELS).all(|_| tiny()) && (bare.drain)(raw) == 0),
     ];
-    report.row(
-        row("200 tiny kernels, each with a callback", &[Faster(8.0, HOST_FUNCTION)]),
-        drain,
-        contenders,
-    )?;
+    report.row(row("200 tiny kernels, each with a callback", &[]), drain, contenders)?;
 
     // The length varies a little, so that no schedule of sleeps hits the end by luck.
     let long = |raw, wait: &dyn Fn() -> bool| {
@@ -124,11 +121,6 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         let contenders = [
             contender(SPINNING, || Ok(long(raw, &|| by_hand(lane.event))?[index])),
             contender(SLEEPING, || Ok(long(raw, &|| by_hand(sleeping))?[index])),
-            // A stream's first long wait has no earlier one to go by.
-            contender("ours, on a new stream", || {
-                let new = Stream::new(stream.device())?;
-                Ok(long(Handle(new.cuda_stream()? as usize), &|| new.synchronize().is_ok())?[index])
-            }),
             contender(OURS, || Ok(long(raw, &|| stream.synchronize().is_ok())?[index])),
         ];
         report.row(

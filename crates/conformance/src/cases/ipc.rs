@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use device_sync_core::{Capabilities, Error, Event, EventFlags};
 
-use crate::harness;
+use crate::child;
 use crate::rig::{Outcome, Rig, assert_err};
 
 cases![bad_handles_are_refused, every_wait_holds_for_100_rounds_between_two_processes,];
@@ -51,7 +51,7 @@ fn every_wait_holds_for_100_rounds_between_two_processes(rig: &Rig) -> Outcome {
     let ([stream], mut event) = (rig.streams()?, Event::on(rig.device, EventFlags::INTERPROCESS)?);
     fs::create_dir_all(&folder)?;
     fs::write(folder.join("handle"), event.ipc_handle()?)?;
-    let mut again = harness::this_case_again()?;
+    let mut again = child::this_case_again()?;
     let mut peer =
         again.env(FOLDER, &folder).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let (mut to_peer, from_peer) =

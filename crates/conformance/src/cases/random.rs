@@ -9,7 +9,8 @@ use std::env;
 use device_sync_core::{Capabilities, Event, Gate, Marker, Stream};
 use fastrand::Rng;
 
-use crate::rig::{Outcome, Rig, Stop};
+use crate::rig::{Outcome, Rig};
+use crate::verdict::Stop;
 use crate::{Stamps, Verdict};
 
 const SEEDS: u64 = 40;

@@ -2,9 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::NativeGate;
-use crate::Result;
-use crate::sync::Mutex;
+use crate::device::{NativeGate, Result};
+use crate::threading::sync::Mutex;
 
 /// A counter that the host writes and a device reads. Its memory is never freed.
 #[derive(Clone, Copy, Debug)]

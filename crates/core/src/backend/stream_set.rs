@@ -1,66 +1,57 @@
 //! The default stream, for a runtime that has none.
 
 use std::ops::Deref;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::{fmt, iter};
 
-use super::{Progress, StreamKind};
-use crate::Result;
-use crate::sync::Mutex;
+use crate::device::Result;
+use crate::threading::sync::{Mutex, WeakList};
+use crate::values::{Progress, StreamKind};
 
 /// One device's streams, for a runtime that has no default stream and no wait for a whole device.
 ///
 /// Create an ordinary stream for every [`StreamKind`], [`add`](Self::add) it, and use the [`Member`]
 /// as the backend's stream. Before each operation, make it wait for those that are
 /// [`implied`](Member::implied).
-pub struct StreamSet<S>(Arc<List<S>>);
+pub struct StreamSet<S>(Arc<Lists<S>>);
 
-type List<S> = Mutex<Vec<(StreamKind, Weak<S>)>>;
+/// The default, the blocking and the non-blocking streams.
+type Lists<S> = [Mutex<WeakList<S>>; 3];
 
 /// A stream of a [`StreamSet`], which it derefs to. Dropping it takes it out.
 pub struct Member<S> {
     stream: Arc<S>,
     kind: StreamKind,
-    list: Arc<List<S>>,
-}
-
-fn chosen<S>(list: &List<S>, filter: impl Fn(StreamKind) -> bool) -> Vec<Arc<S>> {
-    list.lock()
-        .iter()
-        .filter(|(kind, _)| filter(*kind))
-        .filter_map(|(_, stream)| stream.upgrade())
-        .collect()
+    lists: Arc<Lists<S>>,
 }
 
 impl<S> StreamSet<S> {
     /// Takes in a new stream of this kind.
     pub fn add(&self, stream: S, kind: StreamKind) -> Member<S> {
-        let (stream, mut list) = (Arc::new(stream), self.0.lock());
-        if list.len() == list.capacity() {
-            list.retain(|(_, stream)| stream.strong_count() > 0);
-            // Room for as many again, so that this costs a constant for each stream.
-            let live = list.len();
-            list.reserve(live);
-        }
-        list.push((kind, Arc::downgrade(&stream)));
-        Member { stream, kind, list: Arc::clone(&self.0) }
+        let (stream, [default, blocking, non_blocking]) = (Arc::new(stream), &*self.0);
+        let list = match kind {
+            StreamKind::Default => default,
+            StreamKind::Blocking | StreamKind::PerThread => blocking,
+            StreamKind::NonBlocking => non_blocking,
+        };
+        list.lock().add(&stream);
+        Member { stream, kind, lists: Arc::clone(&self.0) }
     }
 
     /// All of them, for `synchronize_device`.
     pub fn all(&self) -> Vec<Arc<S>> {
-        chosen(&self.0, |_| true)
+        self.0.iter().flat_map(|list| list.lock().live()).collect()
     }
 }
 
 impl<S> Member<S> {
     /// The streams whose work so far this one's next operation must wait for.
     pub fn implied(&self) -> Vec<Arc<S>> {
+        let [default, blocking, _] = &*self.lists;
         match self.kind {
+            StreamKind::Default => blocking.lock().live(),
+            StreamKind::Blocking | StreamKind::PerThread => default.lock().live(),
             StreamKind::NonBlocking => Vec::new(),
-            StreamKind::Default => chosen(&self.list, |kind| {
-                !matches!(kind, StreamKind::NonBlocking | StreamKind::Default)
-            }),
-            _ => chosen(&self.list, |kind| kind == StreamKind::Default),
         }
     }
 
@@ -102,5 +93,31 @@ impl<S> fmt::Debug for StreamSet<S> {
 impl<S> fmt::Debug for Member<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Member").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, not(device_sync_loom)))]
+mod tests {
+    use super::*;
+
+    fn names(streams: Vec<Arc<String>>) -> Vec<String> {
+        streams.iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn only_the_default_and_the_blocking_streams_wait_for_each_other() {
+        let set = StreamSet::default();
+        let (default, free) = (
+            set.add("default".to_owned(), StreamKind::Default),
+            set.add("free".to_owned(), StreamKind::NonBlocking),
+        );
+        let [a, b] = ["a", "b"].map(|name| set.add(name.to_owned(), StreamKind::Blocking));
+        assert_eq!(names(default.implied()), ["a", "b"]);
+        assert_eq!(names(a.implied()), ["default"]);
+        assert_eq!(names(a.covered()), ["a"]);
+        assert!(free.implied().is_empty());
+        drop(b);
+        assert_eq!(names(default.covered()), ["default", "a"]);
+        assert_eq!(names(set.all()), ["default", "a", "free"]);
     }
 }

@@ -5,9 +5,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::Completion;
-use super::generation::{Generation, Resolution, told};
-use crate::{Marker, MarkerFuture, Result};
+use super::{Completion, Resolution, Round, report_seen};
+use crate::device::Result;
+use crate::marker::{Marker, MarkerFuture};
 
 /// The future of a [`Completion`], which gives what [`Completion::finish`] would.
 ///
@@ -19,8 +19,8 @@ use crate::{Marker, MarkerFuture, Result};
 /// completion is recorded or finished.
 #[must_use = "a future does nothing unless it is polled"]
 pub struct CompletionFuture {
-    generation: Arc<Generation>,
-    /// Its waker's place in the generation.
+    round: Arc<Round>,
+    /// The key of its waker in the round.
     key: Option<u64>,
     recorded: Option<MarkerFuture>,
 }
@@ -39,10 +39,10 @@ impl Future for CompletionFuture {
         let this = &mut *self;
         let recorded = match &mut this.recorded {
             Some(recorded) => recorded,
-            none => match this.generation.poll(&mut this.key, context.waker()) {
+            none => match this.round.poll(&mut this.key, context.waker()) {
                 None => return Poll::Pending,
                 Some(Resolution::Set(outcome, signal)) => {
-                    return Poll::Ready(told(outcome, signal));
+                    return Poll::Ready(report_seen(outcome, signal));
                 }
                 Some(Resolution::Recorded(marker)) => none.insert(marker.into_future()),
             },
@@ -54,7 +54,7 @@ impl Future for CompletionFuture {
 impl Drop for CompletionFuture {
     fn drop(&mut self) {
         if let Some(key) = self.key {
-            self.generation.forget_waker(key);
+            self.round.forget_waker(key);
         }
     }
 }
@@ -70,7 +70,7 @@ impl IntoFuture for &Completion {
     type IntoFuture = CompletionFuture;
 
     fn into_future(self) -> CompletionFuture {
-        CompletionFuture { generation: self.generation(), key: None, recorded: None }
+        CompletionFuture { round: self.round(), key: None, recorded: None }
     }
 }
 

@@ -1,7 +1,11 @@
-//! The one-shot event that can be waited for before it is recorded.
+//! [`Completion`], the one-shot event that can be waited for before it is recorded.
+//!
+//! A completion points to its current *round*, which lasts from one reset to the next. A round is
+//! *resolved* at most once, by a record or by a thread that sets its outcome. Waiters hold the round
+//! and not the completion, so a reset never changes what they are waiting for.
 
 mod future;
-mod generation;
+mod round;
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -9,24 +13,12 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 pub use future::CompletionFuture;
-use generation::{Generation, Resolution, told};
+use round::{Resolution, Round, report_seen};
 
+use crate::device::{Error, Result, Status, refuse_in_host_fn};
 use crate::observe::{self, TaskKind, as_task};
-use crate::{Error, Result, Status, Stream, host};
-
-/// Where a [`Completion`] stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[doc(alias = "EventStatus")]
-pub enum CompletionStatus {
-    /// Neither recorded nor finished.
-    Initialized,
-    /// Recorded on a stream, and not seen to have ended.
-    Scheduled,
-    /// Finished well.
-    Success,
-    /// Finished with an error.
-    Failed,
-}
+use crate::stream::Stream;
+use crate::values::CompletionStatus;
 
 /// A one-shot event that any thread can finish, fail, record or wait for, as Caffe2's `Event`.
 ///
@@ -51,7 +43,7 @@ pub enum CompletionStatus {
 pub struct Completion(Arc<Current>);
 
 #[derive(Default)]
-struct Current(ArcSwap<Generation>);
+struct Current(ArcSwap<Round>);
 
 impl Drop for Current {
     fn drop(&mut self) {
@@ -65,7 +57,7 @@ impl Completion {
         Self::default()
     }
 
-    fn generation(&self) -> Arc<Generation> {
+    fn round(&self) -> Arc<Round> {
         self.0.0.load_full()
     }
 
@@ -77,20 +69,20 @@ impl Completion {
         if marker.version().is_some_and(|version| version.is_captured()) {
             return Err(Error::Capturing);
         }
-        self.generation().resolve(Resolution::Recorded(marker))
+        self.round().resolve(Resolution::Recorded(marker))
     }
 
     /// Ends it well. Valid from `Initialized` only, and allowed in host work.
     #[doc(alias = "SetFinished")]
     pub fn set_finished(&self) -> Result<()> {
-        self.generation().resolve(Resolution::set(Ok(())))
+        self.round().resolve(Resolution::set(Ok(())))
     }
 
     /// Ends it with [`Error::Failed`]. Valid from `Initialized` only, and allowed in host work.
     #[doc(alias = "SetFinishedWithException")]
     pub fn set_failed(&self, message: impl fmt::Display) -> Result<()> {
         let failure = Error::Failed { message: message.to_string().into() };
-        self.generation().resolve(Resolution::set(Err(failure)))
+        self.round().resolve(Resolution::set(Err(failure)))
     }
 
     /// Makes it `Initialized` again. Earlier waits, futures and callbacks keep the outcome that
@@ -98,7 +90,7 @@ impl Completion {
     /// [`Error::CompletionAwaited`].
     #[doc(alias = "Reset")]
     pub fn reset(&self) -> Result<()> {
-        let current = self.generation();
+        let current = self.round();
         if current.may_be_replaced()? {
             // If this fails, another thread's reset has done the same.
             self.0.0.compare_and_swap(&current, Arc::default());
@@ -109,22 +101,22 @@ impl Completion {
     /// Where it stands. Never blocks. It stays `Scheduled` while the driver cannot be asked.
     #[doc(alias = "Query", alias = "IsFinished", alias = "IsScheduled")]
     pub fn status(&self) -> CompletionStatus {
-        self.generation().look().0
+        self.round().status().0
     }
 
     /// Why it failed, if it has.
     #[doc(alias = "ErrorMessage")]
     pub fn error_message(&self) -> Option<String> {
-        self.generation().look().1.map(|error| error.to_string())
+        self.round().status().1.map(|error| error.to_string())
     }
 
     /// Blocks until it has left `Initialized` and then until it has ended. Returns its failure.
     #[doc(alias = "Finish")]
     pub fn finish(&self) -> Result<()> {
-        host::refuse_in_stream_order()?;
-        match self.generation().wait() {
+        refuse_in_host_fn()?;
+        match self.round().wait() {
             Resolution::Recorded(marker) => marker.wait(),
-            Resolution::Set(outcome, signal) => told(outcome, signal),
+            Resolution::Set(outcome, signal) => report_seen(outcome, signal),
         }
     }
 
@@ -133,15 +125,15 @@ impl Completion {
     #[track_caller]
     #[doc(alias = "Wait")]
     pub fn block(&self, stream: &Stream) -> Result<()> {
-        stream.enter()?;
-        match self.generation().wait() {
+        stream.check_usable()?;
+        match self.round().wait() {
             Resolution::Recorded(marker) => {
                 stream.wait(&marker)?;
                 // Unobserved, since the caller cannot tell a finished version from a pending one.
                 let status = observe::unobserved(|| marker.status());
                 if let Ok(Status::Failed(error)) = status { Err(error) } else { Ok(()) }
             }
-            Resolution::Set(outcome, signal) => told(outcome, signal),
+            Resolution::Set(outcome, signal) => report_seen(outcome, signal),
         }
     }
 
@@ -150,8 +142,8 @@ impl Completion {
     #[track_caller]
     #[doc(alias = "SetCallback")]
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        host::refuse_in_stream_order()?;
-        self.generation().on_complete(Box::new(as_task(TaskKind::Standby, callback)))
+        refuse_in_host_fn()?;
+        self.round().on_complete(Box::new(as_task(TaskKind::Standby, callback)))
     }
 }
 

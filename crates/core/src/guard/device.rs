@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::frames::DeviceFrame;
-use crate::{Device, Result};
+use super::DeviceFrame;
+use crate::device::{Device, Result};
 
 /// Makes a device current on this thread, for raw driver calls and other libraries.
 ///

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::frames::StreamFrame;
-use crate::{Result, Stream};
+use super::StreamFrame;
+use crate::device::Result;
+use crate::stream::Stream;
 
 /// Makes each of several streams current for its own device. The current device stays as it is.
 ///
@@ -56,7 +57,7 @@ impl MultiStreamGuard {
         let original = current.iter().map(original_of).collect::<Result<_>>()?;
         let frames = current
             .iter()
-            .map(|stream| Ok(stream.enter().and_then(|()| StreamFrame::enter(stream))?.0))
+            .map(|stream| Ok(stream.check_usable().and_then(|()| StreamFrame::enter(stream))?.0))
             .collect::<Result<_>>()?;
         Ok(Self { _frames: frames, original, current })
     }

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::frames::StreamFrame;
-use crate::{Device, DeviceGuard, Result, Stream};
+use super::{DeviceGuard, StreamFrame};
+use crate::device::{Device, Result};
+use crate::stream::Stream;
 
 /// Makes a stream current for its device on this thread, and that device current.
 ///
@@ -30,7 +31,8 @@ use crate::{Device, DeviceGuard, Result, Stream};
 pub struct StreamGuard {
     frame: StreamFrame,
     device: DeviceGuard,
-    /// The device's default stream is kept for good, so that usual case takes no count.
+    /// It is usually the device's default stream, which is never freed and so is borrowed without a
+    /// count.
     original: Cow<'static, Stream>,
 }
 
@@ -76,10 +78,10 @@ impl StreamGuard {
     }
 }
 
-/// The stream's frame, and the stream that was current on its device.
+/// Pushes a frame for `stream`, and also returns the stream that was current on its device.
 #[inline(always)]
 fn enter(stream: &Stream) -> Result<(StreamFrame, Cow<'static, Stream>)> {
-    stream.enter()?;
+    stream.check_usable()?;
     let default = stream.device().kept_default_stream()?;
     let (frame, found) = StreamFrame::enter(stream)?;
     Ok((frame, found.map_or(Cow::Borrowed(default), Cow::Owned)))

@@ -21,7 +21,7 @@
 //! ```
 
 mod observation;
-mod tokens;
+mod spans;
 
 use std::cell::Cell;
 use std::fmt;
@@ -29,11 +29,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use observation::{Observation, PointId, TaskId, TaskKind};
-pub(crate) use tokens::{Question, Signal, Task, as_task};
+pub(crate) use spans::{QuerySpan, SignalSpan, TaskSpan, as_task};
 
-use crate::host;
-use crate::process::ForkEpoch;
-use crate::sync::{Mutex, PerProcess};
+use crate::threading::sync::{Mutex, PerProcess};
+use crate::threading::{ForkEpoch, catch_panic, on_fork};
 
 type Observers = Vec<Arc<dyn Observer>>;
 
@@ -61,6 +60,11 @@ impl<F: Fn(&Observation<'_>) + Send + Sync + 'static> Observer for F {
 /// Tells `observer` of everything from now until the result is dropped. It may hear of points and
 /// tasks whose start it has missed. In a forked child it hears nothing.
 pub fn subscribe(observer: Arc<dyn Observer>) -> Subscription {
+    extern "C" fn in_child() {
+        ACTIVE.store(false, Ordering::Relaxed);
+    }
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    on_fork(&INSTALLED, in_child);
     change(|all| all.push(Arc::clone(&observer)));
     Subscription { observer, epoch: ForkEpoch::current() }
 }
@@ -76,8 +80,10 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         if self.epoch.is_current() {
             change(|all| {
-                let index = all.iter().position(|other| Arc::ptr_eq(other, &self.observer));
-                index.into_iter().for_each(|index| drop(all.remove(index)));
+                if let Some(index) = all.iter().position(|other| Arc::ptr_eq(other, &self.observer))
+                {
+                    all.remove(index);
+                }
             });
         }
     }
@@ -116,14 +122,12 @@ pub(crate) fn is_active() -> bool {
     ACTIVE.load(Ordering::Relaxed)
 }
 
-pub(crate) fn note_fork() {
-    ACTIVE.store(false, Ordering::Relaxed);
-}
-
 #[inline(always)]
 pub(crate) fn report<'a>(observation: impl FnOnce() -> Option<Observation<'a>>) {
-    if is_active() {
-        observation().iter().for_each(tell);
+    if is_active()
+        && let Some(observation) = observation()
+    {
+        tell(&observation);
     }
 }
 
@@ -132,7 +136,7 @@ fn tell(observation: &Observation<'_>) {
     if !QUIET.get() {
         let observers = Arc::clone(&OBSERVERS.get().lock());
         for observer in observers.iter() {
-            let _ = unobserved(|| host::contain(|| observer.observe(observation)));
+            let _ = unobserved(|| catch_panic(|| observer.observe(observation)));
         }
     }
 }

@@ -3,8 +3,9 @@
 use std::panic::Location;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::track::Position;
-use crate::{Device, Stream, StreamId};
+use crate::device::Device;
+use crate::stream::Stream;
+use crate::values::{Position, StreamId};
 
 /// Something that can be waited for: a version, a gate's opening, a completion's end, or the work
 /// that a thread has asked about.

@@ -1,7 +1,8 @@
 //! A stream's options.
 
-use crate::backend::{StreamKind, StreamOptions};
-use crate::{Device, Priority, Result, Stream};
+use super::Stream;
+use crate::device::{Device, Result};
+use crate::values::{Priority, StreamKind, StreamOptions};
 
 /// Options for a new stream, from [`Stream::builder`].
 ///

@@ -5,9 +5,9 @@
 //! crashes if a record races with the start or end of that stream's capture. So core uses their
 //! *fence*, which touches no stream.
 
-use crate::fence::Fence;
-use crate::observe::{Observation, Question};
-use crate::{Capabilities, Device, Error, Result};
+use crate::device::{Device, Error, Fence, Result};
+use crate::observe::{Observation, QuerySpan};
+use crate::values::Capabilities;
 
 impl Device {
     /// Blocks until the work queued on all its streams has ended, other libraries' included.
@@ -22,22 +22,19 @@ impl Device {
     #[track_caller]
     #[doc(alias = "synchronizeDevice", alias = "deviceSynchronize")]
     pub fn synchronize(self) -> Result<()> {
-        self.device_type().enter()?;
+        self.device_type().check_usable()?;
         self.refuse_capture()?;
-        let question = Question::ask(|point| Observation::DeviceAsked { device: self, point });
+        let span = QuerySpan::ask(|point| Observation::DeviceAsked { device: self, point });
         let outcome = match Fence::begin(self.device_type()) {
-            Some(_running) => self.while_current(|table| table.fence_device(self.index())),
-            None => self.while_current(|table| table.synchronize_device(self.index())),
+            Some(_running) => self.with_device_current(|table| table.fence_device(self.index())),
+            None => self.with_device_current(|table| table.synchronize_device(self.index())),
         };
-        question.answer(self.after_wait(outcome))
+        span.answer(self.wait_for_host_work_after_fault(outcome))
     }
 
     fn refuse_capture(self) -> Result<()> {
         let is_captured = self.capabilities().contains(Capabilities::CAPTURE)
-            && (self.device_type().roster().all().iter())
-                .filter(|listed| listed.life.track().device() == self)
-                .filter_map(|listed| listed.stream())
-                .any(|stream| stream.is_capturing() == Ok(true));
+            && self.stream_entries().iter().any(|entry| entry.is_capturing() == Some(true));
         if is_captured { Err(Error::Capturing) } else { Ok(()) }
     }
 }

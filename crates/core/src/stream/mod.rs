@@ -1,41 +1,55 @@
-//! An ordered queue of work on one device.
+//! [`Stream`], and everything that queues work on one.
+//!
+//! # Invariants
+//!
+//! - An operation takes its position before the driver is called, and no lock is held across that call.
+//! - A call that would ruin a graph capture is refused before it reaches the driver.
+//! - No native stream is destroyed, and no user's value is dropped, before `release` has shown that
+//!   the work which may use it has ended.
+//!
+//! # Terms
+//!
+//! - A handle is *explicit* if it means the same stream on any thread and with any device current. The
+//!   default stream's and a per-thread stream's handles are not.
+//! - A *blocking* stream and its device's default stream wait for each other. Those waits are *implied*.
 
 mod builder;
+mod deferred_drop;
+mod device_streams;
 mod device_wait;
-mod host_work;
-mod implied;
-mod pool;
-mod retire;
-mod roster;
-mod scope;
-pub(crate) mod scratch;
+mod enqueue;
+mod gate;
+mod implied_waits;
+mod inner;
+mod release;
+pub(crate) mod scratch_event;
 mod wait;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::hint::cold_path;
+use std::mem::ManuallyDrop;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 pub use builder::StreamBuilder;
-pub(crate) use implied::ActiveBlocking;
-pub(crate) use pool::StreamPool;
-pub(crate) use roster::{Listed, Roster};
-pub use scope::Scoped;
+use deferred_drop::DeferredDrop;
+pub(crate) use device_streams::DeviceStreams;
+pub use gate::Gate;
+use inner::StreamInner;
+use release::GatedWait;
+pub(crate) use release::{CrossWaits, ReleasePoint};
+use wait::log_implied_wait;
 
-use crate::backend::{Progress, RecordOutcome, StreamKind, StreamOptions};
-use crate::backoff::Backoff;
-use crate::fence::Blocker;
-use crate::native::Native;
-use crate::notes::{Origin, Site};
-use crate::observe::{self, Observation, Question, Signal};
-use crate::sync::{AtomicBool, Mutex, Ordering, thread};
-use crate::table::Table;
-use crate::timeline::{Life, Point, Timeline};
-use crate::track::{Position, Track};
-use crate::version::Version;
-use crate::{Capabilities, Device, Error, EventFlags, Gate, Marker, Priority, Result, StreamId};
+use crate::device::{Device, Error, NativeHandle, Result};
+use crate::marker::Marker;
+use crate::observe::{self, Observation, QuerySpan};
+use crate::progress::{Timeline, TimelineOwner, Version};
+use crate::threading::Backoff;
+use crate::threading::sync::Ordering;
+use crate::values::{
+    Capabilities, Position, Priority, Progress, RecordSite, Site, StreamId, StreamKind,
+    StreamOptions,
+};
 
 /// A queue of work that runs in order on one device, while the host goes on.
 ///
@@ -58,22 +72,7 @@ use crate::{Capabilities, Device, Error, EventFlags, Gate, Marker, Priority, Res
 /// ```
 #[derive(Clone)]
 #[doc(alias = "CUDAStream")]
-pub struct Stream(Arc<retire::Retiring>);
-
-/// Everything about a stream but what happens when its last handle goes.
-struct Inner {
-    native: Native,
-    track: Arc<Track>,
-    kind: StreamKind,
-    /// The only thread that may use a per-thread stream.
-    home: Option<thread::ThreadId>,
-    /// Whether the native stream is certain to live as long as this.
-    kept_alive: bool,
-    /// The stream's life until `clear_error`, which most streams never call. Needs no lock.
-    first_life: Life,
-    revived: AtomicBool,
-    life: Mutex<Life>,
-}
+pub struct Stream(pub(crate) Arc<DeferredDrop>);
 
 impl Stream {
     /// A new, non-blocking stream of normal priority. It shares its native stream with no other.
@@ -88,43 +87,39 @@ impl Stream {
     }
 
     pub(crate) fn create(device: Device, options: StreamOptions) -> Result<Self> {
-        device.device_type().enter()?;
+        device.device_type().check_usable()?;
         if options.priority.level() != 0 {
             device.require(Capabilities::PRIORITIES)?;
         }
-        let native = device.while_current(|table| table.create_stream(device.index(), &options))?;
-        let native = Native::with_lifetime(device, native, options.kind == StreamKind::Default);
+        let native =
+            device.with_device_current(|table| table.create_stream(device.index(), &options))?;
+        let native =
+            NativeHandle::with_lifetime(device, native, options.kind == StreamKind::Default);
         Ok(Self::from_native(native, options, true))
     }
 
     /// `keeps_alive` is as in [`StreamImport`](crate::backend::StreamImport).
-    pub(crate) fn from_native(native: Native, options: StreamOptions, keeps_alive: bool) -> Self {
-        native.device().note_use();
-        let kind = options.kind;
-        let track = Arc::new(Track::new(
-            native.device(),
-            options,
-            keeps_alive && kind != StreamKind::PerThread,
-        ));
-        let life = Life::new(Arc::clone(&track), 0);
-        let inner = Inner {
-            native,
-            track,
-            kind,
-            home: (kind == StreamKind::PerThread).then(|| thread::current().id()),
-            kept_alive: keeps_alive,
-            first_life: life.clone(),
-            revived: AtomicBool::new(false),
-            life: Mutex::new(life),
-        };
-        let stream = Self(Arc::new(retire::Retiring::new(inner)));
-        stream.device().device_type().roster().list(&stream, &stream.0.first_life);
+    pub(crate) fn from_native(
+        native: NativeHandle,
+        options: StreamOptions,
+        keeps_alive: bool,
+    ) -> Self {
+        native.device().register_exit_handler();
+        let inner = StreamInner::new(native, options, keeps_alive);
+        let stream = Self(Arc::new(DeferredDrop(ManuallyDrop::new(inner))));
+        stream.register(&stream.0.initial_timeline);
         stream
+    }
+
+    /// Enters the stream in its backend's table, with `timeline` as its current one.
+    fn register(&self, timeline: &Arc<Timeline>) {
+        let probe = self.0.kept_alive.then(|| Arc::downgrade(&self.0) as _);
+        timeline.device_type.streams().insert(timeline, probe);
     }
 
     /// Its number, which is never used again.
     pub fn id(&self) -> StreamId {
-        self.0.track.id()
+        self.0.state.id
     }
 
     /// Its device.
@@ -135,12 +130,12 @@ impl Stream {
 
     /// The name that it was built with.
     pub fn name(&self) -> Option<&str> {
-        self.0.track.options().name.as_deref()
+        self.0.state.name.as_deref()
     }
 
     /// The priority that it was built with.
     pub fn priority(&self) -> Priority {
-        self.0.track.options().priority
+        self.0.state.priority
     }
 
     /// Whether it orders against the default stream, as the default stream itself does.
@@ -158,14 +153,16 @@ impl Stream {
     /// reach a stream without us. A failed stream gives its error once it is idle.
     #[doc(alias = "done")]
     pub fn query(&self) -> Result<bool> {
-        self.enter()?;
-        let question = self.question();
-        let (life, position) = (self.0.life(), self.0.track.tick());
+        self.check_usable()?;
+        let span = QuerySpan::ask(|point| Observation::StreamAsked { stream: self, point });
+        let (timeline, position) = (self.0.timeline(), self.0.state.take_position());
         match self.0.query() {
-            Ok(Progress::Done) => question.answer(self.0.drained(&life, position)).map(|()| true),
-            Err(Error::DeviceFault(_)) if !self.device().is_still() => Ok(false),
+            Ok(Progress::Done) => span.answer(self.0.mark_idle(&timeline, position)).map(|()| true),
+            Err(Error::DeviceFault(_)) if !self.device().running_host_work_has_returned() => {
+                Ok(false)
+            }
             Ok(Progress::Pending) => Ok(false),
-            Err(error) => question.answer(Err(error)).map(|()| false),
+            Err(error) => span.answer(Err(error)).map(|()| false),
         }
     }
 
@@ -175,31 +172,32 @@ impl Stream {
     /// own wait, which on CUDA spins throughout.
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
-        self.enter()?;
-        self.question().answer(self.device().after_wait(self.drain()))
-    }
-
-    #[inline]
-    fn question(&self) -> Question {
-        Question::ask(|point| Observation::StreamAsked { stream: self, point })
+        self.check_usable()?;
+        QuerySpan::ask(|point| Observation::StreamAsked { stream: self, point })
+            .answer(self.device().wait_for_host_work_after_fault(self.wait_until_idle()))
     }
 
     #[track_caller]
-    fn drain(&self) -> Result<()> {
+    fn wait_until_idle(&self) -> Result<()> {
         let sleeps = self.device().capabilities().contains(Capabilities::SLEEPING_WAIT);
         // A mark on a blocking stream would also wait for the default stream's later work.
         if sleeps || (self.is_blocking() && !self.is_default()) {
             self.0.refuse_capture()?;
-            let (life, position) = (self.0.life(), self.0.track.tick());
+            let (timeline, position) = (self.0.timeline(), self.0.state.take_position());
             self.0.call(|table, stream| table.synchronize_stream(stream))?;
-            return self.0.drained(&life, position);
+            return self.0.mark_idle(&timeline, position);
         }
-        // A short wait asks about the stream, which spares the device a record. A long one must not:
-        // other threads may keep the stream busy.
-        let brief = Backoff::spinning();
+        // A short wait polls the stream, which spares the device a record. A long wait must use a
+        // mark, because other threads may keep the stream busy for ever.
+        let backoff = Backoff::spinning();
         while !observe::unobserved(|| self.query())? {
-            if !brief.spin() {
-                return self.0.mark(Origin::first())?.wait_asleep();
+            if !backoff.spin() {
+                return self
+                    .0
+                    .mark(RecordSite::first())?
+                    .wait_slow(None, true)?
+                    .into_result()
+                    .map(drop);
             }
         }
         Ok(())
@@ -210,55 +208,52 @@ impl Stream {
     /// A healthy stream is left alone. A failed one must be idle, or this is [`Error::StreamBusy`].
     /// A device fault cannot be cleared, and is returned.
     pub fn clear_error(&self) -> Result<()> {
-        self.enter()?;
-        let (life, position) = (self.0.life(), self.0.track.tick());
+        self.check_usable()?;
+        let (timeline, position) = (self.0.timeline(), self.0.state.take_position());
         let progress = self.0.query()?;
-        if life.failure_before(position).is_none() {
+        if timeline.failure_before(position).is_none() {
             return Ok(());
         }
         if progress == Progress::Pending {
             return Err(Error::StreamBusy { stream: self.id() });
         }
-        self.revive(&life, position);
+        self.replace_timeline(&timeline, position);
         Ok(())
     }
 
     /// Ends any failure, for a stream that is known to be idle.
     pub(crate) fn start_over(&self) {
-        let life = self.0.life();
-        if life.failure_before(Position::MAX).is_some() {
-            self.revive(&life, self.0.track.tick());
+        let timeline = self.0.timeline();
+        if timeline.failure_before(Position::MAX).is_some() {
+            self.replace_timeline(&timeline, self.0.state.take_position());
         }
     }
 
-    /// The stream was idle after `position` was taken.
-    fn revive(&self, life: &Life, position: Position) {
-        let mut current = self.0.life.lock();
-        if Arc::ptr_eq(&current, life) {
-            *current = Life::new(Arc::clone(&self.0.track), position);
-            self.device().device_type().roster().list(self, &current);
-            // Release: pairs with `life`, though the lock is what hands the timeline over.
-            self.0.revived.store(true, Ordering::Release);
+    /// Replaces the failed `timeline`, unless another thread has. The stream was idle after
+    /// `position` was taken.
+    fn replace_timeline(&self, timeline: &TimelineOwner, position: Position) {
+        let mut current = self.0.current_timeline.lock();
+        if Arc::ptr_eq(&current, timeline) {
+            *current = TimelineOwner::new(Arc::clone(&self.0.state), position);
+            self.register(&current);
+            // Release pairs with the load in `StreamInner::timeline`.
+            self.0.error_was_cleared.store(true, Ordering::Release);
         }
     }
 
     /// Whether anyone is capturing the stream into a graph. While they are, records and waits work,
     /// and whatever involves the host is [`Error::Capturing`].
     pub fn is_capturing(&self) -> Result<bool> {
-        self.enter()?;
+        self.check_usable()?;
         self.0.is_capturing()
     }
 
     /// A marker for all work queued so far.
     #[track_caller]
     pub fn mark(&self) -> Result<Marker> {
-        self.enter()?;
-        self.mark_at(Origin::first())
-    }
-
-    fn mark_at(&self, origin: Origin) -> Result<Marker> {
-        let version = self.0.mark(origin)?;
-        self.report_record(&version, origin.site);
+        self.check_usable()?;
+        let version = self.0.mark(RecordSite::first())?;
+        self.report_record(&version, Location::caller());
         Ok(Marker::new(Some(version)))
     }
 
@@ -269,185 +264,15 @@ impl Stream {
         });
     }
 
-    /// Holds all later work until the returned gate is opened or dropped. Returns at once, unless
-    /// another thread [waits for a GPU](Device::synchronize).
-    ///
-    /// Needs [`Capabilities::GATES`]. See [`Gate`] for the driver calls that stall behind one.
-    #[track_caller]
-    pub fn hold(&self) -> Result<Gate> {
-        self.enter()?;
-        self.0.refuse_capture()?;
-        self.shut_gate(Some(Location::caller()))
-    }
-
-    fn shut_gate(&self, site: Option<Site>) -> Result<Gate> {
-        let device = self.device();
-        device.require(Capabilities::GATES)?;
-        let (blocker, _operation) = (Blocker::new(device.device_type()), self.0.begin_operation());
-        let native = device.while_current(|table| table.hold(&self.0.native))?;
-        let signal = site.and_then(|site| {
-            let signal = Signal::new()?;
-            observe::report(|| {
-                Some(Observation::Held { stream: self, point: signal.point(), site })
-            });
-            Some(signal)
-        });
-        Ok(Gate::new(native, Arc::clone(&self.0.track), site, signal, blocker))
-    }
-
     /// The check that every use of the stream starts with.
     #[inline]
-    pub(crate) fn enter(&self) -> Result<()> {
-        if self.is_ready() { Ok(()) } else { self.enter_with_care() }
-    }
-
-    /// Whether `enter` is sure to pass.
-    #[inline]
-    pub(crate) fn is_ready(&self) -> bool {
-        self.0.native.is_ready() && self.0.home.is_none()
-    }
-
-    #[cold]
-    fn enter_with_care(&self) -> Result<()> {
-        self.0.native.enter()?;
-        match self.0.home {
-            Some(home) if home != thread::current().id() => {
-                Err(Error::WrongThread { stream: self.id() })
-            }
-            _ => Ok(()),
-        }
+    pub(crate) fn check_usable(&self) -> Result<()> {
+        self.0.check_usable()
     }
 
     #[inline]
-    pub(crate) fn native(&self) -> &Native {
+    pub(crate) fn native(&self) -> &NativeHandle {
         &self.0.native
-    }
-
-    /// `table` is that of this stream's backend.
-    #[inline]
-    pub(crate) fn record_into<T: Table + ?Sized>(
-        &self,
-        table: &T,
-        version: &mut Version,
-        origin: Origin,
-    ) -> Result<()> {
-        self.0.record_into(table, version, origin)
-    }
-}
-
-impl Inner {
-    #[inline(always)]
-    fn life(&self) -> Cow<'_, Life> {
-        if self.revived.load(Ordering::Acquire) {
-            Cow::Owned(self.later_life())
-        } else {
-            Cow::Borrowed(&self.first_life)
-        }
-    }
-
-    #[cold]
-    fn later_life(&self) -> Life {
-        self.life.lock().clone()
-    }
-
-    /// Makes a backend call on this stream. Only a handle that is not explicit needs its device.
-    #[inline(always)]
-    fn call<T>(&self, call: impl FnOnce(&dyn Table, &Native) -> Result<T>) -> Result<T> {
-        let device = self.native.device();
-        if self.is_explicit() {
-            device.call(|table| call(table, &self.native))
-        } else {
-            device.while_current(|table| call(table, &self.native))
-        }
-    }
-
-    /// Whether its native handle means this stream on any thread, whichever device is current.
-    #[inline]
-    fn is_explicit(&self) -> bool {
-        matches!(self.kind, StreamKind::NonBlocking | StreamKind::Blocking)
-    }
-
-    #[inline(always)]
-    fn is_capturing(&self) -> Result<bool> {
-        let possible = self.native.device().capabilities().contains(Capabilities::CAPTURE);
-        Ok(possible && self.call(|table, stream| table.is_capturing(stream))?)
-    }
-
-    /// For calls that have no meaning in a graph, and that the driver would answer by ruining it.
-    #[inline]
-    fn refuse_capture(&self) -> Result<()> {
-        if self.is_capturing()? { Err(Error::Capturing) } else { Ok(()) }
-    }
-
-    fn query(&self) -> Result<Progress> {
-        self.refuse_capture()?;
-        self.call(|table, stream| table.query_stream(stream))
-    }
-
-    /// The stream's error, given that it was found idle after `position` was taken.
-    fn drained(&self, life: &Timeline, position: Position) -> Result<()> {
-        if self.kind == StreamKind::NonBlocking {
-            return life.settle(position).into_result().map(drop);
-        }
-        // Another thread's record may not have reached the driver yet, and here it also stands for
-        // work on other streams, of which this one's idleness says nothing. So nothing is settled.
-        life.failure_before(position).map_or(Ok(()), Err)
-    }
-
-    /// The driver's record.
-    #[inline(always)]
-    fn record<T: Table + ?Sized>(&self, table: &T, event: &Native) -> Result<RecordOutcome> {
-        if self.kind == StreamKind::Default {
-            // Never captured itself, but a record on it would ruin a blocking stream's capture.
-            self.refuse_capture()?;
-        }
-        self.call(|_, stream| table.record_event(event, stream))
-    }
-
-    #[inline]
-    fn record_into<T: Table + ?Sized>(
-        &self,
-        table: &T,
-        version: &mut Version,
-        origin: Origin,
-    ) -> Result<()> {
-        if self.revived.load(Ordering::Acquire) {
-            cold_path();
-            return self.record_in(&self.later_life(), table, version, origin);
-        }
-        self.record_in(&self.first_life, table, version, origin)
-    }
-
-    #[inline(always)]
-    fn record_in<T: Table + ?Sized>(
-        &self,
-        life: &Life,
-        table: &T,
-        version: &mut Version,
-        origin: Origin,
-    ) -> Result<()> {
-        let _operation = self.begin_operation();
-        let point = life.point(self.track.tick());
-        if self.record(table, version.native())?.captured {
-            version.set_record(life, Point::CAPTURED, origin);
-        } else {
-            version.set_record(life, point, origin);
-            self.track.notes().recorded(point.position, origin);
-        }
-        Ok(())
-    }
-
-    fn mark(&self, origin: Origin) -> Result<Arc<Version>> {
-        let device = self.native.device();
-        let mut version = Version::pooled(device, EventFlags::empty())?;
-        self.record_into(device.table(), &mut version, origin)?;
-        let version = Arc::new(version);
-        // Where the backend announces its events, a question is cheap and must be the user's own.
-        let polled = !device.capabilities().contains(Capabilities::NOTIFY);
-        if let Some(record) = version.record().filter(|_| polled && !version.is_captured()) {
-            record.timeline.offer_lookout(&version, record.position());
-        }
-        Ok(version)
     }
 }
 
@@ -471,7 +296,7 @@ impl RefUnwindSafe for Stream {}
 
 impl fmt::Display for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.track.fmt(f)
+        self.0.state.fmt(f)
     }
 }
 

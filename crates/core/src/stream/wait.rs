@@ -3,18 +3,13 @@
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::{Stream, scratch};
-use crate::ended::GatedWait;
-use crate::native::Native;
-use crate::notes::{Origin, Site, WaitNote};
+use super::{GatedWait, Stream, scratch_event};
+use crate::device::{DynBackend, Error, NativeHandle, Result, Status, in_host_fn, lease_timer};
+use crate::marker::Marker;
 use crate::observe::{self, Observation};
-use crate::poller::{self, Action};
-use crate::sync::Ordering;
-use crate::table::Table;
-use crate::timeline::{Point, Timeline};
-use crate::timer::Standby;
-use crate::version::Version;
-use crate::{Error, Marker, Result, Status, host};
+use crate::progress::{LoggedWait, Point, Record, Timeline, Version, WatchAction};
+use crate::threading::sync::Ordering;
+use crate::values::{RecordSite, Site};
 
 impl Stream {
     /// Makes later work on this stream wait for `marker`, which may be of any device.
@@ -37,7 +32,7 @@ impl Stream {
     #[track_caller]
     pub(crate) fn wait_for_nothing(&self) -> Result<()> {
         let site = Location::caller();
-        self.enter()?;
+        self.check_usable()?;
         observe::report(|| Some(Observation::WaitedForNothing { stream: self, site }));
         Ok(())
     }
@@ -60,38 +55,38 @@ impl Stream {
     /// If the marker's driver cannot be asked, this stream fails with that error and is let go.
     #[track_caller]
     pub fn wait_gated(&self, marker: &Marker) -> Result<()> {
-        self.enter()?;
+        self.check_usable()?;
         self.0.refuse_capture()?;
         let foreign =
             |version: &&Arc<Version>| version.device().device_type() != self.device().device_type();
         let Some(version) = marker.version().filter(foreign) else { return self.wait(marker) };
         if version.status()? != Status::Pending {
-            self.wait_unfinished(self.device().table(), version)?;
+            // This is not `wait`, which would tell observers that the host has seen the end.
+            self.add_wait(self.device().table(), version)?;
             self.report_wait(version, Location::caller());
             return Ok(());
         }
-        // With this the watch cannot be refused, which would open the gate.
-        let _standby = Standby::new().map_err(Error::no_thread)?;
-        let (life, gate) = (self.0.life(), self.shut_gate(None)?);
+        // While this is held the watch cannot be refused. A refusal would drop the gate, and so
+        // open it.
+        let _lease = lease_timer()?;
+        let (timeline, gate) = (self.0.timeline(), self.shut_gate(None)?);
         if let Some(record) = version.record() {
-            note_wait(&life, &record.timeline, record.point, Some(record.origin));
+            log_wait(&timeline, &record.timeline, record.point, Some(record.origin));
         }
         self.report_wait(version, Location::caller());
-        let (wait, risk) = (GatedWait::new(&self.0.track, version), life.risk());
-        let (waiter, source) = (Arc::clone(&life), marker.stream_id());
+        let (wait, unresolved) =
+            (GatedWait::new(&self.0.state, version), timeline.unresolved_wait());
+        let (waiter, source) = (Arc::clone(&timeline), marker.stream_id());
         let open = move |ended: Result<Status>| {
             wait.end(&ended);
             if let (Err(_), Some(source)) = (&ended, source) {
-                waiter.track().notes().doubt_waits_for(
-                    source,
-                    waiter.track().peek(),
-                    waiter.ended(),
-                );
+                let stream = waiter.stream();
+                stream.wait_log.forget_waits_for(source, stream.next_position(), waiter.ended());
             }
-            risk.resolve(ended.and_then(Status::into_result).err());
+            unresolved.resolve(ended.and_then(Status::into_result).err());
             gate.open();
         };
-        poller::watch(version, Action::Call(Box::new(open))).map(drop)
+        version.watch(WatchAction::Call(Box::new(open))).map(drop)
     }
 
     /// Makes later work on this stream wait for all work now queued on `other`. It behaves as
@@ -100,124 +95,149 @@ impl Stream {
     #[doc(alias = "join")]
     pub fn wait_stream(&self, other: &Stream) -> Result<()> {
         let (here, source) = (self.device(), other.device());
-        let is_usual =
-            |stream: &Stream| stream.skips_finished() && !stream.0.revived.load(Ordering::Acquire);
+        // The usual case needs only one backend call. That keeps it within a quarter of the driver's cost.
+        let is_usual = |stream: &Stream| {
+            stream.has_live_explicit_handle() && !stream.0.error_was_cleared.load(Ordering::Acquire)
+        };
         if here == source
             && self != other
             && is_usual(self)
             && is_usual(other)
-            && !(host::is_in_stream_order() || observe::is_active() || self.0.is_capturing()?)
+            && !(in_host_fn() || observe::is_active() || self.0.is_capturing()?)
         {
             let (origin, (ours, theirs)) =
-                (Origin::first(), (&self.0.first_life, &other.0.first_life));
+                (RecordSite::first(), (&self.0.initial_timeline, &other.0.initial_timeline));
             let _operations = (other.0.begin_operation(), self.0.begin_operation());
             let awaited = end_of(theirs);
-            scratch::with(here, |event| {
+            scratch_event::with(here, |event| {
                 here.call(|table| table.join_streams(self.native(), other.native(), event))
             })?;
-            note_and_follow(ours, theirs, awaited, origin);
-            self.0.track.depend_on(&other.0.track, awaited.position);
+            log_and_add_dependency(ours, theirs, awaited, origin);
+            self.0.state.depend_on(&other.0.state, awaited.position);
             return Ok(());
         }
-        self.wait_stream_with_care(other)
+        self.wait_stream_slow(other)
     }
 
     #[inline(never)]
     #[track_caller]
-    fn wait_stream_with_care(&self, other: &Stream) -> Result<()> {
-        self.enter()?;
-        other.enter()?;
+    fn wait_stream_slow(&self, other: &Stream) -> Result<()> {
+        self.check_usable()?;
+        other.check_usable()?;
         let (here, source) = (self.device(), other.device());
         if self == other && !self.is_default() && !observe::is_active() {
             return Ok(());
         }
-        match self.wait_for_other(other) {
+        match self.wait_stream_by_event(other) {
             // The other's fault fails this stream, as a marker of it would.
             Err(fault @ Error::DeviceFault(_))
                 if source.fault().is_some() && here.fault().is_none() =>
             {
-                self.0.track.depend_on_faulted(&other.0.track);
-                self.0.life().fail(fault);
+                self.0.state.depend_on_faulted(&other.0.state);
+                self.0.timeline().fail(fault);
                 Ok(())
             }
             outcome => outcome,
         }
     }
 
+    /// Within one backend this uses the scratch event and not a mark, so that it allocates nothing.
     #[inline]
     #[track_caller]
-    fn wait_for_other(&self, other: &Stream) -> Result<()> {
-        let (here, source, origin) = (self.device(), other.device(), Origin::first());
+    fn wait_stream_by_event(&self, other: &Stream) -> Result<()> {
+        let (here, source, origin) = (self.device(), other.device(), RecordSite::first());
         if source.device_type() != here.device_type() || observe::is_active() {
             return self.wait(&other.mark()?);
         }
-        let (operation, theirs) = (other.0.begin_operation(), other.0.life());
+        let (operation, theirs) = (other.0.begin_operation(), other.0.timeline());
         let (awaited, capturing) = (end_of(&theirs), self.0.is_capturing()?);
-        scratch::with(source, |event| {
+        scratch_event::with(source, |event| {
             if other.0.record(here.table(), event)?.captured {
                 return self.join_capture(here.table(), event);
             }
             drop(operation);
             if capturing {
-                return self.wait(&other.mark_at(origin)?);
+                return self.wait(&Marker::new(Some(other.0.mark(origin)?)));
             }
             let _operation = self.0.begin_operation();
-            self.block_on(here.table(), event)?;
-            note_and_follow(&self.0.life(), &theirs, awaited, origin);
-            self.0.track.depend_on(&other.0.track, awaited.position);
+            self.driver_wait(here.table(), event)?;
+            log_and_add_dependency(&self.0.timeline(), &theirs, awaited, origin);
+            self.0.state.depend_on(&other.0.state, awaited.position);
             Ok(())
         })
     }
 
     /// `table` is that of the version's backend.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
-    pub(crate) fn wait_version<T: Table + ?Sized>(
+    pub(crate) fn wait_version<T: DynBackend + ?Sized>(
         &self,
         table: &T,
         version: &Version,
     ) -> Result<()> {
-        if !(version.is_plainly_finished() && !version.has_upstream() && self.skips_finished()) {
-            self.wait_unfinished(table, version)?;
+        if self.can_skip_wait(version) && !observe::is_active() {
+            return Ok(());
+        }
+        self.wait_version_slow(table, version)
+    }
+
+    /// Whether a wait for `version` would do nothing, and could not fail.
+    #[inline(always)]
+    fn can_skip_wait(&self, version: &Version) -> bool {
+        let has_upstream = |record: &Record| record.timeline.stream().has_upstream();
+        version.is_known_finished()
+            && self.has_live_explicit_handle()
+            && !version.record().is_some_and(has_upstream)
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn wait_version_slow<T: DynBackend + ?Sized>(
+        &self,
+        table: &T,
+        version: &Version,
+    ) -> Result<()> {
+        if !self.can_skip_wait(version) {
+            self.add_wait(table, version)?;
         }
         // A wait for another backend has blocked the caller until the end.
-        let abroad = || version.device().device_type() != self.device().device_type();
+        let is_foreign = || version.device().device_type() != self.device().device_type();
         observe::report(|| {
-            Some(Observation::Seen { point: version.point_id().filter(|_| abroad())? })
+            Some(Observation::Seen { point: version.point_id().filter(|_| is_foreign())? })
         });
         self.report_wait(version, Location::caller());
         Ok(())
     }
 
-    /// Whether a wait for a finished version is sure to be nothing, on a thread that may make it.
     #[inline(always)]
-    pub(crate) fn skips_finished(&self) -> bool {
-        self.0.is_explicit() && self.native().is_current()
+    fn has_live_explicit_handle(&self) -> bool {
+        self.0.has_explicit_handle() && self.native().is_current()
     }
 
-    fn wait_unfinished<T: Table + ?Sized>(&self, table: &T, version: &Version) -> Result<()> {
+    fn add_wait<T: DynBackend + ?Sized>(&self, table: &T, version: &Version) -> Result<()> {
         self.queue_wait(table, version)?;
         if !version.is_captured() {
-            self.0.track.depend_on_version(version);
+            self.0.state.depend_on_version(version);
         }
-        self.be_a_barrier()
+        // A wait on a default stream must also order the blocking streams. A wait on the host does not,
+        // and on some drivers nor does a wait for a destroyed stream's event. A record always does.
+        if self.is_default() {
+            self.0.mark(RecordSite::first())?;
+        }
+        Ok(())
     }
 
-    fn queue_wait<T: Table + ?Sized>(&self, table: &T, version: &Version) -> Result<()> {
-        self.enter()?;
-        version.native().enter()?;
+    fn queue_wait<T: DynBackend + ?Sized>(&self, table: &T, version: &Version) -> Result<()> {
+        self.check_usable()?;
+        version.native().check_usable()?;
         // On a default stream a wait is also a barrier between the blocking streams.
         if version.has_finished() && !self.is_default() {
             return Ok(());
         }
         let (here, source) = (self.device(), version.device());
         // A faulted device's events cannot be handed to the driver, but their status is known.
-        if source.device_type() != here.device_type()
-            || (source != here && source.fault().is_some())
-        {
-            return self.wait_on_host(version);
-        }
-        if version.has_finished() {
+        let has_faulted = source != here && source.fault().is_some();
+        if source.device_type() != here.device_type() || has_faulted || version.has_finished() {
             return self.wait_on_host(version);
         }
         if version.is_shared() && self.0.is_capturing()? {
@@ -226,8 +246,9 @@ impl Stream {
         if version.is_captured() {
             return self.join_capture(table, version.native());
         }
-        let life = self.0.life();
-        let own = version.own_record().is_some_and(|record| Arc::ptr_eq(&record.timeline, &life));
+        let timeline = self.0.timeline();
+        let own =
+            version.own_record().is_some_and(|record| Arc::ptr_eq(&record.timeline, &timeline));
         if own && !self.is_default() {
             return Ok(());
         }
@@ -236,49 +257,55 @@ impl Stream {
             return self.wait_on_host(version);
         }
         let _operation = self.0.begin_operation();
-        self.block_on(table, version.native())?;
+        self.driver_wait(table, version.native())?;
         match version.own_record() {
-            Some(record) => note_wait(&life, &record.timeline, record.point, Some(record.origin)),
-            None => self.0.track.notes().waited_for_unknown(self.0.track.tick(), life.ended()),
+            Some(record) => {
+                log_wait(&timeline, &record.timeline, record.point, Some(record.origin))
+            }
+            None => self
+                .0
+                .state
+                .wait_log
+                .log_unknown_wait(self.0.state.take_position(), timeline.ended()),
         }
         if let Some(record) = version.record() {
-            life.follow(&record.timeline, record.point);
+            timeline.add_dependency(&record.timeline, record.point);
         }
         Ok(())
     }
 
     /// Waits for an event that was recorded inside a capture, which draws this stream into it.
-    fn join_capture<T: Table + ?Sized>(&self, table: &T, event: &Native) -> Result<()> {
+    fn join_capture<T: DynBackend + ?Sized>(&self, table: &T, event: &NativeHandle) -> Result<()> {
         if self.is_default() {
             return Err(Error::Capturing);
         }
-        self.block_on(table, event)
+        self.driver_wait(table, event)
     }
 
-    /// Nobody tells whether another library's record is inside the capture, and either wrong guess
-    /// ruins it. But a fresh stream may wait for both kinds, and only one draws it in.
+    /// Waits for a shared event while this stream is being captured. No driver call says whether
+    /// another library's record is inside the capture, and either wrong guess ruins it. But a fresh
+    /// stream may wait for both kinds of record, and it joins the capture only if the record is
+    /// inside.
     fn wait_shared_in_capture(&self, version: &Version) -> Result<()> {
         let probe = Stream::new(self.device())?;
-        probe.block_on(self.device().table(), version.native())?;
+        probe.driver_wait(self.device().table(), version.native())?;
         if probe.0.is_capturing()? { self.wait_stream(&probe) } else { self.wait_on_host(version) }
     }
 
-    /// The driver's wait.
+    /// Makes the driver's wait, and nothing else.
     #[inline]
-    fn block_on<T: Table + ?Sized>(&self, table: &T, event: &Native) -> Result<()> {
+    fn driver_wait<T: DynBackend + ?Sized>(&self, table: &T, event: &NativeHandle) -> Result<()> {
         if event.device() == self.device() {
             return self.0.call(|_, stream| table.block_event(event, stream));
         }
-        // Two devices take part, so a fault is not charged to this one until it is shown to be its own.
+        // Two devices take part, so a fault is charged to this one only if a query of this stream
+        // shows it too.
         match self.0.call(|_, stream| Ok(table.block_event(event, stream)))? {
             fault @ Err(Error::DeviceFault(_)) => {
                 self.0.query()?;
-                event
-                    .device()
-                    .note(fault)
-                    .err()
-                    .into_iter()
-                    .for_each(|fault| self.0.life().fail(fault));
+                if let Err(fault) = event.device().record_fault(fault) {
+                    self.0.timeline().fail(fault);
+                }
                 Ok(())
             }
             outcome => outcome,
@@ -287,16 +314,7 @@ impl Stream {
 
     fn wait_on_host(&self, version: &Version) -> Result<()> {
         if let Status::Failed(error) = version.wait(None)? {
-            self.0.life().fail(error);
-        }
-        Ok(())
-    }
-
-    /// Every wait on a default stream is a barrier. A wait on the host makes none, and nor do some
-    /// drivers once the recording stream has been destroyed. A record always does.
-    fn be_a_barrier(&self) -> Result<()> {
-        if self.is_default() {
-            self.0.mark(Origin::first())?;
+            self.0.timeline().fail(error);
         }
         Ok(())
     }
@@ -306,24 +324,36 @@ impl Stream {
 #[inline(always)]
 fn end_of(source: &Timeline) -> Point {
     let end = source.end();
-    // Where something may fail, the position is taken, so that later host work comes after it.
-    if source.is_in_doubt(end) { source.point(source.track().tick()) } else { end }
+    // If something may fail, the position is taken, so that a failure in later host work does not
+    // fail this point.
+    if source.may_fail_before(end) { source.point(source.stream().take_position()) } else { end }
 }
 
 #[inline(always)]
-fn note_and_follow(waiter: &Arc<Timeline>, source: &Timeline, awaited: Point, origin: Origin) {
-    note_wait(waiter, source, awaited, Some(origin));
-    waiter.follow(source, awaited);
+fn log_and_add_dependency(
+    waiter: &Arc<Timeline>,
+    source: &Timeline,
+    awaited: Point,
+    origin: RecordSite,
+) {
+    log_wait(waiter, source, awaited, Some(origin));
+    waiter.add_dependency(source, awaited);
 }
 
 /// Notes that the default stream makes `waiter` wait for all that is now queued on `source`.
-pub(super) fn note_implied_wait(waiter: &Timeline, source: &Timeline) {
-    note_wait(waiter, source, end_of(source), None);
+pub(super) fn log_implied_wait(waiter: &Timeline, source: &Timeline) {
+    log_wait(waiter, source, end_of(source), None);
 }
 
 #[inline(always)]
-fn note_wait(waiter: &Timeline, source: &Timeline, awaited: Point, origin: Option<Origin>) {
-    let (backend, source) = (source.backend(), source.track().id());
-    let note = WaitNote { position: waiter.track().tick(), backend, source, awaited, origin };
-    waiter.track().notes().waited(note, waiter.ended());
+fn log_wait(waiter: &Timeline, source: &Timeline, awaited: Point, origin: Option<RecordSite>) {
+    let (device_type, source) = (source.device_type, source.stream().id);
+    let wait = LoggedWait {
+        position: waiter.stream().take_position(),
+        device_type,
+        source,
+        awaited,
+        origin,
+    };
+    waiter.stream().wait_log.log_wait(wait, waiter.ended());
 }

@@ -1,0 +1,186 @@
+//! The handle of one device, and making backend calls about it.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Once;
+
+use super::{
+    AttachedToDevice, DeviceType, DynBackend, Error, EventPool, Faults, Result, in_host_fn,
+    watch_exit,
+};
+use crate::threading::StaticRef;
+use crate::values::{Capabilities, SavedDevice};
+
+/// A device that exists, such as `cuda:1`. It is initialised by its first stream, event or guard.
+///
+/// ```
+/// # use device_sync_core::*;
+/// # let ty = registry::register("doc", device_sync_cpu::Cpu::with_devices(2))?;
+/// let device = ty.device(1)?;
+/// assert_eq!(device.to_string(), "doc:1");
+/// assert_eq!(device.current_stream()?, device.default_stream()?);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Device(pub(super) StaticRef<DeviceState>);
+
+pub(crate) struct DeviceState {
+    ty: DeviceType,
+    index: usize,
+    capabilities: Capabilities,
+    pools_events: bool,
+    needs_timer_lease: bool,
+    pub(super) faults: Faults,
+    /// Registers the exit handler again once the driver has initialised this device.
+    used: Once,
+    pub(super) events: EventPool,
+    attached: AttachedToDevice,
+}
+
+impl DeviceState {
+    pub(crate) fn new(ty: DeviceType, index: usize) -> Result<Self> {
+        Ok(Self {
+            ty,
+            index,
+            capabilities: ty.table().capabilities(index)?,
+            pools_events: ty.table().pools_events(),
+            needs_timer_lease: !ty.table().runs_host_work_without_threads()
+                || ty.table().has_device_fence(),
+            faults: Faults::default(),
+            used: Once::new(),
+            events: EventPool::default(),
+            attached: AttachedToDevice::default(),
+        })
+    }
+}
+
+impl Device {
+    pub(crate) fn new(state: &'static DeviceState) -> Self {
+        Self(StaticRef::new(state))
+    }
+
+    /// Its backend.
+    #[inline]
+    pub fn device_type(self) -> DeviceType {
+        self.0.ty
+    }
+
+    /// Its index among the backend's visible devices.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.index
+    }
+
+    /// Its product name.
+    pub fn name(self) -> Result<String> {
+        self.0.ty.check_usable()?;
+        self.table().device_name(self.index())
+    }
+
+    /// What it offers beyond the basics.
+    #[inline]
+    pub fn capabilities(self) -> Capabilities {
+        self.0.capabilities
+    }
+
+    #[inline]
+    pub(crate) fn table(self) -> &'static dyn DynBackend {
+        self.0.ty.table()
+    }
+
+    #[inline]
+    pub(crate) fn pools_events(self) -> bool {
+        self.0.pools_events
+    }
+
+    /// Whether its host work must hold a timer lease, because what that work sets off may need a
+    /// thread.
+    #[inline]
+    pub(crate) fn needs_timer_lease(self) -> bool {
+        self.0.needs_timer_lease
+    }
+
+    /// Runs callbacks that no worker can be started for. Call it after anything that may have run
+    /// host work on this thread for want of another, because that work may have deferred some.
+    #[inline]
+    pub(crate) fn run_stranded_callbacks(self) {
+        if !self.needs_timer_lease() && !in_host_fn() {
+            self.0.ty.background().workers.run_stranded_jobs();
+        }
+    }
+
+    /// Call it once a stream has been made. By then the driver may have registered an exit handler
+    /// for the device, and ours must run before that one.
+    pub(crate) fn register_exit_handler(self) {
+        if self.0.ty.has_driver() {
+            self.0.used.call_once(watch_exit);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn attached(self) -> &'static AttachedToDevice {
+        &self.0.get().attached
+    }
+
+    pub(crate) fn require(self, needed: Capabilities) -> Result<()> {
+        let missing = needed - self.capabilities();
+        if missing.is_empty() { Ok(()) } else { Err(Error::unsupported(missing)) }
+    }
+
+    /// Makes a backend call about this device, unless it is known to have faulted.
+    #[inline(always)]
+    pub(crate) fn call<T>(self, call: impl FnOnce(&dyn DynBackend) -> Result<T>) -> Result<T> {
+        match self.fault() {
+            Some(fault) => Err(fault),
+            None => self.record_fault(call(self.table())),
+        }
+    }
+
+    /// As [`call`](Self::call), with this device current.
+    #[inline(never)]
+    pub(crate) fn with_device_current<T>(
+        self,
+        call: impl FnOnce(&dyn DynBackend) -> Result<T>,
+    ) -> Result<T> {
+        self.call(|table| {
+            let _current = self.make_current()?;
+            call(table)
+        })
+    }
+
+    /// Makes this device current for one of core's own calls, unseen by users' guards.
+    pub(crate) fn make_current(self) -> Result<RestoreDevice> {
+        let saved = self.table().exchange_device(self.index())?;
+        Ok(RestoreDevice { device: self, saved, _thread: PhantomData })
+    }
+}
+
+/// Restores the thread's device when dropped.
+pub(crate) struct RestoreDevice {
+    device: Device,
+    saved: SavedDevice,
+    _thread: PhantomData<*const ()>,
+}
+
+impl Drop for RestoreDevice {
+    fn drop(&mut self) {
+        // SAFETY: `saved` came from this backend, and `RestoreDevice` cannot leave its thread.
+        let _ = unsafe { self.device.table().restore_device(self.saved) };
+    }
+}
+
+impl UnwindSafe for Device {}
+impl RefUnwindSafe for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}:{}", self.0.ty, self.0.index))
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}

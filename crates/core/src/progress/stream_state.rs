@@ -1,0 +1,120 @@
+//! The part of a stream that its versions keep alive: its identity, its positions and its waiters.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use super::{CallbackQueue, WaitLog, Watches};
+use crate::device::Device;
+use crate::threading::sync::{AtomicU64, Mutex, Ordering, load_seq_cst, thread};
+use crate::values::{Position, Priority, Site, StreamId, StreamKind, StreamOptions};
+
+pub(crate) struct StreamState {
+    pub(crate) id: StreamId,
+    pub(crate) device: Device,
+    pub(crate) kind: StreamKind,
+    pub(crate) priority: Priority,
+    pub(crate) name: Option<Box<str>>,
+    /// The only thread that may use a per-thread stream.
+    pub(crate) owner_thread: Option<thread::ThreadId>,
+    last_position: AtomicU64,
+    /// The devices at which a wait between devices leads to this stream. See `stream/release`.
+    pub(crate) upstream: std::sync::atomic::AtomicU64,
+    /// Core keeps the native stream, and its entry in the table, until it has seen its work end.
+    pub(crate) outlives_its_work: bool,
+    pub(crate) wait_log: WaitLog,
+    lazy: OnceLock<Box<LazyState>>,
+}
+
+/// The state that most streams never need, which is allocated on first use.
+#[derive(Default)]
+struct LazyState {
+    watches: Watches,
+    callbacks: OnceLock<Arc<CallbackQueue>>,
+    /// The last await was over so soon that the next should spin.
+    last_await_was_short: std::sync::atomic::AtomicBool,
+    /// The users' gates that are shut, and where each was made.
+    gates: Mutex<BTreeMap<Position, Site>>,
+}
+
+impl StreamState {
+    pub(crate) fn new(device: Device, options: StreamOptions, outlives_its_work: bool) -> Self {
+        Self {
+            id: StreamId::next(),
+            device,
+            kind: options.kind,
+            priority: options.priority,
+            name: options.name.map(Into::into),
+            owner_thread: (options.kind == StreamKind::PerThread).then(|| thread::current().id()),
+            last_position: AtomicU64::new(0),
+            upstream: Default::default(),
+            outlives_its_work,
+            wait_log: WaitLog::default(),
+            lazy: OnceLock::new(),
+        }
+    }
+
+    fn lazy(&self) -> &LazyState {
+        self.lazy.get_or_init(Box::default)
+    }
+
+    pub(crate) fn watches(&self) -> &Watches {
+        &self.lazy().watches
+    }
+
+    /// Returns the old value. It is only a hint, so it is relaxed.
+    pub(crate) fn set_last_await_was_short(&self, short: bool) -> bool {
+        self.lazy().last_await_was_short.swap(short, Ordering::Relaxed)
+    }
+
+    pub(crate) fn gates(&self) -> &Mutex<BTreeMap<Position, Site>> {
+        &self.lazy().gates
+    }
+
+    /// Where the first shut gate before `position` was made.
+    pub(crate) fn gate_before(&self, position: Position) -> Option<Site> {
+        self.lazy.get()?.gates.lock().range(..position).next().map(|(_, &site)| site)
+    }
+
+    pub(crate) fn callbacks(&self) -> &Arc<CallbackQueue> {
+        self.lazy().callbacks.get_or_init(|| CallbackQueue::new(self.device.device_type(), self.id))
+    }
+
+    /// Takes the next position.
+    #[inline]
+    pub(crate) fn take_position(&self) -> Position {
+        // Work that a thread queued before this comes before any driver call that follows a later
+        // position. The reason for SeqCst is in `TimelineOwner::host_fn`.
+        self.last_position.fetch_add(1, Ordering::SeqCst) + 1
+    }
+
+    /// The position after all those taken so far. It is not taken, so it must never be marked as
+    /// reached.
+    #[inline]
+    pub(crate) fn next_position(&self) -> Position {
+        load_seq_cst(&self.last_position) + 1
+    }
+}
+
+impl Drop for StreamState {
+    fn drop(&mut self) {
+        let ty = self.device.device_type();
+        if !ty.is_forked_or_exiting() {
+            ty.streams().remove(self.id);
+            if self.kind != StreamKind::NonBlocking {
+                self.device.attached().active_blocking.lock().remove(&self.id);
+            }
+        }
+    }
+}
+
+impl fmt::Display for StreamState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, device, name, kind, .. } = self;
+        match (name, kind) {
+            (Some(name), _) => write!(f, "stream {id} {name:?} of {device}"),
+            (None, StreamKind::Default) => write!(f, "the default stream of {device}"),
+            (None, _) => write!(f, "stream {id} of {device}"),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What happens when a stream's last handle goes.
+//!
+//! Some drivers wait for a stream's work when it is destroyed, or forget waits on its events. So a
+//! busy stream is kept until it is idle.
+
+use std::mem::{self, ManuallyDrop};
+use std::ops::Deref;
+
+use super::{ReleasePoint, StreamInner};
+use crate::device::{Error, Result, in_host_fn, lease_timer};
+use crate::observe::{self, Observation};
+use crate::progress::StreamProbe;
+use crate::values::{Position, Progress, RecordSite};
+
+/// What a `Stream` points to. Only `drop` takes the value out.
+pub(crate) struct DeferredDrop(pub(super) ManuallyDrop<StreamInner>);
+
+impl Deref for DeferredDrop {
+    type Target = StreamInner;
+
+    #[inline]
+    fn deref(&self) -> &StreamInner {
+        &self.0
+    }
+}
+
+impl StreamProbe for DeferredDrop {
+    fn is_capturing(&self) -> Result<bool> {
+        self.check_usable().and_then(|()| self.0.is_capturing())
+    }
+
+    fn query_driver(&self) -> Result<Progress> {
+        self.check_usable().and_then(|()| self.query())
+    }
+}
+
+impl Drop for DeferredDrop {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses the field after this.
+        let inner = unsafe { ManuallyDrop::take(&mut self.0) };
+        let ty = inner.native.device().device_type();
+        if ty.is_forked_or_exiting() {
+            return mem::forget(inner);
+        }
+        observe::report(|| Some(Observation::StreamDropped { stream: inner.state.id }));
+        // Core destroys only streams that it keeps alive and whose handle means the same on a
+        // worker.
+        let ours = inner.kept_alive && inner.has_explicit_handle() && inner.native.is_live();
+        let may_go_now = || !in_host_fn() && !inner.state.has_upstream() && is_idle(&inner);
+        if ours && !may_go_now() {
+            // This is left to a worker, because even a record can block when the driver's queue is
+            // full.
+            ty.spawn_cleanup(move || destroy_when_idle(inner));
+        }
+    }
+}
+
+fn is_idle(stream: &StreamInner) -> bool {
+    let idle = matches!(stream.query(), Ok(Progress::Done));
+    if idle {
+        // No handle is left, so no record is under way, and every version of the stream has ended.
+        stream.timeline().mark_reached(stream.state.take_position());
+    }
+    idle
+}
+
+/// Drops the stream once its work has ended. While it is being captured, or its driver fails, this
+/// tries again from time to time.
+fn destroy_when_idle(stream: StreamInner) {
+    let ty = stream.native.device().device_type();
+    let mut kept = Some(ManuallyDrop::new(stream));
+    ty.retry_until_ok(move || {
+        // While this is held the watch cannot be refused. A refusal would leak the stream.
+        let _lease = lease_timer()?;
+        let point = kept.as_deref().map(last_point).transpose()?;
+        let Some((point, stream)) = point.zip(kept.take()) else { return Ok(()) };
+        point.watch(move |point| ty.spawn_cleanup(move || point.free(stream, holds_nothing, drop)))
+    });
+}
+
+/// The point after all of the stream's work. This records an event in preference to querying the
+/// stream, because an imported stream's owner may begin a capture, which a query would ruin.
+fn last_point(stream: &StreamInner) -> Result<ReleasePoint> {
+    let origin = stream.state.wait_log.last_record().map_or(RecordSite::first(), |(_, last)| last);
+    let last = match stream.refuse_capture().and_then(|()| stream.mark(origin)) {
+        Ok(last) if last.is_captured() => return Err(Error::Capturing),
+        Ok(last) => Some(last),
+        Err(Error::DeviceFault(_) | Error::Released { .. }) => None,
+        Err(error) if error == Error::Capturing || !is_idle(stream) => return Err(error),
+        Err(_) => None,
+    };
+    Ok(ReleasePoint::new(&stream.state, last))
+}
+
+/// Whether the stream has no host work and no gate left. After a fault the driver may still hold
+/// either.
+fn holds_nothing(stream: &StreamInner) -> bool {
+    let timeline = stream.timeline();
+    !timeline.has_unresolved_before(timeline.end())
+        && stream.state.gate_before(Position::MAX).is_none()
+}

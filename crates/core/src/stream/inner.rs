@@ -1,0 +1,191 @@
+//! What a stream's handles share, and the backend calls on its native stream.
+
+use std::borrow::Cow;
+use std::hint::cold_path;
+use std::sync::Arc;
+
+use crate::device::{DynBackend, Error, NativeHandle, Result};
+use crate::progress::{Point, StreamState, Timeline, TimelineOwner, Version};
+use crate::threading::sync::{AtomicBool, Mutex, Ordering, thread};
+use crate::values::{
+    Capabilities, EventFlags, Position, Progress, RecordOutcome, RecordSite, StreamKind,
+    StreamOptions,
+};
+
+/// A stream's native handle and timelines. `DeferredDrop` wraps it, and decides when it is dropped.
+pub(crate) struct StreamInner {
+    pub(super) native: NativeHandle,
+    pub(super) state: Arc<StreamState>,
+    pub(super) kind: StreamKind,
+    /// Whether the native stream is certain to live as long as this value.
+    pub(super) kept_alive: bool,
+    /// The stream's timeline until `clear_error`, which most streams never call. Using it takes no
+    /// lock.
+    pub(super) initial_timeline: TimelineOwner,
+    pub(super) error_was_cleared: AtomicBool,
+    pub(super) current_timeline: Mutex<TimelineOwner>,
+}
+
+impl StreamInner {
+    pub(super) fn new(native: NativeHandle, options: StreamOptions, kept_alive: bool) -> Self {
+        let (kind, outlives_its_work) =
+            (options.kind, kept_alive && options.kind != StreamKind::PerThread);
+        let state = Arc::new(StreamState::new(native.device(), options, outlives_its_work));
+        let timeline = TimelineOwner::new(Arc::clone(&state), 0);
+        Self {
+            native,
+            state,
+            kind,
+            kept_alive,
+            initial_timeline: timeline.clone(),
+            error_was_cleared: AtomicBool::new(false),
+            current_timeline: Mutex::new(timeline),
+        }
+    }
+
+    #[inline]
+    pub(super) fn check_usable(&self) -> Result<()> {
+        if self.is_usable() { Ok(()) } else { self.check_usable_slow() }
+    }
+
+    /// Whether `check_usable` is sure to pass.
+    #[inline]
+    pub(crate) fn is_usable(&self) -> bool {
+        self.native.is_usable() && self.kind != StreamKind::PerThread
+    }
+
+    #[cold]
+    fn check_usable_slow(&self) -> Result<()> {
+        self.native.check_usable()?;
+        if self.state.owner_thread.is_some_and(|owner| owner != thread::current().id()) {
+            return Err(Error::WrongThread { stream: self.state.id });
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn timeline(&self) -> Cow<'_, TimelineOwner> {
+        if self.error_was_cleared.load(Ordering::Acquire) {
+            Cow::Owned(self.replacement_timeline())
+        } else {
+            Cow::Borrowed(&self.initial_timeline)
+        }
+    }
+
+    #[cold]
+    fn replacement_timeline(&self) -> TimelineOwner {
+        self.current_timeline.lock().clone()
+    }
+
+    /// Makes a backend call on this stream. Its device is made current only if the handle is not
+    /// explicit.
+    #[inline(always)]
+    pub(super) fn call<T>(
+        &self,
+        call: impl FnOnce(&dyn DynBackend, &NativeHandle) -> Result<T>,
+    ) -> Result<T> {
+        let device = self.native.device();
+        if self.has_explicit_handle() {
+            device.call(|table| call(table, &self.native))
+        } else {
+            device.with_device_current(|table| call(table, &self.native))
+        }
+    }
+
+    /// Whether its native handle means this stream on any thread, whichever device is current.
+    #[inline]
+    pub(super) fn has_explicit_handle(&self) -> bool {
+        matches!(self.kind, StreamKind::NonBlocking | StreamKind::Blocking)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_capturing(&self) -> Result<bool> {
+        let possible = self.native.device().capabilities().contains(Capabilities::CAPTURE);
+        Ok(possible && self.call(|table, stream| table.is_capturing(stream))?)
+    }
+
+    /// For calls that have no meaning in a graph, and that the driver would answer by ruining it.
+    #[inline]
+    pub(super) fn refuse_capture(&self) -> Result<()> {
+        if self.is_capturing()? { Err(Error::Capturing) } else { Ok(()) }
+    }
+
+    pub(super) fn query(&self) -> Result<Progress> {
+        self.refuse_capture()?;
+        self.call(|table, stream| table.query_stream(stream))
+    }
+
+    /// Records that the stream was found idle after `position` was taken, and returns the stream's
+    /// error.
+    pub(super) fn mark_idle(&self, timeline: &Timeline, position: Position) -> Result<()> {
+        if self.kind == StreamKind::NonBlocking {
+            return timeline.mark_reached(position).into_result().map(drop);
+        }
+        // No position is marked as reached. Another thread's record may not have got to the driver
+        // yet, and on this kind of stream it also covers other streams' work, which may still be
+        // pending.
+        timeline.failure_before(position).map_or(Ok(()), Err)
+    }
+
+    /// Makes the driver's record, and nothing else.
+    #[inline(always)]
+    pub(super) fn record<T: DynBackend + ?Sized>(
+        &self,
+        table: &T,
+        event: &NativeHandle,
+    ) -> Result<RecordOutcome> {
+        if self.kind == StreamKind::Default {
+            // The default stream is never captured itself, but a record on it would ruin a blocking
+            // stream's capture.
+            self.refuse_capture()?;
+        }
+        self.call(|_, stream| table.record_event(event, stream))
+    }
+
+    #[inline]
+    pub(crate) fn record_into<T: DynBackend + ?Sized>(
+        &self,
+        table: &T,
+        version: &mut Version,
+        origin: RecordSite,
+    ) -> Result<()> {
+        if self.error_was_cleared.load(Ordering::Acquire) {
+            cold_path();
+            return self.record_on(&self.replacement_timeline(), table, version, origin);
+        }
+        self.record_on(&self.initial_timeline, table, version, origin)
+    }
+
+    #[inline(always)]
+    fn record_on<T: DynBackend + ?Sized>(
+        &self,
+        timeline: &TimelineOwner,
+        table: &T,
+        version: &mut Version,
+        origin: RecordSite,
+    ) -> Result<()> {
+        let _operation = self.begin_operation();
+        let point = timeline.point(self.state.take_position());
+        if self.record(table, version.native())?.captured {
+            version.set_record(timeline, Point::CAPTURED, origin);
+        } else {
+            version.set_record(timeline, point, origin);
+            self.state.wait_log.log_record(point.position, origin);
+        }
+        Ok(())
+    }
+
+    pub(super) fn mark(&self, origin: RecordSite) -> Result<Arc<Version>> {
+        let device = self.native.device();
+        let mut version = Version::pooled(device, EventFlags::empty())?;
+        self.record_into(device.table(), &mut version, origin)?;
+        let version = Arc::new(version);
+        // Querying ahead pays only where a query is a driver call. A backend with `NOTIFY` gets
+        // only the queries that the user makes.
+        let polled = !device.capabilities().contains(Capabilities::NOTIFY);
+        if let Some(record) = version.record().filter(|_| polled && !version.is_captured()) {
+            record.timeline.offer_for_query_ahead(&version, record.position());
+        }
+        Ok(version)
+    }
+}

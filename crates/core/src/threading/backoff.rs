@@ -1,0 +1,112 @@
+//! How long threads spin and sleep while they wait.
+//!
+//! All of core's tuning is here. Each value names the row of the benchmark that it serves.
+
+use std::time::{Duration, Instant};
+
+use crate::threading::sync::{HAS_CLOCK, thread};
+
+/// How long a host wait spins before its first sleep. A sleep cannot be much shorter than this.
+/// Row: "tiny kernel, then a wait for an event".
+const SPIN: Duration = Duration::from_micros(80);
+
+/// How long a future's first poll may spin, which is about the cost of being woken by the poller.
+/// Row: "tiny kernel, then `.await`".
+pub(crate) const AWAIT_SPIN: Duration = Duration::from_micros(25);
+/// An await that was over within this, wake-up included, would have been caught by that spin.
+pub(crate) const SHORT_AWAIT: Duration = Duration::from_micros(45);
+
+/// How long a worker that has run out of jobs looks for more before it parks. Waking a parked
+/// thread takes tens of microseconds. Row: "task, record, host wait".
+pub(crate) const SPIN_BEFORE_PARK: Duration = Duration::from_micros(50);
+
+// The sleeps of a long wait. Each costs a few microseconds of a core, and delays the answer by up to
+// its length. Rows: "waiting for a 20 ms kernel".
+const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
+/// A sleep is a quarter of the wait so far, up to this.
+const STEADY_SLEEP: Duration = Duration::from_micros(190);
+/// Once the wait is longer than this, a sleep is a thirty-second of the excess, up to the longest.
+const STEADY_UNTIL: Duration = Duration::from_millis(16);
+const LONGEST_SLEEP: Duration = Duration::from_millis(8);
+
+/// Spins briefly, then sleeps for longer the longer the wait has lasted.
+pub(crate) struct Backoff {
+    start: Instant,
+    spin: Duration,
+}
+
+impl Backoff {
+    pub(crate) fn spinning() -> Self {
+        Self { start: Instant::now(), spin: SPIN }
+    }
+
+    pub(crate) fn sleeping() -> Self {
+        Self { start: Instant::now(), spin: Duration::ZERO }
+    }
+
+    /// How long to sleep before asking again; `None` while it is time to spin.
+    pub(crate) fn next_sleep(&self) -> Option<Duration> {
+        self.sleep_after(self.start.elapsed())
+    }
+
+    fn sleep_after(&self, waited: Duration) -> Option<Duration> {
+        let early = (waited / 4).clamp(SHORTEST_SLEEP, STEADY_SLEEP);
+        let late = (waited.saturating_sub(STEADY_UNTIL) / 32).min(LONGEST_SLEEP);
+        (HAS_CLOCK && waited >= self.spin).then(|| early.max(late))
+    }
+
+    /// Whether it is still time to spin.
+    pub(crate) fn spin(&self) -> bool {
+        HAS_CLOCK && self.start.elapsed() < self.spin
+    }
+
+    /// Spins or sleeps once. If the deadline has already passed, it returns `false` at once.
+    pub(crate) fn pause(&self, deadline: Option<Instant>) -> bool {
+        let left =
+            deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        match self.next_sleep() {
+            _ if left.is_zero() => return false,
+            Some(sleep) => std::thread::sleep(sleep.min(left)),
+            None if HAS_CLOCK => {}
+            None => thread::yield_now(),
+        }
+        true
+    }
+}
+
+/// Yields to other threads until `done`, or for `limit` at most.
+pub(crate) fn yield_until(limit: Duration, done: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !done() && start.elapsed() < limit {
+        thread::yield_now();
+    }
+}
+
+#[cfg(all(test, not(device_sync_loom)))]
+mod tests {
+    use super::*;
+
+    const US: Duration = Duration::from_micros(1);
+
+    #[test]
+    fn a_wait_spins_first_unless_it_is_told_to_sleep() {
+        assert_eq!(Backoff::spinning().sleep_after(SPIN - US), None);
+        assert_eq!(Backoff::spinning().sleep_after(SPIN), Some(SHORTEST_SLEEP));
+        assert_eq!(Backoff::sleeping().sleep_after(Duration::ZERO), Some(SHORTEST_SLEEP));
+    }
+
+    #[test]
+    fn sleeps_never_shrink_and_never_pass_the_longest() {
+        let backoff = Backoff::sleeping();
+        let sleeps: Vec<_> =
+            (0..32).map(|power| backoff.sleep_after(US * (1 << power)).unwrap()).collect();
+        assert!(sleeps.is_sorted());
+        assert_eq!(sleeps.last(), Some(&LONGEST_SLEEP));
+    }
+
+    #[test]
+    fn a_pause_says_when_its_deadline_has_passed() {
+        assert!(!Backoff::sleeping().pause(Some(Instant::now())));
+        assert!(Backoff::sleeping().pause(None));
+    }
+}
