@@ -46,7 +46,7 @@ enum Task {
     Hip,
     /// Build AMD's HIP-on-NVIDIA layer into DIR, where a bundle's run.sh finds it; needs g++ and pip
     HipOnNvidia { dir: PathBuf },
-    /// Check core's concurrent protocols with loom
+    /// Check the concurrent protocols of core and the CPU backend with loom
     Loom,
     /// Run 10 million mixed operations on 16 threads, and check that memory stays flat
     Stress,

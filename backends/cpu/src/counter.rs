@@ -35,8 +35,8 @@ impl Counter {
     }
 
     pub(crate) fn get(&self) -> u64 {
-        // SeqCst: `subscribe` writes `awaited` and then reads `value`, and `advance` does the reverse.
-        // So when the two race, at least one sees the other.
+        // SeqCst: `subscribe` writes `awaited` and then reads `value`, and `advance` does the
+        // reverse. So when the two race, at least one sees the other.
         load_seq_cst(&self.value)
     }
 

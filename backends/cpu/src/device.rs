@@ -9,7 +9,8 @@ use device_sync_core::sync::{Mutex, WeakList};
 use crate::counter::Point;
 use crate::queue::Queue;
 
-/// A queue with commands is kept alive by its runner, so one that has left a list has nothing to run.
+/// A queue with commands is kept alive by its runner, so one that has left a list has nothing to
+/// run.
 pub(crate) struct VirtualDevice {
     pub(crate) threads: Arc<ThreadPool>,
     pub(crate) default: Arc<Queue>,

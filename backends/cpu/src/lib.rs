@@ -1,5 +1,6 @@
 //! The CPU reference backend of device-sync: streams that really run beside the caller, under the
-//! same contract as a GPU's. Its "kernel" is [`Stream::enqueue`](device_sync_core::Stream::enqueue).
+//! same contract as a GPU's. Its "kernel" is
+//! [`Stream::enqueue`](device_sync_core::Stream::enqueue).
 //!
 //! A stream is a queue of commands and a counter of those that are done. An event is a value of
 //! that counter. A stream holds a thread only while it has host work that can run, so idle and

@@ -1,8 +1,8 @@
 //! A stream's commands, and running them.
 //!
-//! A queue that has commands has exactly one *runner*, and an idle queue has none. The runner is the
-//! thread that pushed to the idle queue, a job in the pool, or a subscription to the point that the
-//! queue waits for. Each runner goes as far as it can and then appoints the next.
+//! A queue that has commands has exactly one *runner*, and an idle queue has none. The runner is
+//! the thread that pushed to the idle queue, a job in the pool, or a subscription to the point that
+//! the queue waits for. Each runner goes as far as it can and then appoints the next.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -28,8 +28,8 @@ const TIME_SLICE: u32 = 64;
 /// An idle queue keeps room for this many commands.
 const KEPT_CAPACITY: usize = 64;
 
-/// How long a worker that has caught up with a busy producer waits for more commands. Without it the
-/// two would fight for the lock after every command. The benchmark's row is "small tasks".
+/// How long a worker that has caught up with a busy producer waits for more commands. Without it
+/// the two would fight for the lock after every command. The benchmark's row is "small tasks".
 const SPIN_FOR_MORE: Duration = Duration::from_micros(2);
 
 // The atomics are all relaxed. Each is either written under a lock, or safe to read stale.
@@ -71,12 +71,13 @@ struct ImpliedWaits {
 enum Runner {
     /// A thread with other business. It passes waits and stamps, and hands host work to the pool.
     Inline,
-    /// A thread of the pool, or an inline one that must run host work because the pool has no thread.
+    /// A thread of the pool, or an inline one that must run host work because the pool has no
+    /// thread.
     Worker,
 }
 
-/// Starts an idle queue that has just been pushed to. It does so when dropped, so that the pusher can
-/// release its own locks first.
+/// Starts an idle queue that has just been pushed to. It does so when dropped, so that the pusher
+/// can release its own locks first.
 #[must_use]
 pub(crate) struct StartGuard<'a>(Option<&'a Arc<Queue>>);
 
@@ -127,8 +128,8 @@ impl Queue {
         self.tail_past(&self.implied.as_ref()?.by_default)
     }
 
-    /// The `default` queue's tail, unless this blocking queue already waits for it. The caller queues
-    /// that wait.
+    /// The `default` queue's tail, unless this blocking queue already waits for it. The caller
+    /// queues that wait.
     pub(crate) fn unawaited_tail_of(&self, default: &Self) -> Option<Point> {
         default.tail_past(&self.implied.as_ref()?.for_default)
     }
@@ -227,7 +228,8 @@ impl Queue {
         appointed
     }
 
-    /// Fills the empty `batch`. If there is nothing to run, it leaves the queue idle and returns `false`.
+    /// Fills the empty `batch`. If there is nothing to run, it leaves the queue idle and returns
+    /// `false`.
     fn refill(&self, batch: &mut VecDeque<Command>, spin_for_more: bool) -> bool {
         if HAS_CLOCK && spin_for_more {
             let start = Instant::now();
@@ -260,8 +262,9 @@ thread_local! {
     static WOKEN: RefCell<Option<Vec<Arc<Queue>>>> = const { RefCell::new(None) };
 }
 
-/// Resumes a queue whose point has been reached. That can wake others, which go on a list instead of
-/// being resumed recursively, because a chain of waiting streams may be longer than the stack is deep.
+/// Resumes a queue whose point has been reached. That can wake others, which go on a list instead
+/// of being resumed recursively, because a chain of waiting streams may be longer than the stack is
+/// deep.
 impl Wake for Queue {
     fn wake(self: Arc<Self>) {
         let is_nested = WOKEN.try_with(|woken| {

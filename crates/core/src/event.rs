@@ -19,9 +19,9 @@ use crate::values::{Capabilities, EventFlags, IpcHandle, RecordSite};
 /// A point in a stream's work that can be moved by recording it again, as c10's `Event`.
 ///
 /// Each [`record`](Self::record) makes a new *version*. [`block`](Self::block) and
-/// [`marker`](Self::marker) bind the version that is current at the call; [`query`](Self::query) and
-/// [`synchronize`](Self::synchronize) speak of the newest. An event that was never recorded counts
-/// as finished. Dropping one never waits.
+/// [`marker`](Self::marker) bind the version that is current at the call; [`query`](Self::query)
+/// and [`synchronize`](Self::synchronize) speak of the newest. An event that was never recorded
+/// counts as finished. Dropping one never waits.
 ///
 /// ```
 /// # use device_sync_core::*;
@@ -150,7 +150,8 @@ impl<B: Dispatch> Event<B> {
 
     /// Makes a new version, which stands for all work now queued on `stream`.
     ///
-    /// The stream must be of the event's device, once it has one. On an error the event is as it was.
+    /// The stream must be of the event's device, once it has one. On an error the event is as it
+    /// was.
     #[inline]
     #[track_caller]
     pub fn record(&mut self, stream: &Stream) -> Result<()> {
@@ -216,7 +217,8 @@ impl<B: Dispatch> Event<B> {
         }
     }
 
-    /// Records only if the event has not been recorded since its creation or [`reset`](Self::reset).
+    /// Records only if the event has not been recorded since its creation or
+    /// [`reset`](Self::reset).
     #[doc(alias = "recordOnce")]
     #[track_caller]
     pub fn record_once(&mut self, stream: &Stream) -> Result<()> {
@@ -239,6 +241,11 @@ impl<B: Dispatch> Event<B> {
     #[doc(alias = "wait_event")]
     pub fn block(&self, stream: &Stream) -> Result<()> {
         match self.current() {
+            Some(version)
+                if self.is_cached_finished() && stream.can_skip_finished_wait(version) =>
+            {
+                Ok(())
+            }
             Some(version) => stream.wait_version(self.table, version),
             None => self.check_usable().and_then(|()| stream.wait_for_nothing()),
         }
@@ -248,19 +255,19 @@ impl<B: Dispatch> Event<B> {
     #[inline]
     #[doc(alias = "done")]
     pub fn query(&self) -> Result<bool> {
-        match self.current() {
-            Some(version) => version.query(self.table),
-            None => self.check_usable().map(|()| true),
+        if self.is_cached_finished() {
+            return Ok(true);
         }
+        self.current().map_or_else(|| self.check_usable().map(|()| true), |it| it.query(self.table))
     }
 
     /// Blocks until the newest version has ended, and returns its failure if it had one.
     #[inline]
     pub fn synchronize(&self) -> Result<()> {
-        match self.current() {
-            Some(version) => version.synchronize(),
-            None => self.check_usable(),
+        if self.is_cached_finished() {
+            return Ok(());
         }
+        self.current().map_or_else(|| self.check_usable(), |version| version.synchronize())
     }
 
     /// The current version, for good. Fails for a [shared](Self#shared-events) event.
@@ -372,6 +379,12 @@ impl<B: Dispatch> Event<B> {
     fn check_usable(&self) -> Result<()> {
         self.slot()
             .map_or_else(|| self.ty.check_usable(), |version| version.native().check_usable())
+    }
+
+    /// After a `reset` this may speak of the last version, which gives the same answer.
+    #[inline(always)]
+    fn is_cached_finished(&self) -> bool {
+        self.shared.get().is_none() && self.own.as_ref().is_some_and(|own| own.is_cached_finished())
     }
 
     #[inline]

@@ -6,7 +6,8 @@
 //! - Calls go one way: user, core, backend, driver. A backend translates about a dozen calls.
 //!   Versions, validation, pooling, guards, waiting and failure are decided here, once.
 //! - A driver call costs over 100 ns, and microseconds under contention, so core avoids it. Every
-//!   record takes a position on its stream, and one version seen finished answers for all before it.
+//!   record takes a position on its stream, and one version seen finished answers for all before
+//!   it.
 //! - No lock of ours is held across a driver call, except while a backend first starts.
 //! - Backends and devices are never freed, which makes [`DeviceType`] and [`Device`] plain
 //!   pointers that dispatch without a lock.
@@ -17,8 +18,8 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 #![cfg_attr(test, allow(clippy::unwrap_used, reason = "tests"))]
 
-// The layers, lowest first. Each imports only from those listed before it, which `cargo xtask layers`
-// checks. docs/architecture.md is the guide to them.
+// The layers, lowest first. Each imports only from those listed before it, which `cargo xtask
+// layers` checks. docs/architecture.md is the guide to them.
 
 mod threading;
 

@@ -14,10 +14,11 @@ impl DeviceType {
     /// Waits for this backend's work and callbacks, and then destroys every native stream and event
     /// that the library holds for it, as Paddle's `ReleaseAll` does before a runtime is unloaded.
     ///
-    /// Handles made before then give [`Error::Released`]. Imported ones are not destroyed, but their
-    /// owners are dropped. Default streams stay, and new handles work as ever. If a gate is shut,
-    /// or this is called from a callback, it is [`Error::WouldDeadlock`] and nothing is destroyed.
-    /// Nor is anything if some work cannot be shown to have ended, and the error then says why.
+    /// Handles made before then give [`Error::Released`]. Imported ones are not destroyed, but
+    /// their owners are dropped. Default streams stay, and new handles work as ever. If a gate is
+    /// shut, or this is called from a callback, it is [`Error::WouldDeadlock`] and nothing is
+    /// destroyed. Nor is anything if some work cannot be shown to have ended, and the error then
+    /// says why.
     ///
     /// # Safety
     ///
@@ -63,8 +64,8 @@ impl DeviceType {
     /// Fails if an idle stream has gone on before other work that it waited for, and that work has
     /// not ended.
     fn refuse_dropped_waits(self) -> Result<()> {
-        for entry in self.streams().all().iter().filter(|it| it.timeline.stream().has_upstream()) {
-            let point = ReleasePoint::new(entry.timeline.stream(), None);
+        for timeline in self.streams().all().iter().filter(|it| it.stream().has_upstream()) {
+            let point = ReleasePoint::new(timeline.stream(), None);
             self.spawn_cleanup(move || point.free(ManuallyDrop::new(()), |()| true, drop));
         }
         self.drain()?.map_or(Ok(()), Err)
@@ -89,16 +90,15 @@ impl DeviceType {
 
     fn streams_are_idle(self) -> Result<bool> {
         let mut idle = true;
-        for entry in self.streams().all() {
-            let stream = entry.timeline.stream();
+        for timeline in self.streams().all() {
+            let stream = timeline.stream();
             if stream.gate_before(u64::MAX).is_some() {
                 return Err(Error::would_deadlock("a gate of this backend is still shut"));
             }
-            idle &= stream.watches().is_idle()
-                && !entry.timeline.has_unresolved_before(entry.timeline.end());
+            idle &= stream.watches().is_idle() && !timeline.has_unresolved_before(timeline.end());
             // A stream that cannot be queried is either not ours to destroy, or already has a job
             // that will destroy it.
-            idle &= entry.query_driver()? != Some(Progress::Pending);
+            idle &= stream.query_driver()? != Some(Progress::Pending);
         }
         Ok(idle)
     }
@@ -106,12 +106,13 @@ impl DeviceType {
 
 impl Device {
     /// Forgets the default stream's failure and a simulated fault, for a device that is known to be
-    /// idle. A real driver's fault stays, and so do the failures that any fault has given to versions.
+    /// idle. A real driver's fault stays, and so do the failures that any fault has given to
+    /// versions.
     pub(crate) fn start_over(self) {
         if !self.device_type().has_driver() {
             if let Some(fault) = self.fault() {
-                for entry in self.stream_entries() {
-                    entry.timeline.fail_unfinished(fault.clone());
+                for timeline in self.timelines() {
+                    timeline.fail_unfinished(fault.clone());
                 }
                 self.faults().clear();
             }

@@ -8,8 +8,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
-use device_sync::cuda::CudaStreamExt;
-use device_sync::{Event, Stream};
+use device_sync::Event;
 
 use super::Lane;
 use super::bare::{Bare, Handle};

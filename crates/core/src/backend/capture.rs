@@ -4,8 +4,8 @@
 /// after a panic.
 ///
 /// In their default mode, drivers forbid queries to every thread while any thread captures, and
-/// punish one by ruining the capture. `swap` exchanges the thread's mode with its argument, and says
-/// whether it did.
+/// punish one by ruining the capture. `swap` exchanges the thread's mode with its argument, and
+/// says whether it did.
 #[inline]
 pub fn in_capture_mode<M, T>(
     mut mode: M,

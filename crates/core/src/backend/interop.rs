@@ -8,9 +8,10 @@ use crate::stream::Stream;
 use crate::values::{Capabilities, EventFlags, StreamImport, StreamKind, StreamOptions};
 
 impl<B: DeviceGuardImpl> Backend<B> {
-    /// For a simulator, between two runs: waits for the backend's work and callbacks, and then makes
-    /// core forget its pooled streams and events, its devices' faults and its default streams'
-    /// failures. Gives the message of the first callback that has panicked since the last call.
+    /// For a simulator, between two runs: waits for the backend's work and callbacks, and then
+    /// makes core forget its pooled streams and events, its devices' faults and its default
+    /// streams' failures. Gives the message of the first callback that has panicked since the last
+    /// call.
     ///
     /// A backend that [has a driver](DeviceGuardImpl::has_driver) keeps its faults, and one that
     /// [may not trim](DeviceGuardImpl::may_trim_events) its events keeps those. What has failed

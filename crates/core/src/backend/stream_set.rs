@@ -10,8 +10,8 @@ use crate::values::{Progress, StreamKind};
 
 /// One device's streams, for a runtime that has no default stream and no wait for a whole device.
 ///
-/// Create an ordinary stream for every [`StreamKind`], [`add`](Self::add) it, and use the [`Member`]
-/// as the backend's stream. Before each operation, make it wait for those that are
+/// Create an ordinary stream for every [`StreamKind`], [`add`](Self::add) it, and use the
+/// [`Member`] as the backend's stream. Before each operation, make it wait for those that are
 /// [`implied`](Member::implied).
 pub struct StreamSet<S>(Arc<Lists<S>>);
 

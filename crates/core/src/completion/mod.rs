@@ -1,8 +1,8 @@
 //! [`Completion`], the one-shot event that can be waited for before it is recorded.
 //!
 //! A completion points to its current *round*, which lasts from one reset to the next. A round is
-//! *resolved* at most once, by a record or by a thread that sets its outcome. Waiters hold the round
-//! and not the completion, so a reset never changes what they are waiting for.
+//! *resolved* at most once, by a record or by a thread that sets its outcome. Waiters hold the
+//! round and not the completion, so a reset never changes what they are waiting for.
 
 mod future;
 mod round;

@@ -1,7 +1,8 @@
 //! What later layers keep in each backend and each device.
 //!
 //! This is the only file in `device` that names a later layer. `device` stores these values and
-//! never calls them. Storing them as `dyn Any` would only hide that, and cost each guard a downcast.
+//! never calls them. Storing them as `dyn Any` would only hide that, and cost each guard a
+//! downcast.
 
 use std::sync::{Arc, OnceLock};
 

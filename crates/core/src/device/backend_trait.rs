@@ -37,14 +37,15 @@ use crate::values::{
 /// - A stream runs its work in the order given. Blocking streams and their device's default stream
 ///   also wait for each other's earlier work.
 /// - [`Progress::Done`], and `Ok` from a synchronize, mean that the work has ended and that its
-///   effects are visible to the caller. [`Error::DeviceFault`] means that no native work will run again.
+///   effects are visible to the caller. [`Error::DeviceFault`] means that no native work will run
+///   again.
 /// - `block_event` and `notify_event` bind the record that is current at the call, whatever happens
 ///   to the event later.
 /// - A call that fails or panics has queued nothing and leaves its event as it was.
 /// - Dropping a handle cancels no work.
 /// - Every safe method is sound for any arguments, on any thread. Anyone can call one through
-///   [`Backend`](crate::Backend), and core's promises do not bind them. Refuse what the driver cannot take, such as
-///   an index that is out of range or another instance's handle.
+///   [`Backend`](crate::Backend), and core's promises do not bind them. Refuse what the driver
+///   cannot take, such as an index that is out of range or another instance's handle.
 pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// A native stream. Dropping it destroys it.
     type Stream: Send + Sync + 'static;
@@ -70,12 +71,12 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// `saved` came from this backend's `exchange_device` on this thread.
     unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()>;
 
-    /// Creates a stream, or for [`Default`](crate::backend::StreamKind::Default) returns a handle to the device's own.
+    /// Creates a stream, or for [`Default`](crate::backend::StreamKind::Default) returns a handle
+    /// to the device's own.
     fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<Self::Stream>;
 
-    /// Whether all work queued on the stream has ended. Once a wait has shown that it has, this must
-    /// agree. For a default stream that takes in the
-    /// device's blocking streams.
+    /// Whether all work queued on the stream has ended. Once a wait has shown that it has, this
+    /// must agree. For a default stream that takes in the device's blocking streams.
     fn query_stream(&self, stream: &Self::Stream) -> Result<Progress>;
 
     /// Waits for the work that `query_stream` would now look at.
@@ -136,9 +137,10 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// The process is exiting, and no further call of the backend's methods will begin.
     unsafe fn on_exit(&self) {}
 
-    /// Whether host work still runs while the system refuses threads, on the thread that queued it or
-    /// opened its gate. If not, core keeps a thread of its own while any is outstanding, to start
-    /// those that are needed later, and refuses host work with [`Error::NoThread`] if it cannot.
+    /// Whether host work still runs while the system refuses threads, on the thread that queued it
+    /// or opened its gate. If not, core keeps a thread of its own while any is outstanding, to
+    /// start those that are needed later, and refuses host work with [`Error::NoThread`] if it
+    /// cannot.
     fn runs_host_work_without_threads(&self) -> bool {
         false
     }
@@ -213,8 +215,8 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     }
 
     /// As `synchronize_device`, for a driver in which that ruins graph captures: it must ruin none,
-    /// and may stall other threads' calls. So core calls this only while the backend has no shut gate
-    /// and no pending host work.
+    /// and may stall other threads' calls. So core calls this only while the backend has no shut
+    /// gate and no pending host work.
     fn fence_device(&self, device: usize) -> Result<()> {
         self.synchronize_device(device)
     }

@@ -48,12 +48,14 @@ impl Drop for JobGuard {
 }
 
 impl DeviceType {
-    /// Runs `job` on a worker, where the driver may be called. If it blocks, it delays no other job.
+    /// Runs `job` on a worker, where the driver may be called. If it blocks, it delays no other
+    /// job.
     pub(crate) fn spawn_cleanup(self, job: impl FnOnce() + Send + 'static) {
         self.background().workers.spawn(self.background_job(job));
     }
 
-    /// Wraps `job` so that it can call the driver on a background thread. It is counted from now on.
+    /// Wraps `job` so that it can call the driver on a background thread. It is counted from now
+    /// on.
     pub(crate) fn background_job<T>(
         self,
         job: impl FnOnce() -> T + Send,

@@ -26,8 +26,9 @@ pub(crate) fn guarded<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result
     }
 }
 
-/// Declares each entry once, for both the erased trait and its blanket implementation. An entry calls
-/// the backend's method of the same name with the arguments after `=`, and gives the result to `then`.
+/// Declares each entry once, for both the erased trait and its blanket implementation. An entry
+/// calls the backend's method of the same name with the arguments after `=`, and gives the result
+/// to `then`.
 macro_rules! table {
     (
         infallible { $(fn $getter:ident() -> $value:ty = $after_panic:expr;)* }

@@ -26,7 +26,8 @@ pub enum Error {
     #[non_exhaustive]
     InvalidSpec { text: Arc<str>, problem: &'static str },
 
-    /// No backend has this name. `needs_feature` says that a Cargo feature of that name would add one.
+    /// No backend has this name. `needs_feature` says that a Cargo feature of that name would add
+    /// one.
     #[error(
         "no backend is named {name:?}; {}write auto, gpu, BACKEND or BACKEND:INDEX, \
          with BACKEND one of: {known}",

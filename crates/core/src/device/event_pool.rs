@@ -9,9 +9,11 @@ use crate::values::{Capabilities, EventFlags, EventOptions};
 /// How many idle events a device keeps for each set of flags. The rest of a burst is destroyed.
 const CAPACITY: usize = 1024;
 
-/// One list for each combination of the `TIMING` and `BLOCKING` bits. Interprocess events are not kept.
+/// One list for each combination of the `TIMING` and `BLOCKING` bits. Interprocess events are not
+/// kept.
 ///
-/// An idle event may still be pending. That does no harm, because a new record replaces the old one.
+/// An idle event may still be pending. That does no harm, because a new record replaces the old
+/// one.
 #[derive(Default)]
 pub(super) struct EventPool([Mutex<Vec<NativeHandle>>; 4]);
 
@@ -49,7 +51,8 @@ impl Device {
     pub(crate) fn trim_events(self) {
         for idle in &self.0.events.0 {
             let mut idle = idle.lock();
-            // The backend is asked under the lock, so that its answer covers every event in the list.
+            // The backend is asked under the lock, so that its answer covers every event in the
+            // list.
             let _dropped_unlocked =
                 self.table().may_trim_events().then(|| std::mem::take(&mut *idle));
             drop(idle);
@@ -78,7 +81,8 @@ impl DeviceType {
     /// next burst less than a microsecond each.
     pub(crate) fn trim_idle_events(self) {
         // The job is counted before the check, so `release_all` either waits for it or has left no
-        // live event. After `release_all` the runtime may be unloaded, and must not be called at all.
+        // live event. After `release_all` the runtime may be unloaded, and must not be called at
+        // all.
         let trim = self.background_job(|| self.started_devices().for_each(Device::trim_events));
         let mut lists = self.started_devices().flat_map(|device| &device.0.get().events.0);
         if lists.any(|idle| idle.lock().iter().any(NativeHandle::is_live)) {

@@ -1,4 +1,5 @@
-//! What a device remembers of a fault. `progress/fault.rs` waits for the host work that one interrupts.
+//! What a device remembers of a fault. `progress/fault.rs` waits for the host work that one
+//! interrupts.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 

@@ -76,7 +76,8 @@ pub fn unless_exiting<T>(calls: impl FnOnce() -> T) -> Result<T> {
 }
 
 impl DeviceType {
-    /// Makes a background thread's driver calls. If the process is exiting, it parks the thread for good.
+    /// Makes a background thread's driver calls. If the process is exiting, it parks the thread for
+    /// good.
     pub(crate) fn background_call<T>(self, call: impl FnOnce() -> T) -> T {
         if !self.has_driver() {
             return call();

@@ -72,7 +72,8 @@ impl HostFn {
 
     /// Runs the work on this thread. `status` is the device's: `Ok`, or its fault. Never unwinds.
     ///
-    /// Returns the work's own panic, which core has already dealt with, for a backend that wants it.
+    /// Returns the work's own panic, which core has already dealt with, for a backend that wants
+    /// it.
     #[inline]
     pub fn run(mut self, status: Result<()>) -> Option<Error> {
         self.0.run(status)

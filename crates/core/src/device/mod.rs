@@ -15,7 +15,8 @@
 //! # Terms
 //!
 //! - A *native handle* owns one of a backend's streams or events, with its type erased.
-//! - A *handle epoch* counts the calls of `release_all`. A handle works only in the epoch that made it.
+//! - A *handle epoch* counts the calls of `release_all`. A handle works only in the epoch that made
+//!   it.
 //! - *Host work* is a user's closure that the backend runs in stream order, as a [`HostFn`].
 //! - A *fence* waits for a whole device without touching any stream.
 

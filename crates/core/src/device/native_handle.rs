@@ -1,9 +1,9 @@
 //! A backend's stream or event, with its type erased.
 
 use std::any::{Any, TypeId, type_name};
-use std::collections::BTreeSet;
 use std::hint::cold_path;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{DEAD_EPOCH, Device, DeviceType, Error, HandleEpoch, Result, in_host_fn};
 use crate::threading::catch_panic;
@@ -11,6 +11,8 @@ use crate::threading::sync::Mutex;
 
 /// A backend's stream or event.
 pub(crate) struct Erased<T: ?Sized = dyn Any + Send + Sync> {
+    /// Its index in the `HandleTable`, which is read and written under that lock.
+    slot: AtomicUsize,
     /// It is set when a `NativeHandle` takes the value over.
     device: Option<Device>,
     value: T,
@@ -19,12 +21,12 @@ pub(crate) struct Erased<T: ?Sized = dyn Any + Send + Sync> {
 pub(crate) type BoxedHandle = Box<Erased>;
 
 pub(crate) fn erase(value: impl Any + Send + Sync) -> BoxedHandle {
-    Box::new(Erased { device: None, value })
+    Box::new(Erased { slot: AtomicUsize::new(0), device: None, value })
 }
 
-/// A `BoxedHandle` that a `NativeHandle` and the `HandleTable` both point to. Whoever takes it out of
-/// the table owns it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// A `BoxedHandle` that a `NativeHandle` and the `HandleTable` both point to. Whoever takes it out
+/// of the table owns it.
+#[derive(Clone, Copy)]
 struct Shared(NonNull<Erased>);
 
 // SAFETY: it points to a value that is `Send + Sync`.
@@ -36,12 +38,12 @@ unsafe impl Sync for Shared {}
 pub(crate) struct NativeHandle {
     device: Device,
     /// The device's backend, copied here to spare the fast paths a load.
-    ty: DeviceType,
+    pub(crate) ty: DeviceType,
     /// It is valid while the backend is still in `epoch`, or for ever if `permanent`.
     entry: Shared,
     /// The type of the value, copied here because `Any` would make a virtual call for it.
     type_id: TypeId,
-    epoch: HandleEpoch,
+    pub(crate) epoch: HandleEpoch,
     /// A default stream, which `release_all` leaves alone.
     permanent: bool,
 }
@@ -56,7 +58,9 @@ impl NativeHandle {
         entry.device = Some(device);
         let entry = Shared(NonNull::from(Box::leak(entry)));
         if !permanent && !ty.is_forked_or_exiting() {
-            ty.0.handles.0.lock().insert(entry);
+            let mut all = ty.0.handles.0.lock();
+            entry.slot().store(all.len(), Ordering::Relaxed);
+            all.push(entry);
         }
         Self { device, ty, entry, type_id, epoch: ty.epoch_for_new_handle(), permanent }
     }
@@ -70,11 +74,6 @@ impl NativeHandle {
     pub(crate) fn take(&mut self) -> Self {
         let dead = Self { epoch: DEAD_EPOCH, permanent: false, ..*self };
         std::mem::replace(self, dead)
-    }
-
-    #[inline]
-    pub(crate) fn epoch(&self) -> HandleEpoch {
-        self.epoch
     }
 
     /// The check that every use of the handle starts with.
@@ -112,8 +111,8 @@ impl NativeHandle {
             cold_path();
             return Err(self.is_not(type_name::<T>()));
         }
-        // SAFETY: `type_id` was read from this very value. Only `release_all` frees it under us, and
-        // its caller promises that no reference is in use.
+        // SAFETY: `type_id` was read from this very value. Only `release_all` frees it under us,
+        // and its caller promises that no reference is in use.
         Ok(unsafe { &self.entry.0.cast::<Erased<T>>().as_ref().value })
     }
 
@@ -129,10 +128,7 @@ impl NativeHandle {
 impl Drop for NativeHandle {
     fn drop(&mut self) {
         let ty = self.ty;
-        if ty.is_forked_or_exiting() || !self.is_live() {
-            return;
-        }
-        if !self.permanent && !ty.0.handles.remove(self) {
+        if !self.is_live() || !(self.permanent || ty.0.handles.remove(self)) {
             return;
         }
         // SAFETY: the value is out of the table, and this handle is its only other holder.
@@ -153,13 +149,30 @@ fn destroy(value: BoxedHandle) {
 
 /// Every handle of one backend, so that `release_all` can reach those that users still hold.
 #[derive(Default)]
-pub(crate) struct HandleTable(Mutex<BTreeSet<Shared>>);
+pub(crate) struct HandleTable(Mutex<Vec<Shared>>);
+
+impl Shared {
+    fn slot(&self) -> &AtomicUsize {
+        // SAFETY: this is used only on values that are in the table, or on their way in.
+        unsafe { &self.0.as_ref().slot }
+    }
+}
 
 impl HandleTable {
-    /// Returns `false` if `release_all` has got there first, as it may for an exiting thread's handle.
+    /// Returns `false` if `release_all` has got there first, as it may for an exiting thread's
+    /// handle.
     fn remove(&self, native: &NativeHandle) -> bool {
         let mut all = self.0.lock();
-        native.is_current() && all.remove(&native.entry)
+        if !native.is_current() {
+            return false;
+        }
+        let (slot, left) = (native.entry.slot().load(Ordering::Relaxed), all.len() - 1);
+        all[left].slot().store(slot, Ordering::Relaxed);
+        all.swap_remove(slot);
+        if left < all.capacity() / 4 {
+            all.shrink_to(2 * left);
+        }
+        true
     }
 
     /// # Safety

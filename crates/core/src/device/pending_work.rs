@@ -17,9 +17,9 @@ use crate::values::StreamId;
 /// the gate made at src/main.rs:11:21
 /// ```
 ///
-/// A gate or host work that it names is certain to come before the work. Native work cannot be seen,
-/// so a chain that ends in [`Cause::NativeWork`] may include a wait that has ended unseen. Where
-/// the library cannot tell at all, the cause is [`Cause::Unknown`].
+/// A gate or host work that it names is certain to come before the work. Native work cannot be
+/// seen, so a chain that ends in [`Cause::NativeWork`] may include a wait that has ended unseen.
+/// Where the library cannot tell at all, the cause is [`Cause::Unknown`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PendingWork {
@@ -69,8 +69,8 @@ pub enum Cause {
     HostWork,
     /// Work that reached the stream without us, such as a kernel or a copy.
     NativeWork,
-    /// Native work, or a wait that cannot be followed: it was for a shared event, the stream no longer
-    /// remembers it, or later work on its source hides whether it is over.
+    /// Native work, or a wait that cannot be followed: it was for a shared event, the stream no
+    /// longer remembers it, or later work on its source hides whether it is over.
     Unknown,
 }
 

@@ -18,4 +18,4 @@ mod wait_chain;
 
 pub use pending::pending;
 pub(crate) use pending::timed_out;
-use wait_chain::{Target, explain};
+use wait_chain::{Target, explain, query_for_report};

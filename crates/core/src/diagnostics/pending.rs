@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Target, explain};
+use super::{Target, explain, query_for_report};
 use crate::device::{DeviceType, Error, PendingWork, Result, registry};
-use crate::progress::{Record, StreamEntry};
+use crate::progress::{Record, Timeline};
 use crate::values::Progress;
 
 /// Every stream with a pending version, wait, gate or piece of host work, and what holds it. For a
@@ -40,7 +40,7 @@ impl DeviceType {
 
     fn busy_streams(self) -> Result<Vec<Target>> {
         self.check_usable()?;
-        let root = |StreamEntry { timeline, .. }| {
+        let root = |timeline: Arc<Timeline>| {
             let last =
                 timeline.stream().wait_log.last_record().filter(|(at, _)| !timeline.has_ended(*at));
             Target {
@@ -50,7 +50,7 @@ impl DeviceType {
                 is_tail: true,
             }
         };
-        Ok(self.streams().all().into_iter().filter(StreamEntry::is_busy).map(root).collect())
+        Ok(self.streams().all().into_iter().filter(|it| is_busy(it)).map(root).collect())
     }
 }
 
@@ -68,24 +68,22 @@ pub(crate) fn timed_out<'a>(
     Error::Timeout { after, pending: Arc::new(explain(roots.collect())) }
 }
 
-impl StreamEntry {
-    /// Whether anything that core knows of may still be pending.
-    fn is_busy(&self) -> bool {
-        let (timeline, stream) = (&self.timeline, self.timeline.stream());
-        let last = stream.next_position() - 1;
-        // Host work takes no position, so it is checked before the positions are.
-        if timeline.has_unresolved_before(timeline.point(last)) && !timeline.has_ended(last + 1) {
-            return true;
-        }
-        if last <= timeline.ended().max(stream.wait_log.idle_at()) {
-            return false;
-        }
-        if stream.gate_before(last + 1).is_some() {
-            return true;
-        }
-        match self.query_for_report() {
-            Some(progress) => progress == Progress::Pending,
-            None => stream.wait_log.last_record().is_some_and(|(at, _)| !timeline.has_ended(at)),
-        }
+/// Whether anything that core knows of may still be pending.
+fn is_busy(timeline: &Timeline) -> bool {
+    let stream = timeline.stream();
+    let last = stream.next_position() - 1;
+    // Host work takes no position, so it is checked before the positions are.
+    if timeline.has_unresolved_before(timeline.point(last)) && !timeline.has_ended(last + 1) {
+        return true;
+    }
+    if last <= timeline.ended().max(stream.wait_log.idle_at()) {
+        return false;
+    }
+    if stream.gate_before(last + 1).is_some() {
+        return true;
+    }
+    match query_for_report(stream) {
+        Some(progress) => progress == Progress::Pending,
+        None => stream.wait_log.last_record().is_some_and(|(at, _)| !timeline.has_ended(at)),
     }
 }

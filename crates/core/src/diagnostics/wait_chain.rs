@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::device::{Cause, Link, PendingWork};
-use crate::progress::{Point, StreamEntry, StreamState, Timeline};
+use crate::progress::{Point, StreamState, Timeline};
 use crate::values::{Position, Progress, RecordSite, StreamId, StreamKind};
 
 /// A point that is awaited.
@@ -150,8 +150,7 @@ impl Search {
     /// the stream is busy, but not whether that is before the target or after it.
     fn ask(&mut self, target: &Target, behind: Option<Finding>) -> Option<Finding> {
         let stream = target.timeline.stream();
-        let entry = stream.device.device_type().streams().get(stream.id);
-        let answer = self.answers.entry(stream.id).or_insert_with(|| entry?.query_for_report());
+        let answer = self.answers.entry(stream.id).or_insert_with(|| query_for_report(stream));
         match answer {
             Some(Progress::Done) => None,
             _ if behind.is_some() => behind,
@@ -185,10 +184,10 @@ impl Target {
             .into_iter()
             .filter(|wait| !wait.device_type.is_forked_or_exiting())
             .filter_map(|wait| {
-                let timeline = wait.device_type.streams().get(wait.source)?.timeline;
+                let timeline = wait.device_type.streams().get(wait.source)?;
                 Some(Self { timeline, point: wait.awaited, origin: wait.origin, is_tail: false })
             });
-        let tail = |StreamEntry { timeline, .. }| Self {
+        let tail = |timeline: Arc<Timeline>| Self {
             point: timeline.end(),
             timeline,
             origin: None,
@@ -199,7 +198,7 @@ impl Target {
     }
 
     /// The streams that keep a default stream busy, though it has not yet waited for them.
-    fn blocking_streams(&self) -> Vec<StreamEntry> {
+    fn blocking_streams(&self) -> Vec<Arc<Timeline>> {
         let StreamState { device, kind, .. } = &**self.timeline.stream();
         let active = (*kind == StreamKind::Default)
             .then(|| device.attached().active_blocking.lock().clone());
@@ -210,7 +209,8 @@ impl Target {
             .collect()
     }
 
-    /// Whether its stream has a gate, a wait or host work after it, which may be all that keeps it busy.
+    /// Whether its stream has a gate, a wait or host work after it, which may be all that keeps it
+    /// busy.
     fn may_be_held_later(&self) -> bool {
         let (timeline, stream) = (&self.timeline, self.timeline.stream());
         let later = stream.wait_log.waits_between(self.point.position - 1, Position::MAX);
@@ -234,14 +234,12 @@ impl Target {
     }
 }
 
-impl StreamEntry {
-    /// As `query_driver`. Once that has said idle, reports do not ask again until there is more work.
-    pub(super) fn query_for_report(&self) -> Option<Progress> {
-        let (stream, now) = (self.timeline.stream(), self.timeline.stream().take_position());
-        let answer = self.query_driver().ok().flatten();
-        if answer == Some(Progress::Done) {
-            stream.wait_log.set_idle_at(now);
-        }
-        answer
+/// As `query_driver`. Once that has said idle, reports do not ask again until there is more work.
+pub(super) fn query_for_report(stream: &StreamState) -> Option<Progress> {
+    let now = stream.take_position();
+    let answer = stream.query_driver().ok().flatten();
+    if answer == Some(Progress::Done) {
+        stream.wait_log.set_idle_at(now);
     }
+    answer
 }

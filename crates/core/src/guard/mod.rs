@@ -10,7 +10,8 @@
 //!
 //! # Terms
 //!
-//! - A *frame* is one guard's entry in the stack. A `StreamGuard` has a device frame and a stream frame.
+//! - A *frame* is one guard's entry in the stack. A `StreamGuard` has a device frame and a stream
+//!   frame.
 
 mod device;
 mod multi_stream;

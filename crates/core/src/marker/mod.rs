@@ -55,11 +55,17 @@ impl Marker {
         self.version.as_ref()
     }
 
+    /// Its version, unless that is cached as finished.
+    #[inline(always)]
+    fn unfinished(&self) -> Option<&Arc<Version>> {
+        self.version().filter(|version| !version.is_cached_finished())
+    }
+
     /// Whether the work has finished. Never blocks. A failure is an error here, as is not being
     /// able to ask; [`status`](Self::status) tells the two apart.
     #[inline]
     pub fn query(&self) -> Result<bool> {
-        self.version().map_or(Ok(true), |version| version.query(version.device().table()))
+        self.unfinished().map_or(Ok(true), |version| version.query(version.device().table()))
     }
 
     /// Pending, finished or failed. Never blocks. An error means that the driver could not be
@@ -73,7 +79,7 @@ impl Marker {
     /// then sleeps.
     #[inline]
     pub fn wait(&self) -> Result<()> {
-        self.version().map_or(Ok(()), |version| version.synchronize())
+        self.unfinished().map_or(Ok(()), |version| version.synchronize())
     }
 
     /// As [`wait`](Self::wait), for at most `timeout`. Running out of time is [`Error::Timeout`],

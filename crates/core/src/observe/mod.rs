@@ -1,7 +1,8 @@
 //! A hook that is told of everything that orders work, for race checkers and tracers.
 //!
 //! With no observer, each operation pays one relaxed load. With one, operations that a fast path
-//! would skip are reported all the same, and the questions that the library asks for itself are not.
+//! would skip are reported all the same, and the questions that the library asks for itself are
+//! not.
 //!
 //! ```
 //! # use device_sync_core::*;

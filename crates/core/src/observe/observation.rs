@@ -46,7 +46,8 @@ pub enum TaskKind<'a> {
     HostWork(&'a Stream),
     /// The same, from `add_callback`, so that `wait_callbacks` waits for it.
     StreamCallback(&'a Stream),
-    /// On a worker, one at a time with the stream's other such tasks. `wait_callbacks` waits for it.
+    /// On a worker, one at a time with the stream's other such tasks. `wait_callbacks` waits for
+    /// it.
     Callback(StreamId),
     /// On a worker, in no order with any other.
     Detached,
@@ -60,7 +61,8 @@ pub enum TaskKind<'a> {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's doc explains its fields")]
 pub enum Observation<'a> {
-    /// `point` stands for all work now queued on the stream. `wait_stream` is this and then `Waited`.
+    /// `point` stands for all work now queued on the stream. `wait_stream` is this and then
+    /// `Waited`.
     #[non_exhaustive]
     Recorded { stream: &'a Stream, point: PointId, site: &'static Location<'static> },
     /// The stream's later work comes after `point`.

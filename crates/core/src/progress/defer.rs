@@ -1,5 +1,6 @@
 //! The way out of host work.
 
+use super::Timeline;
 use crate::device::host_fn_stream;
 use crate::observe::{TaskKind, as_task};
 use crate::threading::{TimerLease, catch_panic, shared_workers};
@@ -25,8 +26,8 @@ use crate::threading::{TimerLease, catch_panic, shared_workers};
 #[track_caller]
 pub fn defer(work: impl FnOnce() + Send + 'static) {
     let running = host_fn_stream().filter(|(ty, _)| !ty.is_forked());
-    let entry = running.and_then(|(ty, stream)| ty.streams().get(stream));
-    let stream = entry.as_ref().map(|entry| entry.timeline.stream());
+    let timeline = running.and_then(|(ty, stream)| ty.streams().get(stream));
+    let stream = timeline.as_deref().map(Timeline::stream);
     let kind = stream.map_or(TaskKind::Detached, |stream| TaskKind::Callback(stream.id));
     let task = as_task(kind, move |()| work());
     match (stream, TimerLease::new()) {

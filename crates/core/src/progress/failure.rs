@@ -4,9 +4,9 @@
 //! wait is *unresolved*, and the waiting stream becomes a *dependent* of the source's timeline. A
 //! point behind an unresolved wait can still fail too, so dependents form chains.
 //!
-//! When the host work ends, [`propagate`] resolves the waits that depended on it, and then those that
-//! depended on them. It runs inside the host function, so a failure has reached every dependent before
-//! the driver lets any of them go on.
+//! When the host work ends, [`propagate`] resolves the waits that depended on it, and then those
+//! that depended on them. It runs inside the host function, so a failure has reached every
+//! dependent before the driver lets any of them go on.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,8 +17,9 @@ use crate::threading::sync::{Mutex, Ordering, per_process};
 use crate::values::Position;
 
 per_process! {
-    /// Held while a failure propagates. Otherwise a second failure could find a dependent already taken
-    /// by the first, return, and let that dependent's own dependents run before the first reaches them.
+    /// Held while a failure propagates. Otherwise a second failure could find a dependent already
+    /// taken by the first, return, and let that dependent's own dependents run before the first
+    /// reaches them.
     static PROPAGATING: Mutex<()>;
 }
 
@@ -27,19 +28,20 @@ pub(super) struct Failure {
     /// The positions after this one have failed.
     pub(super) after: Position,
     error: Error,
-    /// The stream's own host work has failed, so all that runs later is skipped, whatever its position.
+    /// The stream's own host work has failed, so all that runs later is skipped, whatever its
+    /// position.
     skips_all_host_work: bool,
 }
 
 /// What may yet fail a timeline, and who depends on the outcome.
 #[derive(Default)]
 pub(super) struct Unresolved {
-    /// The positions of this stream's waits in ascending order, each with whether it is resolved. The
-    /// first one is never resolved.
+    /// The positions of this stream's waits in ascending order, each with whether it is resolved.
+    /// The first one is never resolved.
     waits: VecDeque<(Position, bool)>,
     dependents: Dependents,
-    /// The tickets of host work that the driver refused, in ascending order. They are counted once all
-    /// other pieces have run, so that they never stand in for one that can still fail.
+    /// The tickets of host work that the driver refused, in ascending order. They are counted once
+    /// all other pieces have run, so that they never stand in for one that can still fail.
     withdrawn: Vec<u64>,
     /// Keeps the timeline alive for outstanding host work after its `TimelineOwner` has gone.
     self_ref: Option<Arc<Timeline>>,
@@ -153,8 +155,8 @@ impl Timeline {
         propagate(Arc::clone(self), Resolved::Wait(finished), Some(error));
     }
 
-    /// Makes this timeline fail from here on if `awaited` on `source` fails. Call it once the driver
-    /// has accepted the wait.
+    /// Makes this timeline fail from here on if `awaited` on `source` fails. Call it once the
+    /// driver has accepted the wait.
     #[inline]
     pub(crate) fn add_dependency(self: &Arc<Self>, source: &Timeline, awaited: Point) {
         if source.may_fail_before(awaited) {
@@ -189,7 +191,8 @@ impl Timeline {
     /// Stores `new`, and moves the dependents that it fails to `worklist`.
     fn add_failure(&self, state: &mut TimelineState, mut new: Failure, worklist: &mut Worklist) {
         if let Some(old) = state.failure.take() {
-            // The earlier failure's error wins, unless someone may already have been given the old one.
+            // The earlier failure's error wins, unless someone may already have been given the old
+            // one.
             if old.after <= new.after || self.has_ended(old.after + 1) {
                 new.error = old.error;
             }
@@ -207,7 +210,8 @@ impl Timeline {
         }
     }
 
-    /// Applies one outcome to this timeline, and moves the dependents that it resolves to `worklist`.
+    /// Applies one outcome to this timeline, and moves the dependents that it resolves to
+    /// `worklist`.
     fn apply(&self, resolved: Resolved, failure: Option<Error>, worklist: &mut Worklist) {
         let mut state = self.state.lock();
         if let (Resolved::Wait(after) | Resolved::HostWork(after), Some(error)) =
@@ -269,7 +273,8 @@ impl Timeline {
 }
 
 /// Applies an outcome to `timeline`, and then to every dependent that it resolves, directly or not.
-/// This is a loop and not a recursion, because a chain of streams can be longer than the stack is deep.
+/// This is a loop and not a recursion, because a chain of streams can be longer than the stack is
+/// deep.
 pub(super) fn propagate(timeline: Arc<Timeline>, resolved: Resolved, failure: Option<Error>) {
     let _lock = failure.is_some().then(|| PROPAGATING.get().lock());
     let mut worklist = Vec::new();

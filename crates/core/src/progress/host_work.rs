@@ -1,12 +1,13 @@
 //! Counting host work in and out, and running it.
 //!
-//! Each piece of host work takes a ticket when it is queued, and is counted again when it has run. A
-//! `Point` holds the number of tickets taken before it. Once that many pieces have run, no host
+//! Each piece of host work takes a ticket when it is queued, and is counted again when it has run.
+//! A `Point` holds the number of tickets taken before it. Once that many pieces have run, no host
 //! work before the point can still fail. Neither end takes a lock, and they share no cache line.
 //!
 //! Two racing pieces may reach the driver in the opposite order of their tickets, so the `n` pieces
-//! that have run need not be the first `n`. The rule still holds. If a later ticket has overtaken an
-//! earlier one, the earlier piece was not yet queued when the point was taken, so it is not before it.
+//! that have run need not be the first `n`. The rule still holds. If a later ticket has overtaken
+//! an earlier one, the earlier piece was not yet queued when the point was taken, so it is not
+//! before it.
 
 use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
@@ -75,15 +76,17 @@ impl TimelineOwner {
 
     /// Takes a ticket for `work`, which is given the stream's status when its turn comes.
     ///
-    /// `stream` is this timeline's. The timeline's own pointer to it is on the running end's cache line.
+    /// `stream` is this timeline's. The timeline's own pointer to it is on the running end's cache
+    /// line.
     #[inline]
     pub(crate) fn host_fn(
         &self,
         stream: &StreamState,
         work: impl FnOnce(Result<()>) + Send + 'static,
     ) -> HostFn {
-        // SeqCst, with `take_position` and `Timeline::point`: a piece that comes before a position is
-        // counted in that position's point, and a piece that is not counted comes after the position.
+        // SeqCst, with `take_position` and `Timeline::point`: a piece that comes before a position
+        // is counted in that position's point, and a piece that is not counted comes after the
+        // position.
         let number = self.queued.fetch_add(1, Ordering::SeqCst) + 1;
         // The pointer must come from the `Arc`, for `Ticket::share`. It is never null.
         let timeline = NonNull::new(Arc::as_ptr(&self.0).cast_mut());
@@ -112,7 +115,8 @@ impl Drop for TimelineOwner {
 
 impl Timeline {
     pub(crate) fn is_running_host_work(&self) -> bool {
-        // This is a write, so that a piece that begins after it sees the fault that the caller has seen.
+        // This is a write, so that a piece that begins after it sees the fault that the caller has
+        // seen.
         self.host_work.word.fetch_add(0, Ordering::AcqRel) & RUNNING != 0
     }
 }
@@ -168,8 +172,8 @@ impl Ticket {
         let timeline = self.timeline();
         timeline.host_work.after.store(self.after, Ordering::Relaxed);
         // The flag is set before the fault is read. So whoever has seen a fault and finds nothing
-        // running knows that all later pieces will be skipped. A skipped piece counts as running too,
-        // because a callback is still called and a closure is still dropped.
+        // running knows that all later pieces will be skipped. A skipped piece counts as running
+        // too, because a callback is still called and a closure is still dropped.
         timeline.host_work.word.fetch_or(RUNNING, Ordering::AcqRel);
         let device = timeline.stream().device;
         device.record_fault(status)?;
@@ -189,7 +193,8 @@ impl Ticket {
     }
 
     fn share(&self) -> Arc<Timeline> {
-        // SAFETY: the pointer came from an `Arc`, which is alive because this piece has not been counted.
+        // SAFETY: the pointer came from an `Arc`, which is alive because this piece has not been
+        // counted.
         unsafe {
             Arc::increment_strong_count(self.timeline.as_ptr());
             Arc::from_raw(self.timeline.as_ptr())

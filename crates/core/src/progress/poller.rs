@@ -1,8 +1,8 @@
 //! The thread that runs a backend's watches when their versions end.
 //!
 //! Each backend has one poller, which has a thread only while some stream is scheduled with it. A
-//! stream on a backend with `NOTIFY` leaves the poller between notifications. Any other stream stays,
-//! and is polled at the pace of a [`Backoff`].
+//! stream on a backend with `NOTIFY` leaves the poller between notifications. Any other stream
+//! stays, and is polled at the pace of a [`Backoff`].
 
 use std::cell::Cell;
 use std::mem;
@@ -17,13 +17,15 @@ thread_local! {
     static IS_POLLER: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether this thread is a poller, where nothing may run that could wait for a callback or a future.
+/// Whether this thread is a poller, where nothing may run that could wait for a callback or a
+/// future.
 pub(super) fn on_poller_thread() -> bool {
     IS_POLLER.with(Cell::get)
 }
 
 pub(crate) struct Poller {
-    /// A pool of one thread that is not shared with callbacks, so that blocked ones cannot starve it.
+    /// A pool of one thread that is not shared with callbacks, so that blocked ones cannot starve
+    /// it.
     pool: WorkerPool,
     inbox: Mutex<Inbox>,
 }
@@ -43,7 +45,8 @@ impl Poller {
     pub(super) fn schedule(stream: Arc<StreamState>) {
         let ty = stream.device.device_type();
         let poller = ty.attached().poller.get_or_init(|| {
-            // The thread exits when nothing has been watched for a while, so a burst is over by then.
+            // The thread exits when nothing has been watched for a while, so a burst is over by
+            // then.
             let pool =
                 WorkerPool::new("dsync-poller", 1).on_thread_exit(move || ty.trim_idle_events());
             Arc::new(Self { pool, inbox: Mutex::default() })

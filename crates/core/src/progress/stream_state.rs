@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
-use super::{CallbackQueue, WaitLog, Watches};
+use super::{CallbackQueue, StreamProbe, WaitLog, Watches};
 use crate::device::Device;
 use crate::threading::sync::{AtomicU64, Mutex, Ordering, load_seq_cst, thread};
 use crate::values::{Position, Priority, Site, StreamId, StreamKind, StreamOptions};
@@ -20,8 +20,8 @@ pub(crate) struct StreamState {
     last_position: AtomicU64,
     /// The devices at which a wait between devices leads to this stream. See `stream/release`.
     pub(crate) upstream: std::sync::atomic::AtomicU64,
-    /// Core keeps the native stream, and its entry in the table, until it has seen its work end.
-    pub(crate) outlives_its_work: bool,
+    /// `None` for an imported stream that its owner may destroy at any time.
+    pub(super) probe: Option<Weak<dyn StreamProbe>>,
     pub(crate) wait_log: WaitLog,
     lazy: OnceLock<Box<LazyState>>,
 }
@@ -38,7 +38,11 @@ struct LazyState {
 }
 
 impl StreamState {
-    pub(crate) fn new(device: Device, options: StreamOptions, outlives_its_work: bool) -> Self {
+    pub(crate) fn new(
+        device: Device,
+        options: StreamOptions,
+        probe: Option<Weak<dyn StreamProbe>>,
+    ) -> Self {
         Self {
             id: StreamId::next(),
             device,
@@ -48,10 +52,16 @@ impl StreamState {
             owner_thread: (options.kind == StreamKind::PerThread).then(|| thread::current().id()),
             last_position: AtomicU64::new(0),
             upstream: Default::default(),
-            outlives_its_work,
+            probe,
             wait_log: WaitLog::default(),
             lazy: OnceLock::new(),
         }
+    }
+
+    /// Whether core keeps the native stream, and its entry in the table, until it has seen its work
+    /// end.
+    pub(crate) fn outlives_its_work(&self) -> bool {
+        self.probe.is_some() && self.kind != StreamKind::PerThread
     }
 
     fn lazy(&self) -> &LazyState {

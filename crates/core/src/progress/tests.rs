@@ -1,5 +1,5 @@
-//! Timelines and wait logs on their own. Nothing is queued on a backend: each test runs the host work
-//! and marks the positions itself, in the order that it wants.
+//! Timelines and wait logs on their own. Nothing is queued on a backend: each test runs the host
+//! work and marks the positions itself, in the order that it wants.
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use crate::values::{Position, StreamOptions};
 
 fn timelines<const N: usize>() -> [TimelineOwner; N] {
     let device: Device = idle_device();
-    let stream = || Arc::new(StreamState::new(device, StreamOptions::default(), true));
+    let stream = || Arc::new(StreamState::new(device, StreamOptions::default(), None));
     std::array::from_fn(|_| TimelineOwner::new(stream(), 0))
 }
 

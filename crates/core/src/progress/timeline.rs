@@ -31,8 +31,8 @@ impl Point {
 /// A stream's progress and failure since its creation or its last `clear_error`. Clearing an error
 /// gives the stream a new timeline, and its older versions keep the failed one.
 ///
-/// The thread that queues host work writes `queued`, and the thread that runs it uses the fields from
-/// `device_type` on. The fields in between keep those two on different cache lines.
+/// The thread that queues host work writes `queued`, and the thread that runs it uses the fields
+/// from `device_type` on. The fields in between keep those two on different cache lines.
 #[repr(C)]
 pub(crate) struct Timeline {
     /// How many pieces of host work have ever been queued.

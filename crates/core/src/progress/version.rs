@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Point, Timeline, on_poller_thread};
-use crate::device::{Device, DynBackend, Error, NativeHandle, Result, Status};
+use crate::device::{Device, DynBackend, Error, NativeHandle, Result, Status, in_host_fn};
 use crate::observe::{self, Observation, PointId};
-use crate::threading::sync::{AtomicBool, Ordering};
+use crate::threading::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::threading::{Backoff, shared_workers};
 use crate::values::{Capabilities, EventFlags, Position, Progress, RecordSite};
 
@@ -16,6 +16,9 @@ pub(crate) struct Version {
     native: NativeHandle,
     flags: EventFlags,
     record: Option<Record>,
+    /// The handle epoch in which the record was found finished, or `NEVER`. It repeats what the
+    /// timeline knows, because a finished query must be 50 times faster than the driver's.
+    finished_in: AtomicU64,
     /// The driver itself has said that this record was reached, so its time can be read.
     timestamp_ready: AtomicBool,
     /// Others can re-record the native event, so `record` may be out of date.
@@ -32,6 +35,8 @@ pub(crate) struct Record {
     pub(crate) origin: RecordSite,
 }
 
+const NEVER: u64 = u64::MAX;
+
 impl Record {
     #[inline]
     pub(crate) fn position(&self) -> Position {
@@ -42,7 +47,14 @@ impl Record {
 impl Version {
     pub(crate) fn new(native: NativeHandle, flags: EventFlags) -> Self {
         let [timestamp_ready, shared] = [false; 2].map(AtomicBool::new);
-        Self { native, flags, record: None, timestamp_ready, shared }
+        Self {
+            native,
+            flags,
+            record: None,
+            finished_in: AtomicU64::new(NEVER),
+            timestamp_ready,
+            shared,
+        }
     }
 
     /// A version to record into. Until then it must not be queried, because its native event comes
@@ -68,25 +80,15 @@ impl Version {
 
     /// Notes a record that the driver has accepted.
     #[inline]
-    pub(crate) fn set_record(
-        &mut self,
-        timeline: &Arc<Timeline>,
-        point: Point,
-        origin: RecordSite,
-    ) {
+    pub(crate) fn set_record(&mut self, on: &Arc<Timeline>, point: Point, origin: RecordSite) {
         // Relaxed: `&mut self` is exclusive.
         self.timestamp_ready.store(false, Ordering::Relaxed);
-        let race_window_end = timeline.stream().next_position() - 1;
-        match &mut self.record {
-            Some(record) if Arc::ptr_eq(&record.timeline, timeline) => {
-                (record.point, record.race_window_end, record.origin) =
-                    (point, race_window_end, origin)
-            }
-            record => {
-                *record =
-                    Some(Record { timeline: Arc::clone(timeline), point, race_window_end, origin })
-            }
-        }
+        self.finished_in.store(NEVER, Ordering::Relaxed);
+        let race_window_end = on.stream().next_position() - 1;
+        // An old reference to the same timeline is used again, which spares two atomic operations.
+        let old = self.record.take().map(|old| old.timeline).filter(|old| Arc::ptr_eq(old, on));
+        let timeline = old.unwrap_or_else(|| Arc::clone(on));
+        self.record = Some(Record { timeline, point, race_window_end, origin });
     }
 
     pub(crate) fn share(&self) {
@@ -114,11 +116,8 @@ impl Version {
     /// would not if the capture has ended and others can re-record the native event.
     #[cold]
     fn is_in_capture(&self) -> bool {
-        let entry = |record: &Record| {
-            record.timeline.device_type.streams().get(record.timeline.stream().id)
-        };
         !self.is_shared()
-            || self.record().and_then(entry).and_then(|it| it.is_capturing()) != Some(false)
+            || self.record().and_then(|it| it.timeline.stream().is_capturing()) != Some(false)
     }
 
     /// Whether the work before it is already known to have finished.
@@ -144,9 +143,24 @@ impl Version {
     }
 
     /// Whether a query or a wait can succeed at once, with no driver call.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_known_finished(&self) -> bool {
-        self.has_finished() && !self.needs_timestamp() && self.native.is_usable()
+        let finished = self.has_finished() && !self.needs_timestamp() && self.native.is_usable();
+        // It is written only once, so that threads which share the version share its cache line.
+        if finished && self.finished_in.load(Ordering::Relaxed) == NEVER {
+            self.finished_in.store(self.native.epoch.into(), Ordering::Release);
+        }
+        finished
+    }
+
+    /// The fast path: `is_known_finished` has said so and would again, and no observer needs
+    /// telling. It means nothing once the version is shared.
+    #[inline(always)]
+    pub(crate) fn is_cached_finished(&self) -> bool {
+        // Acquire makes the work's effects visible here, through the thread that found it finished.
+        self.finished_in.load(Ordering::Acquire) == self.native.ty.epoch().into()
+            && !in_host_fn()
+            && !observe::is_active()
     }
 
     /// Whether only the driver can answer for this timed event. It may be reached a moment after
@@ -167,34 +181,16 @@ impl Version {
     }
 
     /// A user's query, with a failure as the error. `table` is that of the version's backend.
-    #[inline(always)]
-    pub(crate) fn query<T: DynBackend + ?Sized>(&self, table: &T) -> Result<bool> {
-        if self.is_known_finished() && !observe::is_active() {
-            Ok(true)
-        } else {
-            self.query_slow(table)
-        }
-    }
-
     #[inline(never)]
-    fn query_slow<T: DynBackend + ?Sized>(&self, table: &T) -> Result<bool> {
+    pub(crate) fn query<T: DynBackend + ?Sized>(&self, table: &T) -> Result<bool> {
         let status =
             if self.is_known_finished() { Ok(Status::Finished) } else { self.ask_driver(table) };
         self.report_seen(status)?.into_result()
     }
 
     /// A user's wait until the work has ended. Returns its failure if it had one.
-    #[inline(always)]
-    pub(crate) fn synchronize(&self) -> Result<()> {
-        if self.is_known_finished() && !observe::is_active() {
-            Ok(())
-        } else {
-            self.synchronize_slow()
-        }
-    }
-
     #[inline(never)]
-    fn synchronize_slow(&self) -> Result<()> {
+    pub(crate) fn synchronize(&self) -> Result<()> {
         self.report_seen(self.wait(None))?.into_result().map(drop)
     }
 

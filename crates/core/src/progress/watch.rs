@@ -1,8 +1,9 @@
-//! Actions that run when a version ends, without holding its stream. Futures and callbacks use them.
+//! Actions that run when a version ends, without holding its stream. Futures and callbacks use
+//! them.
 //!
-//! A stream's watches are sorted by position, and the poller queries only the first, because no later
-//! one can be reached before it. The exception is a record that raced with the first one's and got
-//! into the driver's queue ahead of it. See `Record::race_window_end`.
+//! A stream's watches are sorted by position, and the poller queries only the first, because no
+//! later one can be reached before it. The exception is a record that raced with the first one's
+//! and got into the driver's queue ahead of it. See `Record::race_window_end`.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -21,7 +22,8 @@ const BATCH: usize = 256;
 /// It runs on the poller's thread, so it must not block.
 pub(crate) enum WatchAction {
     Wake(Waker),
-    /// It is given how the version ended, which is never `Pending`, or why the driver could not be asked.
+    /// It is given how the version ended, which is never `Pending`, or why the driver could not be
+    /// asked.
     Call(Box<dyn FnOnce(Result<Status>) + Send>),
 }
 
@@ -48,13 +50,14 @@ struct WatchList {
 struct Watch {
     version: Arc<Version>,
     action: WatchAction,
-    /// The poller's thread may exit before the version ends, and be refused when it is needed again.
+    /// The poller's thread may exit before the version ends, and be refused when it is needed
+    /// again.
     _lease: TimerLease,
 }
 
 impl Version {
-    /// Has `action` run once this version has ended. One stream's actions run in stream order. On an
-    /// error the action is dropped.
+    /// Has `action` run once this version has ended. One stream's actions run in stream order. On
+    /// an error the action is dropped.
     pub(crate) fn watch(self: &Arc<Self>, action: WatchAction) -> Result<WatchKey> {
         let record = self.record().ok_or(Error::NotRecorded)?;
         if self.is_captured() {
@@ -84,7 +87,8 @@ impl Version {
         if let Some(record) =
             self.record().filter(|it| !it.timeline.device_type.is_forked_or_exiting())
         {
-            // A notification that was requested for this watch still comes, and the next is polled then.
+            // A notification that was requested for this watch still comes, and the next is polled
+            // then.
             let _dropped_unlocked =
                 record.timeline.stream().watches().0.lock().watches.remove(&key);
         }
@@ -146,8 +150,8 @@ impl Wake for StreamState {
 }
 
 impl StreamState {
-    /// Runs the actions that are due, and sets `progress` if there was one. Returns whether the poller
-    /// must poll this stream again.
+    /// Runs the actions that are due, and sets `progress` if there was one. Returns whether the
+    /// poller must poll this stream again.
     pub(super) fn poll_watches(self: &Arc<Self>, epoch: ForkEpoch, progress: &mut bool) -> bool {
         let (watches, ty) = (&self.watches().0, self.device.device_type());
         for _ in 0..BATCH {
@@ -165,7 +169,8 @@ impl StreamState {
 
             // Outside the lock, ask the driver.
             let (due, outcome, will_notify) = ty.background_call(move || {
-                // Racing versions are asked first. If one has ended, that answers for the first too.
+                // Racing versions are asked first. If one has ended, that answers for the first
+                // too.
                 let mut answers = racing.iter().map(|(key, version)| (*key, version.status()));
                 let racing_end = answers.find(|(_, outcome)| !is_pending(outcome));
                 let outcome = first.status();
@@ -181,7 +186,8 @@ impl StreamState {
                 )
             });
 
-            // Under the lock again, act on the answer, unless the list has changed so that it is stale.
+            // Under the lock again, act on the answer, unless the list has changed so that it is
+            // stale.
             let mut list = watches.lock();
             list.poller_holds_version = false;
             let is_stale = list.watches.first_key_value().is_none_or(|(first, _)| *first != key)

@@ -16,15 +16,11 @@ use crate::values::{Priority, StreamKind, StreamOptions};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct StreamBuilder {
-    device: Device,
-    options: StreamOptions,
+    pub(super) device: Device,
+    pub(super) options: StreamOptions,
 }
 
 impl StreamBuilder {
-    pub(super) fn new(device: Device) -> Self {
-        Self { device, options: StreamOptions::default() }
-    }
-
     /// A name for error messages. It need not be unique.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.options.name = Some(name.into());

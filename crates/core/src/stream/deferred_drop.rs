@@ -45,7 +45,9 @@ impl Drop for DeferredDrop {
         observe::report(|| Some(Observation::StreamDropped { stream: inner.state.id }));
         // Core destroys only streams that it keeps alive and whose handle means the same on a
         // worker.
-        let ours = inner.kept_alive && inner.has_explicit_handle() && inner.native.is_live();
+        let ours = inner.state.outlives_its_work()
+            && inner.has_explicit_handle()
+            && inner.native.is_live();
         let may_go_now = || !in_host_fn() && !inner.state.has_upstream() && is_idle(&inner);
         if ours && !may_go_now() {
             // This is left to a worker, because even a record can block when the driver's queue is

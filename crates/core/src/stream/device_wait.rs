@@ -1,9 +1,9 @@
 //! Waiting for a whole device without ruining a graph capture.
 //!
-//! CUDA's and HIP's own wait ruins every capture that is under way on the device, and another thread
-//! can begin one just after core has looked. Recording an event on each stream is no way out: CUDA
-//! crashes if a record races with the start or end of that stream's capture. So core uses their
-//! *fence*, which touches no stream.
+//! CUDA's and HIP's own wait ruins every capture that is under way on the device, and another
+//! thread can begin one just after core has looked. Recording an event on each stream is no way
+//! out: CUDA crashes if a record races with the start or end of that stream's capture. So core uses
+//! their *fence*, which touches no stream.
 
 use crate::device::{Device, Error, Fence, Result};
 use crate::observe::{Observation, QuerySpan};
@@ -15,10 +15,10 @@ impl Device {
     /// It reports a device fault; a panic in host work is reported by that work's stream. While one
     /// of our streams is being captured into a graph it is [`Error::Capturing`].
     ///
-    /// On CUDA and HIP it waits as `cuMemFree` does. That ruins no capture, but other threads' launches
-    /// and records stall until it returns, so no running kernel may depend on one. While the backend
-    /// has a shut [gate](crate::Gate) or pending host work it is the driver's own wait instead, which
-    /// stalls nobody, and ruins any capture that it could not see.
+    /// On CUDA and HIP it waits as `cuMemFree` does. That ruins no capture, but other threads'
+    /// launches and records stall until it returns, so no running kernel may depend on one. While
+    /// the backend has a shut [gate](crate::Gate) or pending host work it is the driver's own wait
+    /// instead, which stalls nobody, and ruins any capture that it could not see.
     #[track_caller]
     #[doc(alias = "synchronizeDevice", alias = "deviceSynchronize")]
     pub fn synchronize(self) -> Result<()> {
@@ -34,7 +34,7 @@ impl Device {
 
     fn refuse_capture(self) -> Result<()> {
         let is_captured = self.capabilities().contains(Capabilities::CAPTURE)
-            && self.stream_entries().iter().any(|entry| entry.is_capturing() == Some(true));
+            && self.timelines().iter().any(|it| it.stream().is_capturing() == Some(true));
         if is_captured { Err(Error::Capturing) } else { Ok(()) }
     }
 }

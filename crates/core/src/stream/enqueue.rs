@@ -68,13 +68,14 @@ impl Stream {
         Ok(())
     }
 
-    /// Drops `value` on a worker thread once the work queued so far has ended, well or not, and so has
-    /// all that it waited for. It does not hold the stream, and blocks only if its queue is full.
+    /// Drops `value` on a worker thread once the work queued so far has ended, well or not, and so
+    /// has all that it waited for. It does not hold the stream, and blocks only if its queue is
+    /// full.
     ///
     /// The value is never freed under a kernel. On any error from this call it is leaked. While the
     /// driver cannot be asked, or a failure has let the stream go on before work that it waited
-    /// for, the value is kept and [`wait_callbacks`](Self::wait_callbacks) does not wait for it. It is
-    /// dropped once that work is seen to have ended.
+    /// for, the value is kept and [`wait_callbacks`](Self::wait_callbacks) does not wait for it. It
+    /// is dropped once that work is seen to have ended.
     ///
     /// ```
     /// # use device_sync_core::*;

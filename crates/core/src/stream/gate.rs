@@ -22,8 +22,8 @@ use crate::values::{Capabilities, Position, Site};
 /// kernel, `cuMemFree`, `cuMemFreeHost`, creating many streams, and about the 1,020th operation
 /// queued behind it. While a `cuMemFree` waits, other threads' launches wait too. Whoever opens the
 /// gate must need none of these first, so declare it *after* any buffer: unwinding then opens it
-/// before it frees them. A GPU's streams also share a few hardware queues, so a held stream can hold
-/// an unrelated one.
+/// before it frees them. A GPU's streams also share a few hardware queues, so a held stream can
+/// hold an unrelated one.
 #[must_use = "dropping a gate opens it"]
 pub struct Gate {
     /// `None` only while being dropped.

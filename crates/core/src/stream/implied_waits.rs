@@ -34,7 +34,7 @@ impl StreamInner {
         if self.kind == StreamKind::Default {
             let ids = std::mem::take(&mut *active.lock());
             for source in ids.into_iter().filter_map(|id| device.device_type().streams().get(id)) {
-                log_implied_wait(&timeline, &source.timeline);
+                log_implied_wait(&timeline, &source);
             }
             return None;
         }

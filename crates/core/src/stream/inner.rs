@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 use std::hint::cold_path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::device::{DynBackend, Error, NativeHandle, Result};
-use crate::progress::{Point, StreamState, Timeline, TimelineOwner, Version};
+use crate::progress::{Point, StreamProbe, StreamState, Timeline, TimelineOwner, Version};
 use crate::threading::sync::{AtomicBool, Mutex, Ordering, thread};
 use crate::values::{
     Capabilities, EventFlags, Position, Progress, RecordOutcome, RecordSite, StreamKind,
@@ -17,8 +17,6 @@ pub(crate) struct StreamInner {
     pub(super) native: NativeHandle,
     pub(super) state: Arc<StreamState>,
     pub(super) kind: StreamKind,
-    /// Whether the native stream is certain to live as long as this value.
-    pub(super) kept_alive: bool,
     /// The stream's timeline until `clear_error`, which most streams never call. Using it takes no
     /// lock.
     pub(super) initial_timeline: TimelineOwner,
@@ -27,16 +25,18 @@ pub(crate) struct StreamInner {
 }
 
 impl StreamInner {
-    pub(super) fn new(native: NativeHandle, options: StreamOptions, kept_alive: bool) -> Self {
-        let (kind, outlives_its_work) =
-            (options.kind, kept_alive && options.kind != StreamKind::PerThread);
-        let state = Arc::new(StreamState::new(native.device(), options, outlives_its_work));
+    pub(super) fn new(
+        native: NativeHandle,
+        options: StreamOptions,
+        probe: Option<Weak<dyn StreamProbe>>,
+    ) -> Self {
+        let kind = options.kind;
+        let state = Arc::new(StreamState::new(native.device(), options, probe));
         let timeline = TimelineOwner::new(Arc::clone(&state), 0);
         Self {
             native,
             state,
             kind,
-            kept_alive,
             initial_timeline: timeline.clone(),
             error_was_cleared: AtomicBool::new(false),
             current_timeline: Mutex::new(timeline),

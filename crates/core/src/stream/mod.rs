@@ -2,16 +2,18 @@
 //!
 //! # Invariants
 //!
-//! - An operation takes its position before the driver is called, and no lock is held across that call.
+//! - An operation takes its position before the driver is called, and no lock is held across that
+//!   call.
 //! - A call that would ruin a graph capture is refused before it reaches the driver.
 //! - No native stream is destroyed, and no user's value is dropped, before `release` has shown that
 //!   the work which may use it has ended.
 //!
 //! # Terms
 //!
-//! - A handle is *explicit* if it means the same stream on any thread and with any device current. The
-//!   default stream's and a per-thread stream's handles are not.
-//! - A *blocking* stream and its device's default stream wait for each other. Those waits are *implied*.
+//! - A handle is *explicit* if it means the same stream on any thread and with any device current.
+//!   The default stream's and a per-thread stream's handles are not.
+//! - A *blocking* stream and its device's default stream wait for each other. Those waits are
+//!   *implied*.
 
 mod builder;
 mod deferred_drop;
@@ -29,7 +31,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::mem::ManuallyDrop;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use builder::StreamBuilder;
 use deferred_drop::DeferredDrop;
@@ -43,7 +45,7 @@ use wait::log_implied_wait;
 use crate::device::{Device, Error, NativeHandle, Result};
 use crate::marker::Marker;
 use crate::observe::{self, Observation, QuerySpan};
-use crate::progress::{Timeline, TimelineOwner, Version};
+use crate::progress::{TimelineOwner, Version};
 use crate::threading::Backoff;
 use crate::threading::sync::Ordering;
 use crate::values::{
@@ -83,7 +85,7 @@ impl Stream {
 
     /// Starts a stream with a name, a priority or the blocking flag.
     pub fn builder(device: Device) -> StreamBuilder {
-        StreamBuilder::new(device)
+        StreamBuilder { device, options: StreamOptions::default() }
     }
 
     pub(crate) fn create(device: Device, options: StreamOptions) -> Result<Self> {
@@ -105,16 +107,12 @@ impl Stream {
         keeps_alive: bool,
     ) -> Self {
         native.device().register_exit_handler();
-        let inner = StreamInner::new(native, options, keeps_alive);
-        let stream = Self(Arc::new(DeferredDrop(ManuallyDrop::new(inner))));
-        stream.register(&stream.0.initial_timeline);
+        let stream = Self(Arc::new_cyclic(|this: &Weak<DeferredDrop>| {
+            let probe = keeps_alive.then(|| this.clone() as _);
+            DeferredDrop(ManuallyDrop::new(StreamInner::new(native, options, probe)))
+        }));
+        stream.device().device_type().streams().insert(&stream.0.initial_timeline);
         stream
-    }
-
-    /// Enters the stream in its backend's table, with `timeline` as its current one.
-    fn register(&self, timeline: &Arc<Timeline>) {
-        let probe = self.0.kept_alive.then(|| Arc::downgrade(&self.0) as _);
-        timeline.device_type.streams().insert(timeline, probe);
     }
 
     /// Its number, which is never used again.
@@ -235,7 +233,7 @@ impl Stream {
         let mut current = self.0.current_timeline.lock();
         if Arc::ptr_eq(&current, timeline) {
             *current = TimelineOwner::new(Arc::clone(&self.0.state), position);
-            self.register(&current);
+            current.device_type.streams().insert(&current);
             // Release pairs with the load in `StreamInner::timeline`.
             self.0.error_was_cleared.store(true, Ordering::Release);
         }

@@ -1,4 +1,5 @@
-//! The event that `wait_stream` records and at once waits for. Each thread has one, so it needs no lock.
+//! The event that `wait_stream` records and at once waits for. Each thread has one, so it needs no
+//! lock.
 
 use std::cell::Cell;
 

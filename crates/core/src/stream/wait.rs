@@ -95,7 +95,8 @@ impl Stream {
     #[doc(alias = "join")]
     pub fn wait_stream(&self, other: &Stream) -> Result<()> {
         let (here, source) = (self.device(), other.device());
-        // The usual case needs only one backend call. That keeps it within a quarter of the driver's cost.
+        // The usual case needs only one backend call. That keeps it within a quarter of the
+        // driver's cost.
         let is_usual = |stream: &Stream| {
             stream.has_live_explicit_handle() && !stream.0.error_was_cleared.load(Ordering::Acquire)
         };
@@ -112,8 +113,7 @@ impl Stream {
             scratch_event::with(here, |event| {
                 here.call(|table| table.join_streams(self.native(), other.native(), event))
             })?;
-            log_and_add_dependency(ours, theirs, awaited, origin);
-            self.0.state.depend_on(&other.0.state, awaited.position);
+            after_join(ours, theirs, awaited, origin);
             return Ok(());
         }
         self.wait_stream_slow(other)
@@ -161,43 +161,27 @@ impl Stream {
             }
             let _operation = self.0.begin_operation();
             self.driver_wait(here.table(), event)?;
-            log_and_add_dependency(&self.0.timeline(), &theirs, awaited, origin);
-            self.0.state.depend_on(&other.0.state, awaited.position);
+            after_join(&self.0.timeline(), &theirs, awaited, origin);
             Ok(())
         })
     }
 
-    /// `table` is that of the version's backend.
+    /// Whether a wait for `version`, which has finished, would do nothing and could not fail.
     #[inline(always)]
+    pub(crate) fn can_skip_finished_wait(&self, version: &Version) -> bool {
+        let has_upstream = |record: &Record| record.timeline.stream().has_upstream();
+        self.has_live_explicit_handle() && !version.record().is_some_and(has_upstream)
+    }
+
+    /// `table` is that of the version's backend.
+    #[inline(never)]
     #[track_caller]
     pub(crate) fn wait_version<T: DynBackend + ?Sized>(
         &self,
         table: &T,
         version: &Version,
     ) -> Result<()> {
-        if self.can_skip_wait(version) && !observe::is_active() {
-            return Ok(());
-        }
-        self.wait_version_slow(table, version)
-    }
-
-    /// Whether a wait for `version` would do nothing, and could not fail.
-    #[inline(always)]
-    fn can_skip_wait(&self, version: &Version) -> bool {
-        let has_upstream = |record: &Record| record.timeline.stream().has_upstream();
-        version.is_known_finished()
-            && self.has_live_explicit_handle()
-            && !version.record().is_some_and(has_upstream)
-    }
-
-    #[inline(never)]
-    #[track_caller]
-    fn wait_version_slow<T: DynBackend + ?Sized>(
-        &self,
-        table: &T,
-        version: &Version,
-    ) -> Result<()> {
-        if !self.can_skip_wait(version) {
+        if !(version.is_known_finished() && self.can_skip_finished_wait(version)) {
             self.add_wait(table, version)?;
         }
         // A wait for another backend has blocked the caller until the end.
@@ -219,8 +203,9 @@ impl Stream {
         if !version.is_captured() {
             self.0.state.depend_on_version(version);
         }
-        // A wait on a default stream must also order the blocking streams. A wait on the host does not,
-        // and on some drivers nor does a wait for a destroyed stream's event. A record always does.
+        // A wait on a default stream must also order the blocking streams. A wait on the host does
+        // not, and on some drivers nor does a wait for a destroyed stream's event. A record always
+        // does.
         if self.is_default() {
             self.0.mark(RecordSite::first())?;
         }
@@ -258,15 +243,10 @@ impl Stream {
         }
         let _operation = self.0.begin_operation();
         self.driver_wait(table, version.native())?;
+        let stream = &self.0.state;
         match version.own_record() {
-            Some(record) => {
-                log_wait(&timeline, &record.timeline, record.point, Some(record.origin))
-            }
-            None => self
-                .0
-                .state
-                .wait_log
-                .log_unknown_wait(self.0.state.take_position(), timeline.ended()),
+            Some(it) => log_wait(&timeline, &it.timeline, it.point, Some(it.origin)),
+            None => stream.wait_log.log_unknown_wait(stream.take_position(), timeline.ended()),
         }
         if let Some(record) = version.record() {
             timeline.add_dependency(&record.timeline, record.point);
@@ -329,15 +309,12 @@ fn end_of(source: &Timeline) -> Point {
     if source.may_fail_before(end) { source.point(source.stream().take_position()) } else { end }
 }
 
+/// Core's bookkeeping once the driver has made `waiter` wait for `awaited` on `source`.
 #[inline(always)]
-fn log_and_add_dependency(
-    waiter: &Arc<Timeline>,
-    source: &Timeline,
-    awaited: Point,
-    origin: RecordSite,
-) {
+fn after_join(waiter: &Arc<Timeline>, source: &Timeline, awaited: Point, origin: RecordSite) {
     log_wait(waiter, source, awaited, Some(origin));
     waiter.add_dependency(source, awaited);
+    waiter.stream().depend_on(source.stream(), awaited.position);
 }
 
 /// Notes that the default stream makes `waiter` wait for all that is now queued on `source`.

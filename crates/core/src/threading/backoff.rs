@@ -20,8 +20,8 @@ pub(crate) const SHORT_AWAIT: Duration = Duration::from_micros(45);
 /// thread takes tens of microseconds. Row: "task, record, host wait".
 pub(crate) const SPIN_BEFORE_PARK: Duration = Duration::from_micros(50);
 
-// The sleeps of a long wait. Each costs a few microseconds of a core, and delays the answer by up to
-// its length. Rows: "waiting for a 20 ms kernel".
+// The sleeps of a long wait. Each costs a few microseconds of a core, and delays the answer by up
+// to its length. Rows: "waiting for a 20 ms kernel".
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
 /// A sleep is a quarter of the wait so far, up to this.
 const STEADY_SLEEP: Duration = Duration::from_micros(190);

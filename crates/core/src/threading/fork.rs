@@ -25,7 +25,8 @@ impl ForkEpoch {
     }
 }
 
-/// Has `in_child` run in the child of every later fork, unless `installed` says that it already does.
+/// Has `in_child` run in the child of every later fork, unless `installed` says that it already
+/// does.
 ///
 /// `in_child` may only read and write atomics. Racing threads can install it twice, so it must bear
 /// running twice. A `Once` would prevent that, but a child could inherit it half done and hang.

@@ -9,7 +9,8 @@
 //!
 //! # Terms
 //!
-//! - A *timer lease* keeps the timer thread alive, so that it is there if threads are refused later.
+//! - A *timer lease* keeps the timer thread alive, so that it is there if threads are refused
+//!   later.
 //! - A *fork epoch* counts the forks between the first process and this one.
 
 mod backoff;

@@ -2,7 +2,8 @@
 //!
 //! It serves deadlines, and it tries again whatever could not be done earlier, such as starting a
 //! thread. That works only if it is already running when the system begins to refuse threads. So
-//! whoever accepts work for later holds a [`TimerLease`] until then, and so does every pool's thread.
+//! whoever accepts work for later holds a [`TimerLease`] until then, and so does every pool's
+//! thread.
 
 use std::collections::BTreeMap;
 use std::io;

@@ -1,9 +1,9 @@
 //! A pool of threads that exist only while there is work for them.
 //!
-//! A queued job never waits for a running one, because that one may be blocked. At most one thread at
-//! a time is *searching*, which means that it is about to look at the queue. A new job wakes or spawns
-//! a thread only if none is searching, and a worker that takes a job does the same for the jobs behind
-//! it. So a burst of short jobs does not become a burst of threads.
+//! A queued job never waits for a running one, because that one may be blocked. At most one thread
+//! at a time is *searching*, which means that it is about to look at the queue. A new job wakes or
+//! spawns a thread only if none is searching, and a worker that takes a job does the same for the
+//! jobs behind it. So a burst of short jobs does not become a burst of threads.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -67,7 +67,8 @@ struct Shared {
     options: Options,
     /// A hint that `state` has jobs, which the spinning worker reads without the lock.
     has_jobs: AtomicBool,
-    /// The system has refused a thread, and a timer is set to ask again. It is written under the lock.
+    /// The system has refused a thread, and a timer is set to ask again. It is written under the
+    /// lock.
     retrying: AtomicBool,
 }
 
@@ -92,8 +93,8 @@ impl WorkerPool {
         self
     }
 
-    /// Queues `job` with `push`. If the pool has no thread and the system refuses one, this fails and
-    /// queues nothing.
+    /// Queues `job` with `push`. If the pool has no thread and the system refuses one, this fails
+    /// and queues nothing.
     pub(crate) fn try_queue(
         &self,
         job: Arc<dyn Job>,
@@ -134,7 +135,8 @@ impl WorkerPool {
         Ok(())
     }
 
-    /// Runs the queued jobs on this thread, if not even the timer thread can be had to retry for them.
+    /// Runs the queued jobs on this thread, if not even the timer thread can be had to retry for
+    /// them.
     #[inline]
     pub(crate) fn run_stranded_jobs(&self) {
         let shared = self.shared();
@@ -182,15 +184,16 @@ impl Shared {
         }
     }
 
-    /// Makes a thread search, unless one does or all are busy. If that is a parked thread, the caller
-    /// must unpark it after releasing the lock.
+    /// Makes a thread search, unless one does or all are busy. If that is a parked thread, the
+    /// caller must unpark it after releasing the lock.
     fn wake_or_spawn(self: &Arc<Self>, state: &mut State) -> io::Result<Option<thread::Thread>> {
         if state.searching || (state.idle.is_empty() && state.threads == self.options.limit) {
             return Ok(None);
         }
         let parked = state.idle.pop();
         if parked.is_none() {
-            // Each worker holds a lease, because its job may block and the next thread may be refused.
+            // Each worker holds a lease, because its job may block and the next thread may be
+            // refused.
             let (shared, lease) = (Arc::clone(self), TimerLease::new()?);
             thread::Builder::new().name(self.options.name.clone()).spawn(move || {
                 shared.work();
@@ -227,7 +230,8 @@ impl Shared {
             }
             state.idle.push(me.clone());
             let exit_at = Instant::now() + IDLE_TIMEOUT;
-            // `wake_or_spawn` takes a thread off the list, which tells a real wake-up from a false one.
+            // `wake_or_spawn` takes a thread off the list, which tells a real wake-up from a false
+            // one.
             while let Some(index) = state.idle.iter().rposition(|idle| idle.id() == me.id()) {
                 let left = exit_at.saturating_duration_since(Instant::now());
                 if left.is_zero() {

@@ -11,8 +11,8 @@ pub struct RecordOutcome {
 }
 
 impl RecordOutcome {
-    /// The outcome on a backend with [`CAPTURE`](crate::Capabilities::CAPTURE). Ask the driver after the record, so
-    /// that a capture that has just begun is never missed.
+    /// The outcome on a backend with [`CAPTURE`](crate::Capabilities::CAPTURE). Ask the driver
+    /// after the record, so that a capture that has just begun is never missed.
     #[inline]
     pub fn new(captured: bool) -> Self {
         Self { captured }
@@ -38,7 +38,8 @@ pub enum Progress {
     Done,
 }
 
-/// A thread's device state, as [`exchange_device`](crate::DeviceGuardImpl::exchange_device) found it.
+/// A thread's device state, as [`exchange_device`](crate::DeviceGuardImpl::exchange_device) found
+/// it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SavedDevice {
     word: usize,
@@ -47,7 +48,8 @@ pub struct SavedDevice {
 }
 
 impl SavedDevice {
-    /// `word` is the backend's own, such as a context's address; `device` is the index it stands for.
+    /// `word` is the backend's own, such as a context's address; `device` is the index it stands
+    /// for.
     #[inline]
     pub fn new(word: usize, device: Option<usize>) -> Self {
         Self { word, device: device.unwrap_or(usize::MAX) }

@@ -1,9 +1,9 @@
 //! Waits between devices and between backends, and whether any that was dropped still matters.
 //!
 //! Each stream keeps the set of devices at which such a wait lies *upstream* of it, and passes that
-//! on to every stream that waits for it. The set only grows, and outlasts `clear_error`. It is empty
-//! for a stream that has only ever waited within its device, and then nothing here costs anything.
-//! Each device keeps what its own streams have waited for elsewhere.
+//! on to every stream that waits for it. The set only grows, and outlasts `clear_error`. It is
+//! empty for a stream that has only ever waited within its device, and then nothing here costs
+//! anything. Each device keeps what its own streams have waited for elsewhere.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -16,7 +16,8 @@ use crate::progress::{StreamProbe, StreamState, Version};
 use crate::threading::sync::Mutex;
 use crate::values::{Capabilities, EventFlags, Position, StreamId, StreamKind};
 
-/// A set of one backend's devices. Indices that differ by 64 share a bit, which errs on the safe side.
+/// A set of one backend's devices. Indices that differ by 64 share a bit, which errs on the safe
+/// side.
 type DeviceBits = u64;
 
 /// What one device's streams have waited for elsewhere.
@@ -94,7 +95,10 @@ impl StreamState {
     pub(crate) fn depend_on(&self, source: &StreamState, position: Position) {
         self.add_upstream(source.upstream_bits());
         if source.device != self.device {
-            self.cross_to(source.device, source.outlives_its_work.then_some((source.id, position)));
+            self.cross_to(
+                source.device,
+                source.outlives_its_work().then_some((source.id, position)),
+            );
         }
     }
 
@@ -302,7 +306,7 @@ impl Device {
     fn skipped_waits(self) -> Result<WorkEnd> {
         let state = &self.attached().cross_waits.state;
         while let Some(version) = { state.lock().skipped.front().cloned() } {
-            let (ty, epoch) = (version.device().device_type(), version.native().epoch());
+            let (ty, epoch) = (version.device().device_type(), version.native().epoch);
             if while_unreleased(ty, epoch, || version.status()).transpose()?
                 == Some(Status::Pending)
             {
@@ -315,7 +319,8 @@ impl Device {
         Ok(WorkEnd::Reached)
     }
 
-    /// Whether a faulted device's host work has stopped, and all that its streams waited for has ended.
+    /// Whether a faulted device's host work has stopped, and all that its streams waited for has
+    /// ended.
     fn waits_at_fault(self) -> Result<WorkEnd> {
         let state = &self.attached().cross_waits.state;
         match &*state.lock() {
@@ -330,8 +335,8 @@ impl Device {
         while let Some((stream, position)) = first() {
             // Such a stream stays in the table until its work has ended, so a missing entry means
             // that it has.
-            if let Some(entry) = self.device_type().streams().get(stream)
-                && !entry.has_reached(position)?
+            if let Some(timeline) = self.device_type().streams().get(stream)
+                && !timeline.has_reached(position)?
             {
                 return Ok(WorkEnd::NotYet);
             }

@@ -1,7 +1,7 @@
 //! A mutex and a condition variable that ignore poisoning.
 //!
-//! They wrap the standard library's, which share no state with any other lock. parking_lot's share a
-//! process-wide table, and a forked child hangs on it if another thread was using it at the fork.
+//! They wrap the standard library's, which share no state with any other lock. parking_lot's share
+//! a process-wide table, and a forked child hangs on it if another thread was using it at the fork.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
