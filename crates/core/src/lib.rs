@@ -8,7 +8,7 @@
 //! - A driver call costs over 100 ns, and microseconds under contention, so core avoids it. Every
 //!   record takes a position on its stream, and one version seen finished answers for all before
 //!   it.
-//! - No lock of ours is held across a driver call, except while a backend first starts.
+//! - No lock of ours is held across a call that queues, queries or waits.
 //! - Backends and devices are never freed, which makes [`DeviceType`] and [`Device`] plain
 //!   pointers that dispatch without a lock.
 //!

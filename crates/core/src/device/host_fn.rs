@@ -2,31 +2,30 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, ptr};
 
 use smallbox::{SmallBox, smallbox};
 
-use super::{DeviceType, Error, Result};
+use super::{Error, Result};
 use crate::threading::catch_panic;
 use crate::threading::sync::{Mutex, thread_local};
-use crate::values::StreamId;
 
 thread_local! {
-    /// The stream whose host work this thread is running.
-    static RUNNING: Cell<Option<(DeviceType, StreamId)>> = const { Cell::new(None) };
+    /// Null, or the stream whose host work this thread is running. Its type is a later layer's.
+    static RUNNING: Cell<*const ()> = const { Cell::new(ptr::null()) };
 }
 
-/// The stream whose host work this thread is running, if any.
+/// Null, or what the innermost `run_as_host_fn` on this thread was given.
 #[inline]
-pub(crate) fn host_fn_stream() -> Option<(DeviceType, StreamId)> {
+pub(crate) fn host_fn_stream() -> *const () {
     RUNNING.with(Cell::get)
 }
 
 /// Whether this thread is running host work in stream order, where drivers forbid calls.
 #[inline]
 pub(crate) fn in_host_fn() -> bool {
-    host_fn_stream().is_some()
+    !host_fn_stream().is_null()
 }
 
 #[inline]
@@ -36,11 +35,8 @@ pub(crate) fn refuse_in_host_fn() -> Result<()> {
 
 /// Runs `work` as host work of `stream`. A panic comes back as its message.
 #[inline]
-pub(crate) fn run_as_host_fn(
-    stream: (DeviceType, StreamId),
-    work: impl FnOnce(),
-) -> Result<(), Arc<str>> {
-    let outer = RUNNING.with(|running| running.replace(Some(stream)));
+pub(crate) fn run_as_host_fn(stream: *const (), work: impl FnOnce()) -> Result<(), Arc<str>> {
+    let outer = RUNNING.with(|running| running.replace(stream));
     let outcome = catch_panic(work);
     RUNNING.with(|running| running.set(outer));
     outcome

@@ -5,7 +5,9 @@
 
 use std::iter;
 
-use super::{BackendState, DeviceGuardImpl, DeviceType, Error, Result, clean_name, excerpt};
+use super::{
+    BackendState, DeviceGuardImpl, DeviceType, Error, Result, clean_name, excerpt, watch_forks,
+};
 use crate::threading::sync::{Mutex, PerProcess};
 use crate::threading::{AtomicStaticRef, StaticRef};
 
@@ -23,6 +25,8 @@ pub fn register(name: &str, backend: impl DeviceGuardImpl) -> Result<DeviceType>
     if name == "auto" || name == "gpu" {
         return Err(invalid("auto and gpu are reserved for choosing among backends"));
     }
+    // Installed early, so that it runs before any fork handler that the program adds later.
+    watch_forks();
     let _writer = WRITER.get().lock();
     if let Some(existing) = all().find(|ty| ty.name() == name) {
         return Err(Error::DuplicateBackend { existing });

@@ -76,8 +76,9 @@ impl Future for MarkerFuture {
             this.unwatch();
             return Poll::Ready(answer.map(drop));
         };
-        // No wake-up can be lost here. If the work has ended since the query, the poller finds that
-        // out when it queries the new watch.
+        // No wake-up can be lost here, even if the work has ended since the query. The poller
+        // queries a new watch at once if it could end first, and otherwise when those before it
+        // have gone.
         if !this.watch.is_some_and(|key| version.set_waker(key, context.waker())) {
             this.watch = Some(version.watch(WatchAction::Wake(context.waker().clone()))?);
         }

@@ -1,7 +1,7 @@
 //! [`Marker`], the users' handle of one version, and its future.
 //!
-//! A marker shares its `Version` with its clones and perhaps with an `Event`. A shared version is
-//! never recorded again, so a marker names the same point for good.
+//! A marker and its clones hold one `Version`, and so may the `Event` that it came from. While a
+//! marker holds a version it is never recorded again, so a marker names the same point for good.
 
 mod future;
 

@@ -58,7 +58,9 @@ impl CallbackQueue {
         if RUNNING.with(Cell::get) == Some((self.ty, self.stream)) {
             return Err(Error::would_deadlock("a callback cannot wait for itself"));
         }
-        self.ty.background().workers.require_thread().map_err(Error::no_thread)?;
+        if !self.unfinished.lock().numbers.is_empty() {
+            self.ty.background().workers.require_thread().map_err(Error::no_thread)?;
+        }
         let mut unfinished = self.unfinished.lock();
         let last = unfinished.issued;
         while unfinished.numbers.first().is_some_and(|&first| first <= last) {

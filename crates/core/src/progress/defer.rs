@@ -1,6 +1,6 @@
 //! The way out of host work.
 
-use super::Timeline;
+use super::StreamState;
 use crate::device::host_fn_stream;
 use crate::observe::{TaskKind, as_task};
 use crate::threading::{TimerLease, catch_panic, shared_workers};
@@ -25,9 +25,10 @@ use crate::threading::{TimerLease, catch_panic, shared_workers};
 /// ```
 #[track_caller]
 pub fn defer(work: impl FnOnce() + Send + 'static) {
-    let running = host_fn_stream().filter(|(ty, _)| !ty.is_forked());
-    let timeline = running.and_then(|(ty, stream)| ty.streams().get(stream));
-    let stream = timeline.as_deref().map(Timeline::stream);
+    // SAFETY: the pointer is null, or from `HostWork::run` further up this stack, whose ticket
+    // keeps the stream's state alive.
+    let stream = unsafe { host_fn_stream().cast::<StreamState>().as_ref() };
+    let stream = stream.filter(|stream| !stream.device.device_type().is_forked());
     let kind = stream.map_or(TaskKind::Detached, |stream| TaskKind::Callback(stream.id));
     let task = as_task(kind, move |()| work());
     match (stream, TimerLease::new()) {

@@ -132,10 +132,14 @@ impl Timeline {
 
     /// Takes a position for a wait whose outcome the caller will learn later.
     pub(crate) fn unresolved_wait(self: &Arc<Self>) -> UnresolvedWait {
-        UnresolvedWait { timeline: Arc::clone(self), position: self.add_wait(), failure: None }
+        UnresolvedWait {
+            timeline: Arc::clone(self),
+            position: self.add_unresolved_wait(),
+            failure: None,
+        }
     }
 
-    fn add_wait(&self) -> Position {
+    fn add_unresolved_wait(&self) -> Position {
         let mut state = self.state.lock();
         // The flag is set first, so that whoever takes a later position sees it.
         self.may_fail.store(true, Ordering::Release);
@@ -152,6 +156,7 @@ impl Timeline {
     /// Fails every position that has not been seen finished, as a device fault does.
     pub(crate) fn fail_unfinished(self: &Arc<Self>, error: Error) {
         let finished = self.finished.load(Ordering::Acquire);
+        // There need be no wait at this position. It only says that everything after it fails.
         propagate(Arc::clone(self), Resolved::Wait(finished), Some(error));
     }
 
@@ -165,11 +170,13 @@ impl Timeline {
     }
 
     fn add_dependency_slow(self: &Arc<Self>, source: &Timeline, awaited: Point) {
-        let (wait, timeline) = (self.add_wait(), Arc::clone(self));
+        let (wait, timeline) = (self.add_unresolved_wait(), Arc::clone(self));
         let mut state = source.state.lock();
         let failure = source.failure_in(&state, awaited.position).cloned();
         let unresolved = state.unresolved.get_or_insert_default();
-        if failure.is_none() && !unresolved.is_resolved_before(awaited, source.host_work.watch()) {
+        if failure.is_none()
+            && !unresolved.is_resolved_before(awaited, source.host_work.count_and_force_lock())
+        {
             unresolved.dependents.push(Dependent { awaited, timeline, wait });
         } else {
             drop(state);
@@ -182,7 +189,7 @@ impl Timeline {
     pub(super) fn retain_for_host_work(self: &Arc<Self>) {
         let mut state = self.state.lock();
         let unresolved = state.unresolved.get_or_insert_default();
-        let counted = self.host_work.watch() + unresolved.withdrawn.len() as u64;
+        let counted = self.host_work.count_and_force_lock() + unresolved.withdrawn.len() as u64;
         if counted < self.queued.load(Ordering::Relaxed) {
             unresolved.self_ref = Some(Arc::clone(self));
         }
@@ -248,7 +255,7 @@ impl Timeline {
         }
         if !unresolved.needs_host_work_ends() {
             unresolved.dependents.shrink();
-            self.host_work.unwatch();
+            self.host_work.stop_forcing_lock();
         }
         if unresolved.waits.is_empty() {
             unresolved.waits.shrink_to(KEPT_CAPACITY);
@@ -258,7 +265,8 @@ impl Timeline {
 
     /// If only withdrawn host work is left, counts it and drops `self_ref`. Returns the count.
     fn count_withdrawn_if_idle(&self, unresolved: &mut Unresolved) -> u64 {
-        let (ran, withdrawn) = (self.host_work.watch(), unresolved.withdrawn.len() as u64);
+        let (ran, withdrawn) =
+            (self.host_work.count_and_force_lock(), unresolved.withdrawn.len() as u64);
         // `queued` is read by a write, because a stale value could be too low.
         if (withdrawn == 0 && unresolved.self_ref.is_none())
             || ran + withdrawn != self.queued.fetch_add(0, Ordering::SeqCst)

@@ -22,13 +22,13 @@ use crate::values::Position;
 /// A piece of host work is running.
 const RUNNING: u64 = 1;
 /// Something depends on the next piece's end, so that end must take the timeline's lock.
-const WATCHED: u64 = 2;
+const FORCE_LOCK: u64 = 2;
 const ONE_PIECE: u64 = 4;
 
 /// The part of a timeline that running host work writes.
 #[derive(Default)]
 pub(super) struct HostWorkCounter {
-    /// How many pieces have run or been withdrawn, above the flags `RUNNING` and `WATCHED`.
+    /// How many pieces have run or been withdrawn, above the flags `RUNNING` and `FORCE_LOCK`.
     word: AtomicU64,
     /// The latest position that any of those pieces came after.
     after: AtomicU64,
@@ -43,12 +43,12 @@ impl HostWorkCounter {
 
     /// Returns the count, and makes every later end take the lock. This and the methods below are
     /// called with the timeline's lock held.
-    pub(super) fn watch(&self) -> u64 {
-        self.word.fetch_or(WATCHED, Ordering::AcqRel) / ONE_PIECE
+    pub(super) fn count_and_force_lock(&self) -> u64 {
+        self.word.fetch_or(FORCE_LOCK, Ordering::AcqRel) / ONE_PIECE
     }
 
-    pub(super) fn unwatch(&self) {
-        self.word.fetch_and(!WATCHED, Ordering::AcqRel);
+    pub(super) fn stop_forcing_lock(&self) {
+        self.word.fetch_and(!FORCE_LOCK, Ordering::AcqRel);
     }
 
     pub(super) fn add(&self, pieces: u64) {
@@ -132,9 +132,13 @@ impl<F: FnOnce(Result<()>) + Send + 'static> HostWork for Option<(Ticket, F)> {
         }
         let status = ticket.begin(status);
         let stream = ticket.timeline().stream();
-        let panic = run_as_host_fn((ty, stream.id), || work(status.clone())).err().map(|message| {
-            Error::Panicked { stream: stream.id, origin: stream.to_string().into(), message }
-        });
+        let panic = run_as_host_fn(Arc::as_ptr(stream).cast(), || work(status.clone())).err().map(
+            |message| Error::Panicked {
+                stream: stream.id,
+                origin: stream.to_string().into(),
+                message,
+            },
+        );
         if ty.is_forked() {
             mem::forget(ticket);
         } else {
@@ -184,9 +188,9 @@ impl Ticket {
     #[inline]
     fn end(self, failure: Option<Error>) {
         let this = ManuallyDrop::new(self);
-        let unwatched = |word| (word & WATCHED == 0).then_some((word & !RUNNING) + ONE_PIECE);
+        let lock_free = |word| (word & FORCE_LOCK == 0).then_some((word & !RUNNING) + ONE_PIECE);
         let count =
-            |word: &AtomicU64| word.fetch_update(Ordering::AcqRel, Ordering::Acquire, unwatched);
+            |word: &AtomicU64| word.fetch_update(Ordering::AcqRel, Ordering::Acquire, lock_free);
         if failure.is_some() || count(&this.timeline().host_work.word).is_err() {
             propagate(this.share(), Resolved::HostWork(this.after), failure);
         }

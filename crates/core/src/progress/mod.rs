@@ -2,9 +2,10 @@
 //!
 //! # The model
 //!
-//! Every record, wait and gate takes the next *position* on its stream before the driver is called.
-//! When the driver says that one position has been reached, all earlier ones have been too. So most
-//! queries are answered by comparing two numbers, with no lock and no driver call.
+//! Every record takes the next *position* on its stream before the driver is called. A wait or a
+//! gate takes one after the driver has accepted it. When the driver says that a record has been
+//! reached, all earlier positions have been too. So most queries are answered by comparing two
+//! numbers, with no lock and no driver call.
 //!
 //! ```text
 //! Version ──> Timeline ──> StreamState ──> Watches ──> Version
@@ -16,7 +17,8 @@
 //! # Invariants
 //!
 //! - Once anyone has been told how a version ended, the answer never changes.
-//! - A panic in host work reaches every waiting stream before the host function returns.
+//! - A panic in host work reaches every stream that explicitly waits for it within its backend
+//!   before the host function returns.
 //! - Users' wakers, callbacks and values are never run or dropped under one of our locks.
 //!
 //! # Terms

@@ -8,7 +8,8 @@ use crate::device::{DeviceType, Status};
 use crate::threading::sync::{AtomicBool, AtomicU64, Mutex, Ordering, load_seq_cst};
 use crate::values::Position;
 
-/// A mark replaces the one to query ahead if it is this many positions past it.
+/// A version from `Stream::mark` replaces the one to query ahead if it is this many positions past
+/// it.
 const QUERY_AHEAD_STEP: Position = 32;
 /// One in this many answers from the driver is followed by a query ahead.
 const QUERY_AHEAD_EVERY: u8 = 8;

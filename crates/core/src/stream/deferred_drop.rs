@@ -43,8 +43,8 @@ impl Drop for DeferredDrop {
             return mem::forget(inner);
         }
         observe::report(|| Some(Observation::StreamDropped { stream: inner.state.id }));
-        // Core destroys only streams that it keeps alive and whose handle means the same on a
-        // worker.
+        // Only these streams' destruction can be deferred. The others are not ours to keep alive,
+        // or have a handle that means another stream on a worker, and are dropped at once.
         let ours = inner.state.outlives_its_work()
             && inner.has_explicit_handle()
             && inner.native.is_live();

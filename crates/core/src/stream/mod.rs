@@ -2,8 +2,7 @@
 //!
 //! # Invariants
 //!
-//! - An operation takes its position before the driver is called, and no lock is held across that
-//!   call.
+//! - A record takes its position before the driver is called, and no lock is held across that call.
 //! - A call that would ruin a graph capture is refused before it reaches the driver.
 //! - No native stream is destroyed, and no user's value is dropped, before `release` has shown that
 //!   the work which may use it has ended.

@@ -1,6 +1,7 @@
 //! How long threads spin and sleep while they wait.
 //!
-//! All of core's tuning is here. Each value names the row of the benchmark that it serves.
+//! Each time names the row of the benchmark that it serves. A backend with `SLEEPING_WAIT` paces
+//! its own host waits.
 
 use std::time::{Duration, Instant};
 

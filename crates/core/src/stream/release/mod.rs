@@ -8,7 +8,8 @@
 //!
 //! A [`ReleasePoint`] is reached once its version has ended *and* no wait that leads to it has been
 //! dropped while its work is still pending. Everything that frees a value or destroys a stream asks
-//! that question. What cannot be freed yet is kept, and tried again for as long as it takes.
+//! that question, except for an idle stream with nothing upstream. What cannot be freed yet is
+//! kept, and tried again for as long as it takes.
 
 mod cross_waits;
 
