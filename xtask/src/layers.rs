@@ -23,7 +23,7 @@ const LAYERS: &[&[&str]] = &[
     &["marker"],
     &["stream"],
     &["completion", "event", "guard"],
-    &["backend", "shutdown", "timeout"],
+    &["backend", "extension", "shutdown", "timeout"],
 ];
 
 /// The upward imports that are allowed, as a file and the module that it names.

@@ -33,8 +33,8 @@ use std::task::Waker;
 use std::time::Instant;
 
 use device_sync_core::backend::{
-    CurrentDevice, EventOptions, HostFn, NativeGate, Progress, RecordOutcome, SavedDevice,
-    StreamOptions, ThreadPool,
+    CurrentDevice, EventOptions, HostFn, MemoryModel, NativeGate, Progress, RecordOutcome,
+    SavedDevice, StreamOptions, ThreadPool,
 };
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Capabilities, DeviceGuardImpl, Result};
@@ -104,6 +104,10 @@ unsafe impl DeviceGuardImpl for Cpu {
 
     fn runs_host_work_without_threads(&self) -> bool {
         true
+    }
+
+    fn memory_model(&self, _device: usize) -> MemoryModel {
+        MemoryModel::Host
     }
 
     fn device_count(&self) -> Result<usize> {

@@ -8,8 +8,8 @@ use std::task::Waker;
 use std::time::Instant;
 
 use device_sync_core::backend::{
-    CurrentDevice, EventOptions, HostFn, NativeGate, Progress, RecordOutcome, SavedDevice,
-    StreamKind, StreamOptions, signed_ms,
+    CurrentDevice, EventOptions, HostFn, MemoryModel, NativeGate, Progress, RecordOutcome,
+    SavedDevice, StreamKind, StreamOptions, signed_ms,
 };
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, EventFlags, Result, Stream};
@@ -267,6 +267,10 @@ unsafe impl DeviceGuardImpl for SimBackend {
     /// So that the same request fails in every run of a seed.
     fn pools_events(&self) -> bool {
         false
+    }
+
+    fn memory_model(&self, _device: usize) -> MemoryModel {
+        MemoryModel::HostWithJunk
     }
 
     fn prepare_worker(&self) {

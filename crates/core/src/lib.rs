@@ -42,6 +42,8 @@ mod event;
 mod guard;
 
 pub mod backend;
+#[doc(hidden)]
+pub mod extension;
 mod shutdown;
 mod timeout;
 
@@ -51,7 +53,7 @@ mod loom_tests;
 pub use completion::{Completion, CompletionFuture};
 pub use device::{
     Backend, Cause, Device, DeviceGuardImpl, DeviceSpec, DeviceType, Dispatch, DriverError, Dyn,
-    Error, Link, PendingWork, Result, Status, registry,
+    Error, Link, OutOfMemory, PendingWork, Result, Status, registry,
 };
 pub use diagnostics::pending;
 pub use event::Event;
@@ -62,4 +64,4 @@ pub use stream::{Gate, Stream, StreamBuilder};
 #[doc(hidden)]
 pub use threading::sync;
 pub use timeout::TimeoutFuture;
-pub use values::{Capabilities, CompletionStatus, EventFlags, Priority, StreamId};
+pub use values::{Capabilities, CompletionStatus, EventFlags, MemoryInfo, Priority, StreamId};

@@ -15,7 +15,7 @@ impl DeviceType {
     /// that the library holds for it, as Paddle's `ReleaseAll` does before a runtime is unloaded.
     ///
     /// Handles made before then give [`Error::Released`]. Imported ones are not destroyed, but
-    /// their owners are dropped. Default streams stay, and new handles work as ever. If a gate is
+    /// their owners are dropped. Buffers give that error too, and their memory is freed or leaked. Default streams stay, and new handles work as ever. If a gate is
     /// shut, or this is called from a callback, it is [`Error::WouldDeadlock`] and nothing is
     /// destroyed. Nor is anything if some work cannot be shown to have ended, and the error then
     /// says why.
@@ -29,6 +29,8 @@ impl DeviceType {
     pub unsafe fn release_all(self) -> Result<()> {
         self.quiesce()?;
         self.refuse_dropped_waits()?;
+        let mut extensions = self.started_devices().filter_map(|it| it.attached().extension.get());
+        extensions.try_for_each(|extension| extension.release())?;
         self.advance_epoch()?;
         // Another backend's worker may have begun to ask about this one. It counts its job, and
         // then reads the epoch after a fence of its own, so either it sees the new epoch or the
@@ -109,6 +111,9 @@ impl Device {
     /// idle. A real driver's fault stays, and so do the failures that any fault has given to
     /// versions.
     pub(crate) fn start_over(self) {
+        if let Some(extension) = self.attached().extension.get() {
+            extension.start_over();
+        }
         if !self.device_type().has_driver() {
             if let Some(fault) = self.fault() {
                 for timeline in self.timelines() {

@@ -37,14 +37,19 @@ pub use backends::{BackendReport, backends, register};
 pub use device_sync_core::{
     Backend, Capabilities, Cause, Completion, CompletionFuture, CompletionStatus, Device,
     DeviceGuard, DeviceGuardImpl, DeviceSpec, DeviceType, Dispatch, DriverError, Dyn, Error, Event,
-    EventFlags, Gate, Link, Marker, MarkerFuture, MultiStreamGuard, PendingWork, Priority, Result,
-    Scoped, Status, Stream, StreamBuilder, StreamGuard, StreamId, TimeoutFuture, backend, defer,
-    observe, pending,
+    EventFlags, Gate, Link, Marker, MarkerFuture, MemoryInfo, MultiStreamGuard, OutOfMemory,
+    PendingWork, Priority, Result, Scoped, Status, Stream, StreamBuilder, StreamGuard, StreamId,
+    TimeoutFuture, backend, defer, observe, pending,
 };
 #[cfg(feature = "cpu")]
 pub use device_sync_cpu as cpu;
 #[cfg(feature = "cuda")]
 pub use device_sync_cuda as cuda;
+pub use device_sync_data::{
+    Accesses, BufferSlice, BufferSliceMut, BufferView, BufferViewMut, DeviceBuffer,
+    DeviceMemoryExt, HostBuffer, HostItem, Item, MemoryStats, Pod, ReadGuard, Ready, StreamDataExt,
+    Tracked, TrackedMut, WriteGuard, bytemuck,
+};
 #[cfg(feature = "hip")]
 pub use device_sync_hip as hip;
 #[cfg(feature = "opencl")]

@@ -76,7 +76,7 @@ impl<B: DeviceGuardImpl> Backend<B> {
         if import.options.kind == StreamKind::Default {
             return device.default_stream();
         }
-        Ok(Stream::from_native(native, import.options, import.keeps_alive))
+        Ok(Stream::from_native(native, import.options, Some(import.keeps_alive)))
     }
 
     /// Wraps an event that core did not create, as a [shared](Event#shared-events) one.

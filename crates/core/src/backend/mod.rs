@@ -29,6 +29,7 @@ pub use thread_pool::ThreadPool;
 pub use crate::device::{Backend, DeviceGuardImpl, HostFn, NativeGate, unless_exiting};
 pub use crate::threading::Job;
 pub use crate::values::{
-    Capabilities, EventFlags, EventOptions, IpcHandle, Priority, Progress, RecordOutcome,
-    SavedDevice, StreamImport, StreamKind, StreamOptions, signed_ms,
+    Address, Capabilities, EventFlags, EventOptions, IpcHandle, MemoryInfo, MemoryKind,
+    MemoryModel, Priority, Progress, RecordOutcome, SavedDevice, StreamImport, StreamKind,
+    StreamOptions, signed_ms,
 };

@@ -4,8 +4,10 @@
 //! never calls them. Storing them as `dyn Any` would only hide that, and cost each guard a
 //! downcast.
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
+use super::Result;
 use crate::progress::{ActiveBlocking, Poller, StreamTable};
 use crate::stream::{CrossWaits, DeviceStreams};
 
@@ -20,4 +22,13 @@ pub(crate) struct AttachedToDevice {
     pub(crate) active_blocking: ActiveBlocking,
     pub(crate) streams: DeviceStreams,
     pub(crate) cross_waits: CrossWaits,
+    pub(crate) extension: OnceLock<Box<dyn DeviceExtension>>,
+}
+
+/// What the data crate keeps for a device.
+pub trait DeviceExtension: Any + Send + Sync {
+    /// Called by `release_all` once the backend is idle. On an error nothing is released.
+    fn release(&self) -> Result<()>;
+    /// Called between two runs of a simulator, once the backend is idle.
+    fn start_over(&self);
 }

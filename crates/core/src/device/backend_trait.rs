@@ -1,11 +1,13 @@
 //! The trait that a backend implements.
 
+use std::ffi::c_void;
 use std::task::Waker;
 use std::time::Instant;
 
 use super::{Error, HostFn, Result};
 use crate::values::{
-    Capabilities, EventOptions, IpcHandle, Progress, RecordOutcome, SavedDevice, StreamOptions,
+    Address, Capabilities, EventOptions, IpcHandle, MemoryInfo, MemoryKind, MemoryModel, Progress,
+    RecordOutcome, SavedDevice, StreamOptions,
 };
 
 /// A backend: the translation of core's calls into one runtime's. c10 has a class of this name.
@@ -231,6 +233,80 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// say pending; at once if that is so already. Without this, core polls.
     fn notify_event(&self, _event: &Self::Event, _waker: Waker) -> Result<()> {
         Err(Error::unsupported(Capabilities::NOTIFY))
+    }
+
+    /// The runtime's own handle of the stream, for the user to queue work on now, if it has one.
+    fn stream_handle(&self, _stream: &Self::Stream) -> Result<Option<*mut c_void>> {
+        Ok(None)
+    }
+
+    /// What the device's memory is. Must not initialise the device. The methods below are called only
+    /// under [`Pointers`](MemoryModel::Pointers) and [`Handles`](MemoryModel::Handles), and always
+    /// with the device current.
+    fn memory_model(&self, _device: usize) -> MemoryModel {
+        MemoryModel::None
+    }
+
+    /// Allocates at least one byte, or gives `None` if there is no room. The bytes may be anything,
+    /// but must be safe to read. It must not wait for queued work, nor ruin a graph capture.
+    fn allocate_memory(
+        &self,
+        _device: usize,
+        _kind: MemoryKind,
+        _bytes: usize,
+    ) -> Result<Option<usize>> {
+        Err(Error::NoDeviceMemory)
+    }
+
+    /// Frees an allocation. It may wait for the whole device, and is never called while a gate is shut.
+    ///
+    /// # Safety
+    ///
+    /// `allocation` came from `allocate_memory` with this device and kind, and nothing uses it any more.
+    unsafe fn free_memory(
+        &self,
+        _device: usize,
+        _kind: MemoryKind,
+        _allocation: usize,
+    ) -> Result<()> {
+        Err(Error::NoDeviceMemory)
+    }
+
+    /// How much memory the device has.
+    fn memory_info(&self, _device: usize) -> Result<MemoryInfo> {
+        Err(Error::NoDeviceMemory)
+    }
+
+    /// Queues a copy of at least one byte, which reads and writes only in its turn on the stream.
+    ///
+    /// # Safety
+    ///
+    /// At least one end is on the stream's device. The two do not overlap, and stay valid until the
+    /// copy has ended.
+    unsafe fn queue_copy(
+        &self,
+        _stream: &Self::Stream,
+        _from: Address,
+        _to: Address,
+        _bytes: usize,
+    ) -> Result<()> {
+        Err(Error::NoDeviceMemory)
+    }
+
+    /// Queues work that fills at least one byte with repeats of `pattern`.
+    ///
+    /// # Safety
+    ///
+    /// The memory is on the stream's device, and stays valid until the fill has ended. Unless the
+    /// pattern's four bytes are equal, `to` and `bytes` are multiples of four.
+    unsafe fn queue_fill(
+        &self,
+        _stream: &Self::Stream,
+        _to: Address,
+        _bytes: usize,
+        _pattern: [u8; 4],
+    ) -> Result<()> {
+        Err(Error::NoDeviceMemory)
     }
 }
 

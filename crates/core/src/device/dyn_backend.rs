@@ -4,13 +4,15 @@
 //! an [`Error::Driver`] for that call, or the cautious answer where the method cannot fail.
 
 use std::any::Any;
+use std::ffi::c_void;
 use std::task::Waker;
 use std::time::Instant;
 
 use super::{BoxedHandle, DeviceGuardImpl, Error, HostFn, NativeGate, NativeHandle, Result, erase};
 use crate::threading::catch_panic;
 use crate::values::{
-    Capabilities, EventOptions, IpcHandle, Progress, RecordOutcome, SavedDevice, StreamOptions,
+    Address, Capabilities, EventOptions, IpcHandle, MemoryInfo, MemoryKind, MemoryModel, Progress,
+    RecordOutcome, SavedDevice, StreamOptions,
 };
 
 /// Makes a backend's call, with a panic as its error.
@@ -32,15 +34,18 @@ pub(crate) fn guarded<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result
 macro_rules! table {
     (
         infallible { $(fn $getter:ident() -> $value:ty = $after_panic:expr;)* }
+        unsafe { $(fn $risky:ident($($risky_arg:ident: $risky_ty:ty),*) = ($($risky_passed:expr),*);)* }
         $(fn $name:ident($($arg:ident: $ty:ty),*) -> $out:ty = ($($passed:expr),*) $(then $then:expr)?;)*
     ) => {
         pub(crate) trait DynBackend: Any + Send + Sync {
             fn name(&self) -> &str;
 
-            /// # Safety
-            ///
-            /// As for [`DeviceGuardImpl::restore_device`].
-            unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()>;
+            $(
+                /// # Safety
+                ///
+                /// As for the backend's method of the same name.
+                unsafe fn $risky(&self, $($risky_arg: $risky_ty),*) -> Result<()>;
+            )*
 
             /// # Safety
             ///
@@ -56,10 +61,10 @@ macro_rules! table {
                 catch_panic(|| DeviceGuardImpl::name(self)).unwrap_or("an unnamed runtime")
             }
 
-            unsafe fn restore_device(&self, saved: SavedDevice) -> Result<()> {
+            $(unsafe fn $risky(&self, $($risky_arg: $risky_ty),*) -> Result<()> {
                 // SAFETY: the caller's promise is the one needed.
-                guarded("restore_device", || unsafe { DeviceGuardImpl::restore_device(self, saved) })
-            }
+                guarded(stringify!($risky), || unsafe { DeviceGuardImpl::$risky(self, $($risky_passed),*) })
+            })*
 
             unsafe fn on_exit(&self) {
                 // SAFETY: the caller's promise is the one needed.
@@ -90,6 +95,19 @@ table! {
         fn visibility() -> Option<String> = None;
     }
 
+    unsafe {
+        fn restore_device(saved: SavedDevice) = (saved);
+        fn free_memory(device: usize, kind: MemoryKind, allocation: usize) = (device, kind, allocation);
+        fn queue_copy(stream: &NativeHandle, from: Address, to: Address, bytes: usize) =
+            (stream.get()?, from, to, bytes);
+        fn queue_fill(stream: &NativeHandle, to: Address, bytes: usize, pattern: [u8; 4]) =
+            (stream.get()?, to, bytes, pattern);
+    }
+
+    fn memory_model(device: usize) -> MemoryModel = (device) then Ok;
+    fn allocate_memory(device: usize, kind: MemoryKind, bytes: usize) -> Option<usize> = (device, kind, bytes);
+    fn memory_info(device: usize) -> MemoryInfo = (device);
+
     fn device_count() -> usize = ();
     fn device_name(device: usize) -> String = (device);
     fn capabilities(device: usize) -> Capabilities = (device) then Ok;
@@ -103,6 +121,7 @@ table! {
     fn synchronize_stream(stream: &NativeHandle) -> () = (stream.get()?);
     fn launch_host_fn(stream: &NativeHandle, work: HostFn) -> () = (stream.get()?, work);
     fn hold(stream: &NativeHandle) -> Box<dyn NativeGate> = (stream.get()?);
+    fn stream_handle(stream: &NativeHandle) -> Option<*mut c_void> = (stream.get()?);
     fn is_capturing(stream: &NativeHandle) -> bool = (stream.get()?);
     fn join_streams(waiter: &NativeHandle, source: &NativeHandle, scratch: &NativeHandle) -> () =
         (waiter.get()?, source.get()?, scratch.get()?);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Device, DeviceType, PendingWork};
+use super::{Device, DeviceType, OutOfMemory, PendingWork};
 use crate::values::{Capabilities, CompletionStatus, EventFlags, StreamId};
 
 /// `Result` with [`Error`] as its default error.
@@ -198,6 +198,46 @@ pub enum Error {
     #[error("the completion was dropped before it was recorded or finished")]
     Abandoned,
 
+    /// The backend has no memory of its own, so there can be no buffer on its devices.
+    #[error(
+        "this backend has no device memory; use a HostBuffer, or Tracked for memory from elsewhere"
+    )]
+    NoDeviceMemory,
+
+    /// The backend's streams have no handle that other code could use.
+    #[error("streams of the backend {backend} have no native handle")]
+    NoNativeHandle { backend: DeviceType },
+
+    /// Memory, or the limit on it, has run out, even after the cache gave way. Nothing has changed.
+    #[error("{0}")]
+    OutOfMemory(Arc<OutOfMemory>),
+
+    /// A buffer's size in bytes does not fit in an `isize`.
+    #[error("a buffer of {len} elements of {element_size} bytes each is too large to address")]
+    SizeOverflow { len: usize, element_size: usize },
+
+    /// A buffer's element needs more alignment than allocations have.
+    #[error("the element must be aligned to {needed} bytes, and buffers are aligned to {offered}")]
+    Overaligned { needed: usize, offered: usize },
+
+    /// The two ends of a copy differ in length.
+    #[error("cannot copy {from} elements into {to}; slice one side so that the lengths are equal")]
+    LengthMismatch { from: usize, to: usize },
+
+    /// A range runs backwards, or past the end of its buffer.
+    #[error("the range {start}..{end} is not within a buffer of {len} elements")]
+    BadRange { start: usize, end: usize, len: usize },
+
+    /// Work named a buffer that lives on another device than its stream.
+    #[error("the buffer is on {buffer} and the stream on {stream}; copy it to that device first")]
+    WrongDevice { buffer: Device, stream: Device },
+
+    /// Host work named a buffer that the host cannot address.
+    #[error(
+        "the host cannot address the memory of {device}; copy it to a HostBuffer, or use launch"
+    )]
+    NotHostMemory { device: Device },
+
     /// The stream is being captured into a graph, or the version was recorded while it was.
     #[error(
         "the host cannot wait for, ask about or add to work that is captured into a graph; \
@@ -255,6 +295,12 @@ impl Error {
     /// A wait that can be shown never to end.
     pub fn would_deadlock(problem: impl fmt::Display) -> Self {
         Self::WouldDeadlock { problem: problem.to_string().into() }
+    }
+
+    /// A handle of `backend` is from before its `release_all`.
+    #[doc(hidden)]
+    pub fn released(backend: DeviceType) -> Self {
+        Self::Released { backend }
     }
 
     pub(crate) fn no_thread(cause: std::io::Error) -> Self {

@@ -1,4 +1,4 @@
-//! Keeps a backend's device fences apart from its gates and host work.
+//! Keeps a backend's device fences, and its frees of memory, apart from its gates and host work.
 //!
 //! A fence stalls other threads' calls to the driver while it waits. If it waited behind a gate or
 //! behind host work, it could stall the very thread that is to let those go on.
@@ -17,20 +17,41 @@ pub(crate) struct Fences {
 #[derive(Default)]
 struct State {
     running: usize,
-    blockers: usize,
+    gates: usize,
+    host_work: usize,
 }
 
 /// A running fence. Several may run at once.
 pub(crate) struct Fence(DeviceType);
 
 /// A shut gate or pending host work. No fence begins until it is dropped.
-pub(crate) struct FenceBlocker(DeviceType);
+pub(crate) struct FenceBlocker {
+    ty: DeviceType,
+    count: fn(&mut State) -> &mut usize,
+}
+
+impl DeviceType {
+    pub(crate) fn has_shut_gate(self) -> bool {
+        self.0.fences.state.lock().gates > 0
+    }
+}
 
 impl Fence {
     /// `None` if the backend has no fence, or there is a [`FenceBlocker`].
     pub(crate) fn begin(ty: DeviceType) -> Option<Self> {
-        let mut state = ty.table().has_device_fence().then(|| ty.0.fences.state.lock())?;
-        (state.blockers == 0).then(|| {
+        Self::begin_if(ty, |state| state.gates + state.host_work == 0)
+            .filter(|_| ty.table().has_device_fence())
+    }
+
+    /// For freeing memory, which may wait as a fence does, but has no other way to fall back on. It is
+    /// `None` only while a gate is shut.
+    pub(crate) fn begin_free(ty: DeviceType) -> Option<Self> {
+        Self::begin_if(ty, |state| state.gates == 0)
+    }
+
+    fn begin_if(ty: DeviceType, is_allowed: fn(&State) -> bool) -> Option<Self> {
+        let mut state = ty.0.fences.state.lock();
+        is_allowed(&state).then(|| {
             state.running += 1;
             Self(ty)
         })
@@ -45,23 +66,31 @@ impl Drop for Fence {
     }
 }
 
+// Both wait for the fences that are under way.
 impl FenceBlocker {
-    /// Waits for the fences that are under way. `None` if the backend has no fence.
-    pub(crate) fn new(ty: DeviceType) -> Option<Self> {
-        let fences = &ty.0.fences;
-        let mut state = ty.table().has_device_fence().then(|| fences.state.lock())?;
-        state.blockers += 1;
+    pub(crate) fn gate(ty: DeviceType) -> Self {
+        Self::new(ty, |state| &mut state.gates)
+    }
+
+    /// `None` if the backend has no fence.
+    pub(crate) fn host_work(ty: DeviceType) -> Option<Self> {
+        ty.table().has_device_fence().then(|| Self::new(ty, |state| &mut state.host_work))
+    }
+
+    fn new(ty: DeviceType, count: fn(&mut State) -> &mut usize) -> Self {
+        let mut state = ty.0.fences.state.lock();
+        *count(&mut state) += 1;
         while state.running > 0 {
-            fences.ended.wait(&mut state);
+            ty.0.fences.ended.wait(&mut state);
         }
-        Some(Self(ty))
+        Self { ty, count }
     }
 }
 
 impl Drop for FenceBlocker {
     fn drop(&mut self) {
-        if !self.0.is_forked() {
-            self.0.0.fences.state.lock().blockers -= 1;
+        if !self.ty.is_forked() {
+            *(self.count)(&mut self.ty.0.fences.state.lock()) -= 1;
         }
     }
 }

@@ -10,7 +10,7 @@ use super::{
     watch_exit,
 };
 use crate::threading::StaticRef;
-use crate::values::{Capabilities, SavedDevice};
+use crate::values::{Capabilities, MemoryModel, SavedDevice};
 
 /// A device that exists, such as `cuda:1`. It is initialised by its first stream, event or guard.
 ///
@@ -23,12 +23,13 @@ use crate::values::{Capabilities, SavedDevice};
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Device(pub(super) StaticRef<DeviceState>);
+pub struct Device(pub(crate) StaticRef<DeviceState>);
 
 pub(crate) struct DeviceState {
     ty: DeviceType,
     index: usize,
     capabilities: Capabilities,
+    pub(crate) memory_model: MemoryModel,
     pools_events: bool,
     needs_timer_lease: bool,
     pub(super) faults: Faults,
@@ -44,6 +45,7 @@ impl DeviceState {
             ty,
             index,
             capabilities: ty.table().capabilities(index)?,
+            memory_model: ty.table().memory_model(index)?,
             pools_events: ty.table().pools_events(),
             needs_timer_lease: !ty.table().runs_host_work_without_threads()
                 || ty.table().has_device_fence(),

@@ -29,7 +29,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use observation::{Observation, PointId, TaskId, TaskKind};
+pub use observation::{Data, Observation, PointId, TaskId, TaskKind};
 pub(crate) use spans::{QuerySpan, SignalSpan, TaskSpan, as_task};
 
 use crate::threading::sync::{Mutex, PerProcess};

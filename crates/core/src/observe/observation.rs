@@ -12,7 +12,7 @@ use crate::values::{Position, StreamId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PointId(Option<StreamId>, u64);
 
-/// A piece of host work, a callback or a release.
+/// A piece of host work, a callback, a release or a use of data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TaskId(u64);
 
@@ -33,8 +33,25 @@ impl PointId {
 }
 
 impl TaskId {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(serial())
+    }
+}
+
+/// A buffer or a `Tracked` value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Data {
+    number: u64,
+    /// The name of its type, such as `DeviceBuffer`.
+    pub kind: &'static str,
+    /// The call that made it.
+    pub made_at: &'static Location<'static>,
+}
+
+impl Data {
+    #[doc(hidden)]
+    pub fn new(kind: &'static str, made_at: &'static Location<'static>) -> Self {
+        Self { number: serial(), kind, made_at }
     }
 }
 
@@ -102,6 +119,32 @@ pub enum Observation<'a> {
     /// Nothing will name `point` again.
     #[non_exhaustive]
     Forgotten { point: PointId },
+    /// A use of named data begins on the stream, after its waits. `name` is `launch`, `run`, `copy` or
+    /// `fill`. `Touched` follows for each item, then whatever the use queues, and then `UseEnded`.
+    #[non_exhaustive]
+    UseBegan {
+        stream: &'a Stream,
+        id: TaskId,
+        name: &'static str,
+        site: &'static Location<'static>,
+    },
+    /// The use has queued all of its work.
+    #[non_exhaustive]
+    UseEnded { stream: &'a Stream, id: TaskId },
+    /// Work that is now queued on `stream`, or this thread if there is none, reads or writes the bytes
+    /// from `start` to `end` of `data`.
+    #[non_exhaustive]
+    Touched {
+        stream: Option<&'a Stream>,
+        data: Data,
+        start: usize,
+        end: usize,
+        writes: bool,
+        site: &'static Location<'static>,
+    },
+    /// Nothing will touch `data` again.
+    #[non_exhaustive]
+    DataDropped { data: Data },
     /// The stream's last handle has gone. Its work and its callbacks may not have.
     #[non_exhaustive]
     StreamDropped { stream: StreamId },

@@ -1,5 +1,6 @@
 //! The part of a stream that its versions keep alive: its identity, its positions and its waiters.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
@@ -29,6 +30,8 @@ pub(crate) struct StreamState {
 /// The state that most streams never need, which is allocated on first use.
 #[derive(Default)]
 struct LazyState {
+    /// What the data crate keeps for the stream. Its type is in `stream/uses.rs`.
+    extension: OnceLock<Box<dyn Any + Send + Sync>>,
     watches: Watches,
     callbacks: OnceLock<Arc<CallbackQueue>>,
     /// The last await was over so soon that the next should spin.
@@ -66,6 +69,15 @@ impl StreamState {
 
     fn lazy(&self) -> &LazyState {
         self.lazy.get_or_init(Box::default)
+    }
+
+    #[inline]
+    pub(crate) fn extension(&self) -> Option<&(dyn Any + Send + Sync)> {
+        self.lazy.get()?.extension.get().map(|extension| &**extension)
+    }
+
+    pub(crate) fn set_extension(&self, extension: Box<dyn Any + Send + Sync>) {
+        let _ = self.lazy().extension.set(extension);
     }
 
     pub(crate) fn watches(&self) -> &Watches {

@@ -18,9 +18,10 @@ const QUERY_AHEAD_EVERY: u8 = 8;
 pub(super) const KEPT_CAPACITY: usize = 1024;
 
 /// A position, and how many pieces of host work come before it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Point {
-    pub(crate) position: Position,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Point {
+    /// The position.
+    pub position: Position,
     pub(super) host_work_before: u64,
 }
 

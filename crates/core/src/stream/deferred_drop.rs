@@ -62,6 +62,7 @@ fn is_idle(stream: &StreamInner) -> bool {
     if idle {
         // No handle is left, so no record is under way, and every version of the stream has ended.
         stream.timeline().mark_reached(stream.state.take_position());
+        stream.cover_uses(None);
     }
     idle
 }
@@ -86,7 +87,10 @@ fn last_point(stream: &StreamInner) -> Result<ReleasePoint> {
     let origin = stream.state.wait_log.last_record().map_or(RecordSite::first(), |(_, last)| last);
     let last = match stream.refuse_capture().and_then(|()| stream.mark(origin)) {
         Ok(last) if last.is_captured() => return Err(Error::Capturing),
-        Ok(last) => Some(last),
+        Ok(last) => {
+            stream.cover_uses(Some(&last));
+            Some(last)
+        }
         Err(Error::DeviceFault(_) | Error::Released { .. }) => None,
         Err(error) if error == Error::Capturing || !is_idle(stream) => return Err(error),
         Err(_) => None,

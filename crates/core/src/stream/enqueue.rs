@@ -135,7 +135,7 @@ impl Stream {
         if device.needs_timer_lease() || observe::is_active() {
             let lease = device.needs_timer_lease().then(lease_timer).transpose()?;
             let work = as_task(kind, work);
-            let blocker = FenceBlocker::new(device.device_type());
+            let blocker = FenceBlocker::host_work(device.device_type());
             self.hand_to_driver(move |status| {
                 work(status);
                 drop((lease, blocker));

@@ -31,7 +31,7 @@ pub struct Gate {
     stream: Arc<StreamState>,
     position: Position,
     signal: Option<SignalSpan>,
-    _blocker: Option<FenceBlocker>,
+    _blocker: FenceBlocker,
 }
 
 impl Stream {
@@ -50,8 +50,9 @@ impl Stream {
     pub(super) fn shut_gate(&self, site: Option<Site>) -> Result<Gate> {
         let device = self.device();
         device.require(Capabilities::GATES)?;
+        self.0.record_uses()?;
         let (blocker, _operation) =
-            (FenceBlocker::new(device.device_type()), self.0.begin_operation());
+            (FenceBlocker::gate(device.device_type()), self.0.begin_operation());
         let native = device.with_device_current(|table| table.hold(&self.0.native))?;
         let (stream, position) = (Arc::clone(&self.0.state), self.0.state.take_position());
         let signal = site.and_then(|site| {

@@ -10,7 +10,7 @@ use crate::values::StreamKind;
 
 /// An operation on a blocking stream. Drop it once the operation has taken its position, which
 /// marks the stream as one that the default stream must wait for.
-pub(super) struct Operation<'a>(&'a StreamState);
+pub(crate) struct Operation<'a>(&'a StreamState);
 
 impl Drop for Operation<'_> {
     #[cold]
@@ -23,7 +23,7 @@ impl StreamInner {
     /// Logs the waits that the next operation implies. Call it before queueing anything on the
     /// stream.
     #[inline(always)]
-    pub(super) fn begin_operation(&self) -> Option<Operation<'_>> {
+    pub(crate) fn begin_operation(&self) -> Option<Operation<'_>> {
         if self.kind == StreamKind::NonBlocking { None } else { self.log_implied_waits() }
     }
 

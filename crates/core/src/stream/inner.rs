@@ -15,8 +15,9 @@ use crate::values::{
 /// A stream's native handle and timelines. `DeferredDrop` wraps it, and decides when it is dropped.
 pub(crate) struct StreamInner {
     pub(super) native: NativeHandle,
-    pub(super) state: Arc<StreamState>,
+    pub(crate) state: Arc<StreamState>,
     pub(super) kind: StreamKind,
+    pub(crate) is_imported: bool,
     /// The stream's timeline until `clear_error`, which most streams never call. Using it takes no
     /// lock.
     pub(super) initial_timeline: TimelineOwner,
@@ -29,6 +30,7 @@ impl StreamInner {
         native: NativeHandle,
         options: StreamOptions,
         probe: Option<Weak<dyn StreamProbe>>,
+        is_imported: bool,
     ) -> Self {
         let kind = options.kind;
         let state = Arc::new(StreamState::new(native.device(), options, probe));
@@ -37,6 +39,7 @@ impl StreamInner {
             native,
             state,
             kind,
+            is_imported,
             initial_timeline: timeline.clone(),
             error_was_cleared: AtomicBool::new(false),
             current_timeline: Mutex::new(timeline),
@@ -64,7 +67,7 @@ impl StreamInner {
     }
 
     #[inline(always)]
-    pub(super) fn timeline(&self) -> Cow<'_, TimelineOwner> {
+    pub(crate) fn timeline(&self) -> Cow<'_, TimelineOwner> {
         if self.error_was_cleared.load(Ordering::Acquire) {
             Cow::Owned(self.replacement_timeline())
         } else {
@@ -106,7 +109,7 @@ impl StreamInner {
 
     /// For calls that have no meaning in a graph, and that the driver would answer by ruining it.
     #[inline]
-    pub(super) fn refuse_capture(&self) -> Result<()> {
+    pub(crate) fn refuse_capture(&self) -> Result<()> {
         if self.is_capturing()? { Err(Error::Capturing) } else { Ok(()) }
     }
 

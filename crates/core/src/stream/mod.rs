@@ -24,8 +24,10 @@ mod implied_waits;
 mod inner;
 mod release;
 pub(crate) mod scratch_event;
+mod uses;
 mod wait;
 
+use std::ffi::c_void;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::mem::ManuallyDrop;
@@ -33,12 +35,13 @@ use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 
 pub use builder::StreamBuilder;
-use deferred_drop::DeferredDrop;
+pub(crate) use deferred_drop::DeferredDrop;
 pub(crate) use device_streams::DeviceStreams;
 pub use gate::Gate;
 use inner::StreamInner;
 use release::GatedWait;
 pub(crate) use release::{CrossWaits, ReleasePoint};
+pub use uses::StreamExtension;
 use wait::log_implied_wait;
 
 use crate::device::{Device, Error, NativeHandle, Result};
@@ -96,19 +99,24 @@ impl Stream {
             device.with_device_current(|table| table.create_stream(device.index(), &options))?;
         let native =
             NativeHandle::with_lifetime(device, native, options.kind == StreamKind::Default);
-        Ok(Self::from_native(native, options, true))
+        Ok(Self::from_native(native, options, None))
     }
 
-    /// `keeps_alive` is as in [`StreamImport`](crate::backend::StreamImport).
+    /// `import` is `None` for a stream that core has created, and else whether `native` keeps it alive.
     pub(crate) fn from_native(
         native: NativeHandle,
         options: StreamOptions,
-        keeps_alive: bool,
+        import: Option<bool>,
     ) -> Self {
         native.device().register_exit_handler();
         let stream = Self(Arc::new_cyclic(|this: &Weak<DeferredDrop>| {
-            let probe = keeps_alive.then(|| this.clone() as _);
-            DeferredDrop(ManuallyDrop::new(StreamInner::new(native, options, probe)))
+            let probe = import.unwrap_or(true).then(|| this.clone() as _);
+            DeferredDrop(ManuallyDrop::new(StreamInner::new(
+                native,
+                options,
+                probe,
+                import.is_some(),
+            )))
         }));
         stream.device().device_type().streams().insert(&stream.0.initial_timeline);
         stream
@@ -236,6 +244,17 @@ impl Stream {
             // Release pairs with the load in `StreamInner::timeline`.
             self.0.error_was_cleared.store(true, Ordering::Release);
         }
+    }
+
+    /// The runtime's own handle, such as a `CUstream`, a `hipStream_t` or a `cl_command_queue`. It is
+    /// valid while any clone of this stream lives. On OpenCL and plugins, ask again for each launch.
+    ///
+    /// The CPU backend's and the simulator's streams have none, which is [`Error::NoNativeHandle`].
+    #[doc(alias = "getStreamNativeHandle")]
+    pub fn native_handle(&self) -> Result<*mut c_void> {
+        self.check_usable()?;
+        let handle = self.0.call(|table, stream| table.stream_handle(stream))?;
+        handle.ok_or_else(|| Error::NoNativeHandle { backend: self.device().device_type() })
     }
 
     /// Whether anyone is capturing the stream into a graph. While they are, records and waits work,

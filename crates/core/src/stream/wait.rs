@@ -108,6 +108,7 @@ impl Stream {
         {
             let (origin, (ours, theirs)) =
                 (RecordSite::first(), (&self.0.initial_timeline, &other.0.initial_timeline));
+            self.0.record_uses()?;
             let _operations = (other.0.begin_operation(), self.0.begin_operation());
             let awaited = end_of(theirs);
             scratch_event::with(here, |event| {
@@ -272,24 +273,59 @@ impl Stream {
         if probe.0.is_capturing()? { self.wait_stream(&probe) } else { self.wait_on_host(version) }
     }
 
-    /// Makes the driver's wait, and nothing else.
+    /// Makes the driver's wait. If the event's device has faulted, that fails this stream instead.
     #[inline]
     fn driver_wait<T: DynBackend + ?Sized>(&self, table: &T, event: &NativeHandle) -> Result<()> {
+        if let Some(fault) = self.try_driver_wait(table, event)? {
+            self.0.timeline().fail(fault);
+        }
+        Ok(())
+    }
+
+    /// If the event's device turns out to have faulted, this queues nothing and gives that fault.
+    #[inline]
+    fn try_driver_wait<T: DynBackend + ?Sized>(
+        &self,
+        table: &T,
+        event: &NativeHandle,
+    ) -> Result<Option<Error>> {
+        self.0.record_uses()?;
         if event.device() == self.device() {
-            return self.0.call(|_, stream| table.block_event(event, stream));
+            return self.0.call(|_, stream| table.block_event(event, stream)).map(|()| None);
         }
         // Two devices take part, so a fault is charged to this one only if a query of this stream
         // shows it too.
         match self.0.call(|_, stream| Ok(table.block_event(event, stream)))? {
             fault @ Err(Error::DeviceFault(_)) => {
                 self.0.query()?;
-                if let Err(fault) = event.device().record_fault(fault) {
-                    self.0.timeline().fail(fault);
-                }
-                Ok(())
+                Ok(event.device().record_fault(fault).err())
             }
-            outcome => outcome,
+            outcome => outcome.map(|()| None),
         }
+    }
+
+    /// As `wait`, but this stream does not fail if `version` does. It must not be capturing.
+    pub(crate) fn wait_for_order(&self, version: &Version, site: Site) -> Result<()> {
+        version.native().check_usable()?;
+        let (here, source) = (self.device(), version.device());
+        let is_foreign = source.device_type() != here.device_type();
+        if let Some(record) = version.record().filter(|_| !version.has_finished()) {
+            let _operation = self.0.begin_operation();
+            if is_foreign
+                || (source != here && source.fault().is_some())
+                || self.try_driver_wait(here.table(), version.native())?.is_some()
+            {
+                version.wait(None)?;
+            } else {
+                log_wait(&self.0.timeline(), &record.timeline, record.point, Some(record.origin));
+            }
+        }
+        self.0.state.depend_on_version(version);
+        observe::report(|| {
+            Some(Observation::Seen { point: version.point_id().filter(|_| is_foreign)? })
+        });
+        self.report_wait(version, site);
+        Ok(())
     }
 
     fn wait_on_host(&self, version: &Version) -> Result<()> {

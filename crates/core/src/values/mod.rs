@@ -2,12 +2,14 @@
 
 mod call_site;
 mod ids;
+mod memory;
 mod options;
 mod outcomes;
 
 pub(crate) use call_site::{RecordSite, Site};
 pub(crate) use ids::Position;
 pub use ids::StreamId;
+pub use memory::{Address, MemoryInfo, MemoryKind, MemoryModel};
 pub use options::{
     Capabilities, EventFlags, EventOptions, Priority, StreamImport, StreamKind, StreamOptions,
 };

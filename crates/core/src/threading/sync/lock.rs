@@ -29,6 +29,11 @@ impl<T> Mutex<T> {
         Self(raw::Mutex::new(value))
     }
 
+    /// The value, for a caller that needs no lock.
+    pub fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Blocks until this thread has the lock.
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {

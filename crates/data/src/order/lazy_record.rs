@@ -1,0 +1,176 @@
+//! A use, and the record that it shares with its neighbours on the stream.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use device_sync_core::extension::{self, Point, StreamTimeline, report};
+use device_sync_core::{Device, Error, Marker, Result, Status, Stream, StreamId, observe};
+
+use super::{Clock, HotSites, Site, StreamOrder};
+
+/// Stands for an event after some uses of one stream, which is recorded only if it is needed.
+pub(super) struct LazyRecord {
+    pub(super) timeline: StreamTimeline,
+    /// It rises through the whole process, so a record that waited for another has the higher number.
+    pub(super) number: u64,
+    pub(super) recorded: OnceLock<Recorded>,
+    hot_sites: &'static HotSites,
+    /// The hot site for whose sake it was recorded at once, if it was.
+    pub(super) guessed_for: OnceLock<Site>,
+    was_needed: AtomicBool,
+}
+
+#[derive(Clone)]
+pub(super) struct Recorded {
+    pub(super) marker: Marker,
+    /// What the stream had waited for by then.
+    pub(super) after: Clock,
+}
+
+impl LazyRecord {
+    pub(super) fn new(stream: &Stream, hot_sites: &'static HotSites) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            timeline: StreamTimeline::of(stream),
+            // Relaxed: one stream's numbers are taken under its lock, and across streams their order
+            // only decides which waits can be left out.
+            number: NEXT.fetch_add(1, Ordering::Relaxed),
+            recorded: OnceLock::new(),
+            hot_sites,
+            guessed_for: OnceLock::new(),
+            was_needed: AtomicBool::new(false),
+        }
+    }
+}
+
+impl Drop for LazyRecord {
+    fn drop(&mut self) {
+        if let Some(site) = self.guessed_for.get().filter(|_| !*self.was_needed.get_mut()) {
+            self.hot_sites.cool(site);
+        }
+    }
+}
+
+/// The point after some work that named a piece of data.
+#[derive(Clone)]
+pub(crate) struct Use {
+    pub(super) record: Arc<LazyRecord>,
+    pub(super) point: Point,
+    pub(super) site: Site,
+}
+
+impl Use {
+    #[inline]
+    pub(crate) fn stream_id(&self) -> StreamId {
+        self.record.timeline.stream_id()
+    }
+
+    #[inline]
+    pub(crate) fn device(&self) -> Device {
+        self.record.timeline.device()
+    }
+
+    /// Whether it is already known to have ended. It makes no driver call.
+    #[inline]
+    pub(crate) fn has_ended(&self) -> bool {
+        self.record.timeline.has_ended(self.point)
+    }
+
+    /// Whether it need not be waited for or remembered. Observers learn of order only through waits,
+    /// so for them even a use that has ended still counts.
+    #[inline]
+    pub(super) fn is_forgettable(&self) -> bool {
+        self.has_ended() && !(report::is_observed() && self.record.recorded.get().is_some())
+    }
+
+    /// Notes that another stream or the host depends on it, so that its site records at once next time.
+    #[inline]
+    pub(super) fn note_needed(&self) {
+        self.record.hot_sites.heat(self.site);
+        if !self.record.was_needed.load(Ordering::Relaxed) {
+            self.record.was_needed.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Becomes `new`. If that lets go of another record, the old value goes to `displaced`.
+    #[inline]
+    pub(super) fn replace_with(&mut self, new: &Self, displaced: &mut Vec<Self>) {
+        if Arc::ptr_eq(&self.record, &new.record) {
+            (self.point, self.site) = (new.point, new.site);
+        } else {
+            displaced.push(std::mem::replace(self, new.clone()));
+        }
+    }
+
+    /// Its record, which this makes if need be. It is `None` if the use has ended without one.
+    pub(super) fn recorded(&self) -> Result<Option<&Recorded>> {
+        let LazyRecord { timeline, recorded, .. } = &*self.record;
+        extension::check_backend(self.device().device_type())?;
+        if self.is_forgettable() {
+            return Ok(None);
+        }
+        if recorded.get().is_none() && timeline.has_ended_by_fault().is_none() {
+            match timeline
+                .stream()
+                .map(|stream| StreamOrder::of(&stream).record(&stream, self.site))
+            {
+                None | Some(Ok(()) | Err(Error::DeviceFault(_))) => {}
+                Some(Err(error)) => return Err(error),
+            }
+        }
+        // With no record yet, the device has faulted, or a worker is dropping the stream and will make one.
+        let has_ended = || self.has_ended() || timeline.has_ended_by_fault() == Some(true);
+        if recorded.get().is_none() {
+            timeline.wait_briefly(|| recorded.get().is_some() || has_ended())?;
+        }
+        Ok(recorded.get())
+    }
+
+    /// A marker that ends no earlier than the use, or `None` if that has ended.
+    pub(crate) fn marker(&self) -> Result<Option<&Marker>> {
+        Ok(self.recorded()?.map(|recorded| &recorded.marker))
+    }
+
+    /// Asks the driver whether it has ended. It does not wait for the work.
+    pub(crate) fn query(&self) -> Result<bool> {
+        if self.has_ended() {
+            return Ok(true);
+        }
+        let has_ended = match self.record.timeline.has_ended_by_fault() {
+            Some(has_ended) => has_ended,
+            None => {
+                observe::unobserved(|| self.marker()?.map(Marker::status).transpose())?
+                    != Some(Status::Pending)
+            }
+        };
+        if has_ended {
+            let _ = self.outcome();
+        }
+        Ok(has_ended)
+    }
+
+    /// Blocks until it has ended, well or not.
+    pub(crate) fn wait(&self, timeout: Duration) -> Result<()> {
+        let waited = self.marker()?.map_or(Ok(()), |marker| marker.wait_timeout(timeout));
+        self.after_wait(waited)
+    }
+
+    /// Takes in what a wait for its marker gave. That marker may also cover later work, so its
+    /// failure says only that the use has ended.
+    pub(super) fn after_wait(&self, waited: Result<()>) -> Result<()> {
+        let has_failed = || matches!(self.marker(), Ok(Some(it)) if matches!(it.status(), Ok(Status::Failed(_))));
+        match waited {
+            Err(error) if !(self.has_ended() || has_failed()) => Err(error),
+            _ => {
+                let _ = self.outcome();
+                Ok(())
+            }
+        }
+    }
+
+    /// How it ended. Call it only once it has.
+    pub(super) fn outcome(&self) -> Result<()> {
+        self.record.timeline.mark_ended(self.point)
+    }
+}

@@ -1,0 +1,153 @@
+//! What a stream has yet to record, and what it already waits for.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, Weak};
+
+use device_sync_core::extension::{self, StreamExtension, report};
+use device_sync_core::sync::SpinMutex;
+use device_sync_core::{Marker, Result, Stream, StreamId};
+
+use super::{HotSites, LazyRecord, Need, Recorded, Site, Use};
+
+/// How many other streams a clock remembers. To forget one can only cost a needless wait.
+const CLOCK_STREAMS: usize = 32;
+
+/// For some streams, the number of the latest record that a stream is known to come after.
+#[derive(Clone, Default)]
+pub(super) struct Clock(Option<Arc<[(StreamId, u64)]>>);
+
+impl Clock {
+    #[inline]
+    fn entries(&self) -> &[(StreamId, u64)] {
+        self.0.as_deref().unwrap_or_default()
+    }
+
+    fn joined(&self, more: impl Iterator<Item = (StreamId, u64)>) -> Self {
+        let mut all: Vec<_> = self.entries().iter().copied().chain(more).collect();
+        all.sort_unstable_by_key(|&(stream, number)| (stream, Reverse(number)));
+        all.dedup_by_key(|(stream, _)| *stream);
+        if all.len() > CLOCK_STREAMS {
+            all.sort_unstable_by_key(|&(_, number)| Reverse(number));
+            all.truncate(CLOCK_STREAMS);
+        }
+        Self(Some(all.into()))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct StreamOrder(SpinMutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// The records that have no event yet, by rising number. They are weak, so that one which no data
+    /// refers to any more is never made.
+    unrecorded: Vec<(u64, Weak<LazyRecord>)>,
+    /// New uses may join the last of them. That ends as soon as a record is under way.
+    is_open: bool,
+    /// The position of the newest use.
+    last_position: u64,
+    after: Clock,
+}
+
+impl StreamOrder {
+    #[inline]
+    pub(crate) fn of(stream: &Stream) -> &Self {
+        extension::of_stream(stream)
+    }
+
+    /// Whether the stream's next work comes after `earlier` already.
+    #[inline]
+    pub(super) fn comes_after(&self, earlier: &Use) -> bool {
+        let covers = |&(stream, number): &(_, u64)| {
+            stream == earlier.stream_id() && number >= earlier.record.number
+        };
+        self.0.lock().after.entries().iter().any(covers)
+    }
+
+    /// Makes `stream` wait for the uses that it needs, at most once for each other stream.
+    pub(crate) fn wait_for(&self, stream: &Stream, mut needs: Vec<Need>, site: Site) -> Result<()> {
+        // The newest goes first, because a wait for it may imply the others.
+        needs.sort_unstable_by_key(|need| Reverse(need.earlier.record.number));
+        for Need { earlier, .. } in &needs {
+            if earlier.stream_id() == stream.id() || self.comes_after(earlier) {
+                continue;
+            }
+            let Some(Recorded { marker, after }) = earlier.recorded()? else { continue };
+            extension::wait_for_order(stream, marker, site)?;
+            // A device that faults drops its waits, so another device's clock proves nothing here.
+            let implied =
+                after.entries().iter().copied().filter(|_| earlier.device() == stream.device());
+            let mut state = self.0.lock();
+            state.after =
+                state.after.joined(implied.chain([(earlier.stream_id(), earlier.record.number)]));
+        }
+        for Need { earlier, .. } in needs.iter().filter(|need| need.passes_failure) {
+            earlier.record.timeline.pass_failure(earlier.point, stream);
+        }
+        Ok(())
+    }
+
+    /// The use for the work that has just been queued on `stream`.
+    #[inline]
+    pub(crate) fn add_use(&self, stream: &Stream, site: Site, hot_sites: &'static HotSites) -> Use {
+        let mut state = self.0.lock();
+        let open =
+            state.unrecorded.last().filter(|_| state.is_open).and_then(|(_, it)| it.upgrade());
+        let record = match open {
+            Some(open) if open.timeline.is_current_on(stream) => open,
+            _ => state.open_new(stream, hot_sites),
+        };
+        let point = record.timeline.take_point();
+        state.last_position = point.position;
+        drop(state);
+
+        let is_hot = hot_sites.is_hot(site);
+        if is_hot || !extension::may_record_late(stream) || report::is_observed() {
+            if is_hot {
+                let _ = record.guessed_for.set(site);
+            }
+            // The work is queued whatever this gives. If it fails, whoever needs the record tries again.
+            let _ = self.record(stream, site);
+        }
+        Use { record, point, site }
+    }
+
+    /// Records an event for all uses that have none.
+    pub(super) fn record(&self, stream: &Stream, site: Site) -> Result<()> {
+        self.record_uses(0, &|| extension::mark(stream, site))
+    }
+}
+
+impl State {
+    #[inline(never)]
+    fn open_new(&mut self, stream: &Stream, hot_sites: &'static HotSites) -> Arc<LazyRecord> {
+        let record = Arc::new(LazyRecord::new(stream, hot_sites));
+        while self.unrecorded.pop_if(|(_, last)| last.strong_count() == 0).is_some() {}
+        self.unrecorded.push((record.number, Arc::downgrade(&record)));
+        self.is_open = true;
+        record
+    }
+}
+
+impl StreamExtension for StreamOrder {
+    fn record_uses(&self, ended: u64, mark: &dyn Fn() -> Result<Marker>) -> Result<()> {
+        let mut state = self.0.lock();
+        if state.last_position <= ended {
+            return Ok(());
+        }
+        state.is_open = false;
+        // They stay in the list meanwhile, so that a thread which needs one now makes a record too.
+        let records: Vec<_> = state.unrecorded.iter().filter_map(|(_, it)| it.upgrade()).collect();
+        let (after, newest) =
+            (state.after.clone(), state.unrecorded.last().map(|(number, _)| *number));
+        drop(state);
+        if !records.is_empty() {
+            let recorded = Recorded { marker: mark()?, after };
+            for record in &records {
+                let _ = record.recorded.set(recorded.clone());
+            }
+        }
+        self.0.lock().unrecorded.retain(|(number, _)| Some(*number) > newest);
+        Ok(())
+    }
+}

@@ -1,0 +1,345 @@
+//! What a pool keeps under its lock, and the choice of a block. Nothing here calls a driver.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+use std::{mem, ptr};
+
+use device_sync_core::StreamId;
+
+use super::free_list::{Block, FreeList, Segment};
+use super::{Lease, Totals};
+use crate::order::{History, Site, Use, Uses};
+
+const MIB: usize = 1 << 20;
+/// Requests up to this size share segments with each other only.
+const SMALL: usize = MIB;
+/// Segments are multiples of this, which is also what CUDA rounds its own allocations to.
+const SEGMENT: usize = 2 * MIB;
+/// How many of the latest drops an allocation looks at before it searches the free list.
+const RECENT: usize = 8;
+/// Each request for new memory pays for asking the driver about this many pending blocks.
+const QUERIES_PER_MISS: usize = 256;
+/// The pool may reserve this much beyond one and a half times its peak before it frees anything unasked.
+const SLACK: usize = 16 * MIB;
+/// How many source lines an out-of-memory error names.
+const HOLDERS_NAMED: usize = 5;
+
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub(super) size: usize,
+    pub(super) owner: Option<StreamId>,
+    pub(super) site: Site,
+}
+
+struct Dropped {
+    block: Block,
+    owner: Option<StreamId>,
+    history: History,
+    /// How many allocations there had been at the drop.
+    at: u64,
+}
+
+/// One owner's small or large blocks that are in flight, oldest first.
+#[derive(Default)]
+struct InFlight {
+    batches: VecDeque<Batch>,
+    bytes: usize,
+}
+
+/// Blocks that were dropped with no allocation between them, such as the inputs of one step of a loop.
+struct Batch {
+    at: u64,
+    bytes: usize,
+    blocks: Vec<(Block, Uses)>,
+}
+
+#[derive(Default)]
+pub(super) struct Cache {
+    /// Dropped blocks, oldest first. They are sorted into the two below only when none of the latest fits.
+    dropped: Vec<Dropped>,
+    in_flight: BTreeMap<(Option<StreamId>, bool), InFlight>,
+    free: FreeList,
+    can_split: bool,
+    allocations: u64,
+    blocks_in_flight: usize,
+    query_budget: usize,
+    /// Bytes that threads are now asking the driver for. They count towards the limit.
+    claimed: usize,
+    generation: u32,
+    /// Each call that has allocated, with the bytes of its live buffers, and an index by its address.
+    holders: Vec<(Site, usize)>,
+    holder_index: BTreeMap<usize, u32>,
+    pub(super) limit: Option<usize>,
+    pub(super) totals: Totals,
+}
+
+impl Cache {
+    pub(super) fn new(can_split: bool) -> Self {
+        Self { can_split, ..Self::default() }
+    }
+
+    fn is_small(&self, size: usize) -> bool {
+        self.can_split && size <= SMALL
+    }
+
+    pub(super) fn segment_size(&self, size: usize) -> usize {
+        if self.can_split { size.next_multiple_of(SEGMENT) } else { size }
+    }
+
+    /// Gives the history back if the block is from before a `release`.
+    #[inline]
+    pub(super) fn put(&mut self, lease: Lease, history: History) -> Option<History> {
+        let Lease { block, owner, holder, generation } = lease;
+        if generation != self.generation {
+            return Some(history);
+        }
+        self.totals.allocated -= block.size;
+        self.holders[holder as usize].1 -= block.size;
+        self.dropped.push(Dropped { block, owner, history, at: self.allocations });
+        None
+    }
+
+    /// A block that needs no new memory, and no wait but for the owner's own oldest batch.
+    #[inline]
+    pub(super) fn take(
+        &mut self,
+        request: Request,
+        displaced: &mut Vec<Use>,
+    ) -> Option<(Lease, Uses)> {
+        let fits =
+            |it: &Dropped| it.block.size == request.size && it.history.is_free_for(request.owner);
+        let Some(age) = self.dropped.iter().rev().take(RECENT).position(fits) else {
+            return self.take_slow(request, displaced);
+        };
+        let Dropped { block, history, .. } = self.dropped.remove(self.dropped.len() - 1 - age);
+        Some((self.lease(block, request), history.into_uses(displaced)))
+    }
+
+    #[inline(never)]
+    fn take_slow(&mut self, request: Request, displaced: &mut Vec<Use>) -> Option<(Lease, Uses)> {
+        self.sort_dropped(displaced);
+        let is_small = self.is_small(request.size);
+        loop {
+            if let Some(found) = self.take_best_fit(request, is_small, displaced) {
+                return Some(found);
+            }
+            let key = (Some(request.owner?), is_small);
+            let InFlight { batches, bytes } = self.in_flight.get_mut(&key)?;
+            // The wait for the oldest batch costs no overlap while comparable work is queued behind it.
+            let oldest =
+                batches.pop_front_if(|oldest| *bytes - oldest.bytes >= request.size / 2)?;
+            *bytes -= oldest.bytes;
+            self.free_batch(oldest, request.owner, displaced);
+        }
+    }
+
+    /// Any free block at all, for a stream that can get no other memory.
+    pub(super) fn take_any(
+        &mut self,
+        request: Request,
+        displaced: &mut Vec<Use>,
+    ) -> Option<(Lease, Uses)> {
+        self.sort_dropped(displaced);
+        if request.owner.is_some() {
+            for batch in mem::take(&mut self.in_flight).into_values().flat_map(|it| it.batches) {
+                self.free_batch(batch, request.owner, displaced);
+            }
+            self.free.reassign(|_| Some(request.owner), displaced);
+        }
+        [true, false]
+            .into_iter()
+            .find_map(|is_small| self.take_best_fit(request, is_small, displaced))
+    }
+
+    /// Takes in a segment from the driver, and the request's block out of it.
+    pub(super) fn take_from_new(
+        &mut self,
+        segment: Segment,
+        request: Request,
+        displaced: &mut Vec<Use>,
+    ) -> Option<(Lease, Uses)> {
+        self.totals.reserved += segment.size;
+        self.totals.peak_reserved = self.totals.peak_reserved.max(self.totals.reserved);
+        let mut block = self.free.add_segment(segment, self.is_small(request.size));
+        self.free.split(&mut block, request.size, None, &Uses::default(), displaced);
+        Some((self.lease(block, request), Uses::default()))
+    }
+
+    fn take_best_fit(
+        &mut self,
+        request: Request,
+        is_small: bool,
+        displaced: &mut Vec<Use>,
+    ) -> Option<(Lease, Uses)> {
+        let Request { size, owner, .. } = request;
+        // A block that cannot be split may waste an eighth.
+        let most = if self.can_split { usize::MAX } else { size.saturating_add(size / 8) };
+        let (mut block, uses) = self.free.take_best_fit((size, most), is_small, owner)?;
+        if self.can_split {
+            self.free.split(&mut block, size, owner, &uses, displaced);
+        }
+        Some((self.lease(block, request), uses))
+    }
+
+    #[inline]
+    fn lease(&mut self, block: Block, Request { owner, site, .. }: Request) -> Lease {
+        let holder = *self.holder_index.entry(ptr::from_ref(site).addr()).or_insert_with(|| {
+            self.holders.push((site, 0));
+            self.holders.len() as u32 - 1
+        });
+        self.holders[holder as usize].1 += block.size;
+        self.allocations += 1;
+        self.totals.allocated += block.size;
+        self.totals.peak_allocated = self.totals.peak_allocated.max(self.totals.allocated);
+        Lease { block, owner, holder, generation: self.generation }
+    }
+
+    fn sort_dropped(&mut self, displaced: &mut Vec<Use>) {
+        let mut dropped = mem::take(&mut self.dropped);
+        for Dropped { block, owner, history, at } in dropped.drain(..) {
+            let needs_no_wait = history.is_free_for(owner);
+            let uses = history.into_uses(displaced);
+            if needs_no_wait {
+                self.free.put(block, owner, uses, displaced);
+                continue;
+            }
+            let InFlight { batches, bytes } =
+                self.in_flight.entry((owner, block.is_small)).or_default();
+            let mut batch = batches.pop_back_if(|last| last.at == at).unwrap_or(Batch {
+                at,
+                bytes: 0,
+                blocks: Vec::new(),
+            });
+            batch.blocks.push((block, uses));
+            (batch.bytes, *bytes) = (batch.bytes + block.size, *bytes + block.size);
+            batches.push_back(batch);
+            self.blocks_in_flight += 1;
+        }
+        dropped.shrink_to(RECENT * RECENT);
+        self.dropped = dropped;
+    }
+
+    fn free_batch(&mut self, batch: Batch, owner: Option<StreamId>, displaced: &mut Vec<Use>) {
+        self.blocks_in_flight -= batch.blocks.len();
+        for (block, uses) in batch.blocks {
+            self.free.put(block, owner, uses, displaced);
+        }
+    }
+
+    fn uses_in_flight(&self) -> impl Iterator<Item = &Use> {
+        let batches = self.in_flight.values().flat_map(|it| &it.batches);
+        batches.flat_map(|batch| &batch.blocks).flat_map(|(_, uses)| uses.iter())
+    }
+
+    /// The uses of all free blocks.
+    pub(super) fn all_uses(&mut self, displaced: &mut Vec<Use>) -> Vec<Use> {
+        self.sort_dropped(displaced);
+        self.uses_in_flight().chain(self.free.kept_uses(|_| true)).cloned().collect()
+    }
+
+    /// The uses whose end would give `owner` more to choose from. With very many pending blocks it is
+    /// often empty, so that a run of requests for new memory takes no quadratic time.
+    pub(super) fn uses_to_query(&mut self, owner: Option<StreamId>) -> Vec<Use> {
+        self.query_budget += QUERIES_PER_MISS;
+        if self.query_budget < self.blocks_in_flight + self.free.kept_count() {
+            return Vec::new();
+        }
+        self.query_budget = 0;
+        self.uses_in_flight()
+            .chain(self.free.kept_uses(|stream| stream != owner))
+            .cloned()
+            .collect()
+    }
+
+    /// Makes idle every free block whose uses are known to have ended.
+    pub(super) fn reclaim_ended(&mut self, displaced: &mut Vec<Use>) {
+        let have_ended = |uses: &Uses| uses.iter().all(Use::has_ended);
+        self.free.reassign(|uses| have_ended(uses).then_some(None), displaced);
+        self.in_flight.retain(|_, InFlight { batches, bytes }| {
+            batches.retain_mut(|batch| {
+                for (block, uses) in batch.blocks.extract_if(.., |(_, uses)| have_ended(uses)) {
+                    (batch.bytes, *bytes) = (batch.bytes - block.size, *bytes - block.size);
+                    self.blocks_in_flight -= 1;
+                    self.free.put(block, None, uses, displaced);
+                }
+                !batch.blocks.is_empty()
+            });
+            !batches.is_empty()
+        });
+    }
+
+    /// How far a new segment for `request` would take the pool past its budget.
+    fn excess(&self, request: Request) -> usize {
+        let Totals { allocated, reserved, peak_allocated, .. } = self.totals;
+        let peak = peak_allocated.max(allocated.saturating_add(request.size));
+        let budget = peak.saturating_add(peak / 2).saturating_add(SLACK);
+        reserved.saturating_add(self.segment_size(request.size)).saturating_sub(budget)
+    }
+
+    /// A segment of this size or more is worth keeping beside a new one for `request`.
+    fn outgrown_below(&self, request: Request) -> usize {
+        if self.can_split { request.size } else { usize::MAX }
+    }
+
+    /// If the pool is about to pass its budget, the owner's uses that keep outgrown segments from being idle.
+    pub(super) fn uses_of_outgrown_segments(&self, request: Request) -> Option<Vec<Use>> {
+        let mut outgrown = self.free.whole_segments(self.outgrown_below(request)).peekable();
+        (self.excess(request) > 0 && outgrown.peek().is_some()).then(|| {
+            let own = outgrown.filter(|(_, kept_for, _)| *kept_for == request.owner);
+            own.flat_map(|(_, _, uses)| uses.iter()).cloned().collect()
+        })
+    }
+
+    pub(super) fn take_outgrown_segments(&mut self, request: Request) -> Vec<Segment> {
+        let below = self.outgrown_below(request);
+        self.take_idle_segments(|block| block.size < below)
+    }
+
+    pub(super) fn take_idle_segments(&mut self, is_wanted: impl Fn(Block) -> bool) -> Vec<Segment> {
+        let idle = self
+            .free
+            .whole_segments(usize::MAX)
+            .filter(|(it, kept_for, _)| kept_for.is_none() && is_wanted(*it));
+        let blocks: Vec<Block> = idle.map(|(block, ..)| block).collect();
+        self.totals.reserved -= blocks.iter().map(|block| block.size).sum::<usize>();
+        blocks.into_iter().filter_map(|block| self.free.remove_segment(block)).collect()
+    }
+
+    /// Sets `size` aside for a new segment, unless that would pass the limit.
+    pub(super) fn claim(&mut self, size: usize) -> bool {
+        let total = (self.totals.reserved + self.claimed).checked_add(size);
+        let is_allowed =
+            total.is_some_and(|total| total <= self.limit.unwrap_or(isize::MAX as usize));
+        self.claimed += if is_allowed { size } else { 0 };
+        is_allowed
+    }
+
+    pub(super) fn unclaim(&mut self, size: usize) {
+        self.claimed -= size;
+    }
+
+    /// Empties the cache, and gives the old one with all of its segments.
+    pub(super) fn start_new_generation(&mut self) -> (Self, Vec<Segment>) {
+        let totals = Totals { allocated: 0, reserved: 0, ..self.totals };
+        let new = Self {
+            generation: self.generation.wrapping_add(1),
+            limit: self.limit,
+            totals,
+            ..Self::new(self.can_split)
+        };
+        let segments = self.free.segments();
+        (mem::replace(self, new), segments)
+    }
+
+    pub(super) fn largest_holders(&self) -> Vec<(Site, usize)> {
+        // One source line can have several addresses, such as one for each instance of a generic function.
+        let mut by_line = BTreeMap::new();
+        for &(site, bytes) in self.holders.iter().filter(|(_, bytes)| *bytes > 0) {
+            *by_line.entry(site).or_default() += bytes;
+        }
+        let mut holders: Vec<_> = by_line.into_iter().collect();
+        holders.sort_by_key(|&(_, bytes)| Reverse(bytes));
+        holders.truncate(HOLDERS_NAMED);
+        holders
+    }
+}

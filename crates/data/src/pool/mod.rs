@@ -1,0 +1,247 @@
+//! The stream-ordered memory pool.
+//!
+//! A freed block keeps the uses that may still touch it, and its next owner inherits them and waits
+//! for them. So *any* free block is safe to hand out, and everything here is about choosing well. In
+//! order, a stream takes:
+//!
+//! 1. a block that is idle, or that only this stream has used;
+//! 2. the oldest of its own blocks that other streams are using, once enough are in flight to overlap with;
+//! 3. a block that the driver now says is idle;
+//! 4. new memory;
+//! 5. when that has run out, any free block, and then new memory after the cache has been given back.
+//!
+//! # Invariants
+//!
+//! - A drop only moves its block to a list. It makes no driver call, and drops no use.
+//! - A segment goes back to the driver only when all its uses have ended and no gate is shut.
+//! - No driver call is made under the pool's lock.
+//!
+//! # Terms
+//!
+//! - A *segment* is one allocation from the driver. A *block* is the part of one that a buffer has.
+//! - A block's *owner* is the stream that allocated it. Host memory has none.
+//! - A free block is *in flight* while another stream than its owner may be using it.
+
+mod cache;
+mod free_list;
+mod source;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache::{Cache, Request};
+use device_sync_core::extension::{self, memory};
+use device_sync_core::sync::Mutex;
+use device_sync_core::{Device, Error, OutOfMemory, Result, StreamId};
+pub(crate) use free_list::Block;
+use free_list::Segment;
+pub(crate) use source::{ALIGNMENT, Source};
+
+use crate::order::{History, Site, Use, Uses};
+
+/// A pool's byte counts.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Totals {
+    pub(crate) allocated: usize,
+    pub(crate) reserved: usize,
+    pub(crate) peak_allocated: usize,
+    pub(crate) peak_reserved: usize,
+}
+
+/// A block that a buffer has been given.
+pub(crate) struct Lease {
+    pub(crate) block: Block,
+    owner: Option<StreamId>,
+    /// The index of the allocating call among the pool's holders.
+    holder: u32,
+    /// The count of `release` calls. A block from before one is no longer the pool's.
+    generation: u32,
+}
+
+pub(crate) struct Pool {
+    pub(crate) device: Device,
+    pub(crate) source: Source,
+    pub(crate) on_host: bool,
+    cache: Mutex<Cache>,
+}
+
+impl Pool {
+    pub(crate) fn new(device: Device, on_host: bool) -> Self {
+        let source = Source::of(device, on_host);
+        Self { device, source, on_host, cache: Mutex::new(Cache::new(source.can_split())) }
+    }
+
+    /// Locks the cache for `change`, and drops the uses that it displaces once the lock is free.
+    #[inline]
+    fn with_cache<T>(&self, change: impl FnOnce(&mut Cache, &mut Vec<Use>) -> T) -> T {
+        let mut displaced = Vec::new();
+        let mut cache = self.cache.lock();
+        let output = change(&mut cache, &mut displaced);
+        drop(cache);
+        output
+    }
+
+    /// A block of at least `bytes`, which is not 0, and the uses that it inherits. With no `owner`, it
+    /// inherits none.
+    #[inline]
+    pub(crate) fn allocate(
+        &self,
+        bytes: usize,
+        owner: Option<StreamId>,
+        site: Site,
+    ) -> Result<(Lease, Uses)> {
+        let request = Request { size: bytes.next_multiple_of(ALIGNMENT), owner, site };
+        match self.with_cache(|cache, displaced| cache.take(request, displaced)) {
+            Some(found) => Ok(found),
+            None => self.allocate_slow(request)?.ok_or_else(|| self.out_of_memory(bytes)),
+        }
+    }
+
+    #[inline(never)]
+    fn allocate_slow(&self, request: Request) -> Result<Option<(Lease, Uses)>> {
+        let take = || self.with_cache(|cache, displaced| cache.take(request, displaced));
+        let pending = self.cache.lock().uses_to_query(request.owner);
+        self.reclaim(pending, Use::query);
+        if let Some(found) = take() {
+            return Ok(Some(found));
+        }
+        self.free_outgrown_segments(request)?;
+        if let Some(found) = self.grow(request)? {
+            return Ok(Some(found));
+        }
+
+        // Memory has run out.
+        if let Some(found) = self.with_cache(|cache, displaced| cache.take_any(request, displaced))
+        {
+            return Ok(Some(found));
+        }
+        self.wait_for_cache();
+        if let Some(found) = take() {
+            return Ok(Some(found));
+        }
+        self.free_segments(|cache| cache.take_idle_segments(|_| true))?;
+        self.grow(request)
+    }
+
+    /// Takes the block from a new segment. It is `None` if the driver or the limit refuses one.
+    fn grow(&self, request: Request) -> Result<Option<(Lease, Uses)>> {
+        let roomy = self.cache.lock().segment_size(request.size);
+        for size in
+            [Some(roomy), (request.size < roomy).then_some(request.size)].into_iter().flatten()
+        {
+            if !self.cache.lock().claim(size) {
+                continue;
+            }
+            let segment = self.source.allocate(self.device, size);
+            let found = self.with_cache(|cache, displaced| {
+                cache.unclaim(size);
+                segment.map(|segment| cache.take_from_new(segment?, request, displaced))
+            })?;
+            if found.is_some() {
+                return Ok(found);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Before the pool grows past its budget, frees the unused segments that are too small for this
+    /// request. The new one can serve in their place, so sizes that keep rising do not pile up.
+    fn free_outgrown_segments(&self, request: Request) -> Result<()> {
+        let Some(pending) = self.cache.lock().uses_of_outgrown_segments(request) else {
+            return Ok(());
+        };
+        self.reclaim(pending, wait_unless_gated);
+        self.free_segments(|cache| cache.take_outgrown_segments(request))
+    }
+
+    /// Has `end` find out which of `pending` have ended, and makes the blocks that were waiting for
+    /// them idle. A use that cannot be asked about stays pending.
+    fn reclaim(&self, pending: Vec<Use>, end: impl Fn(&Use) -> Result<bool>) {
+        if !pending.is_empty() {
+            pending.iter().for_each(|it| drop(end(it)));
+            self.with_cache(Cache::reclaim_ended);
+        }
+    }
+
+    /// Waits until all free blocks are idle, except for those that a gate may be holding.
+    fn wait_for_cache(&self) {
+        let pending = self.with_cache(Cache::all_uses);
+        self.reclaim(pending, wait_unless_gated);
+    }
+
+    /// Gives the segments that `choose` takes out back to the driver, unless a gate is shut.
+    fn free_segments(&self, choose: impl FnOnce(&mut Cache) -> Vec<Segment>) -> Result<()> {
+        let free = || {
+            let segments = choose(&mut self.cache.lock());
+            // SAFETY: each is out of the pool, and no buffer or use is left in it.
+            let outcomes =
+                segments.into_iter().map(|it| unsafe { self.source.free(self.device, it) });
+            // All are tried. One that the driver refuses is leaked.
+            outcomes.fold(Ok(()), Result::and)
+        };
+        memory::unless_gated(self.device, free).unwrap_or(Ok(()))
+    }
+
+    /// Takes a block back, with the uses that may still touch it.
+    #[inline]
+    pub(crate) fn free(&self, lease: Lease, history: History) {
+        // A history that the cache refuses is dropped after the lock is released.
+        let _refused = self.cache.lock().put(lease, history);
+    }
+
+    /// Gives every segment that holds no buffer back to the driver.
+    pub(crate) fn empty(&self) -> Result<()> {
+        self.wait_for_cache();
+        self.free_segments(|cache| cache.take_idle_segments(|_| true))
+    }
+
+    /// For `release_all`, after which the driver may be unloaded. Device memory is freed even under a
+    /// live buffer, which can no longer be used. Pinned memory under one is leaked, since a guard may
+    /// still point into it. Memory from the heap stays in the pool.
+    pub(crate) fn release(&self) -> Result<()> {
+        // After a fault the driver frees nothing, and that must not keep the rest from being released.
+        let unless_faulted = |outcome| match outcome {
+            Err(Error::DeviceFault(_)) => Ok(()),
+            outcome => outcome,
+        };
+        unless_faulted(self.empty())?;
+        if self.source != Source::Heap {
+            let (_dropped_unlocked, segments) = self.cache.lock().start_new_generation();
+            unless_faulted(
+                self.free_segments(|_| if self.on_host { Vec::new() } else { segments }),
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        self.cache.lock().totals
+    }
+
+    pub(crate) fn reset_peaks(&self) {
+        let totals = &mut self.cache.lock().totals;
+        (totals.peak_allocated, totals.peak_reserved) = (totals.allocated, totals.reserved);
+    }
+
+    pub(crate) fn set_limit(&self, limit: Option<usize>) {
+        self.cache.lock().limit = limit;
+    }
+
+    #[cold]
+    fn out_of_memory(&self, bytes: usize) -> Error {
+        let (mut report, cache) =
+            (OutOfMemory::new(self.device, self.on_host, bytes), self.cache.lock());
+        (report.allocated, report.reserved) = (cache.totals.allocated, cache.totals.reserved);
+        (report.limit, report.holders) = (cache.limit, cache.largest_holders());
+        Error::OutOfMemory(Arc::new(report))
+    }
+}
+
+/// Waits for `pending`, unless a gate is shut on its backend: the caller may be the one to open that.
+fn wait_unless_gated(pending: &Use) -> Result<bool> {
+    let ty = pending.device().device_type();
+    if extension::is_forked_or_exiting(ty) || extension::has_shut_gate(ty) {
+        return pending.query();
+    }
+    device_sync_core::observe::unobserved(|| pending.wait(Duration::MAX)).map(|()| true)
+}

@@ -1,0 +1,121 @@
+//! Making a device buffer with contents, and reading one back.
+
+use std::panic::Location;
+
+use bytemuck::Pod;
+use device_sync_core::backend::MemoryModel;
+use device_sync_core::extension::{self, memory};
+use device_sync_core::{Result, Stream};
+
+use super::{CHUNK, copy, fill};
+use crate::buffer::{DeviceBuffer, HostBuffer};
+use crate::order::{Mode, Site};
+
+/// What a simulator's new buffers hold. As an integer it is huge, and as a float it is not a number.
+const JUNK: u8 = 0xff;
+
+impl<T: Pod> DeviceBuffer<T> {
+    /// `len` elements on `stream`'s device, whose values are unspecified but safe to read.
+    ///
+    /// Any of the device's streams may use it. `stream` should be the first to, since the pool prefers
+    /// memory for which that one need not wait. When memory runs out, the cache gives way, and then this
+    /// is [`Error::OutOfMemory`](device_sync_core::Error::OutOfMemory).
+    #[inline]
+    #[track_caller]
+    #[doc(alias = "alloc", alias = "empty")]
+    pub fn new(stream: &Stream, len: usize) -> Result<Self> {
+        let buffer = Self::allocate(stream, len, Location::caller())?;
+        if memory::model(stream.device()) == MemoryModel::HostWithJunk {
+            buffer.fill_with_junk(stream, Location::caller())?;
+        }
+        Ok(buffer)
+    }
+
+    /// Idle memory is filled at once, so that the simulator adds no work that a GPU would not have.
+    #[cold]
+    fn fill_with_junk(&self, stream: &Stream, site: Site) -> Result<()> {
+        let (address, bytes) = (self.raw.whole().address().get(), self.raw.bytes);
+        // SAFETY: the buffer is new, and this runs only once the earlier uses of its memory have ended.
+        let write = move || unsafe {
+            std::ptr::with_exposed_provenance_mut::<u8>(address).write_bytes(JUNK, bytes)
+        };
+        if self.raw.history.uses().iter().all(|it| it.has_ended()) {
+            write();
+            return Ok(());
+        }
+        super::use_regions(stream, [(self.raw.whole(), Mode::Overwrite)], "fill", site, || {
+            stream.enqueue(write)
+        })?;
+        self.raw.history.forget_contents();
+        Ok(())
+    }
+
+    /// As [`new`](Self::new), and queues a fill with zeroes on `stream`.
+    #[track_caller]
+    pub fn zeroed(stream: &Stream, len: usize) -> Result<Self> {
+        let buffer = Self::allocate(stream, len, Location::caller())?;
+        fill(stream, (&buffer).into(), T::zeroed(), Location::caller())?;
+        Ok(buffer)
+    }
+
+    /// As [`new`](Self::new), and queues an upload of `elements` on `stream`. They are staged in host
+    /// buffers first, so the slice is free again on return. Past 8 MiB, that waits for the stream.
+    #[track_caller]
+    pub fn from_slice(stream: &Stream, elements: &[T]) -> Result<Self> {
+        let (site, bytes) = (Location::caller(), bytes_of(elements));
+        let buffer = Self::allocate(stream, elements.len(), site)?;
+        let mut staging = buffer.staging(stream, site)?;
+        for (index, chunk) in bytes.chunks(CHUNK).enumerate() {
+            let staging = &mut staging[index % 2];
+            staging.write()?[..chunk.len()].copy_from_slice(chunk);
+            let (from, to) = (
+                staging.raw.whole().part(0, chunk.len()),
+                buffer.raw.whole().part(index * CHUNK, CHUNK),
+            );
+            copy(stream, from, to, Mode::Write, site)?;
+        }
+        Ok(buffer)
+    }
+
+    /// Downloads it through `stream`, and blocks until that has ended. If the work that last wrote it
+    /// failed, this gives the failure, and `stream` fails too.
+    #[track_caller]
+    pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
+        let (site, whole) = (Location::caller(), self.raw.whole());
+        extension::check_stream(stream).and(self.raw.check_usable())?;
+        let (staging, mut elements) = (self.staging(stream, site)?, vec![T::zeroed(); self.len]);
+        let download = |index: usize| {
+            let from = whole.part(index * CHUNK, CHUNK);
+            copy(
+                stream,
+                from,
+                staging[index % staging.len()].raw.whole().part(0, from.bytes),
+                Mode::Overwrite,
+                site,
+            )
+        };
+        for (index, chunk) in bytes_of_mut(&mut elements).chunks_mut(CHUNK).enumerate() {
+            // The next chunk is on its way while the host takes this one.
+            (if index == 0 { 0 } else { index + 1 }..index + 2).try_for_each(download)?;
+            chunk.copy_from_slice(&staging[index % 2].read()?[..chunk.len()]);
+        }
+        Ok(elements)
+    }
+
+    /// One host buffer for each of its first two chunks.
+    fn staging(&self, stream: &Stream, site: Site) -> Result<Vec<HostBuffer<u8>>> {
+        let device =
+            if self.raw.pool.source.is_host_memory() { stream.device() } else { self.device() };
+        let new = |_| HostBuffer::allocate(device, self.raw.bytes.min(CHUNK), site);
+        (0..self.raw.bytes.div_ceil(CHUNK).min(2)).map(new).collect()
+    }
+}
+
+// bytemuck refuses to cast elements of size zero.
+fn bytes_of<T: Pod>(elements: &[T]) -> &[u8] {
+    bytemuck::try_cast_slice(elements).unwrap_or_default()
+}
+
+fn bytes_of_mut<T: Pod>(elements: &mut [T]) -> &mut [u8] {
+    bytemuck::try_cast_slice_mut(elements).unwrap_or_default()
+}

@@ -1,0 +1,72 @@
+//! Copies.
+
+use std::ptr;
+
+use device_sync_core::extension::{self, memory};
+use device_sync_core::{Result, Stream};
+
+use super::{CHUNK, is_remote, join_remote, stream_for, use_regions};
+use crate::buffer::{HostBuffer, Region};
+use crate::order::{Mode, Site};
+
+/// Copies `from` to `to`, which is as long and does not overlap it. `mode` is how `to`'s buffer is used.
+pub(crate) fn copy(
+    stream: &Stream,
+    from: Region<'_>,
+    to: Region<'_>,
+    mode: Mode,
+    site: Site,
+) -> Result<()> {
+    let (regions, bytes) = ([(from, Mode::Read), (to, mode)], from.bytes);
+    let is_host = |region: Region<'_>| region.buffer.pool.source.is_host_memory();
+    let is_reachable = |it| {
+        if is_host(it) { it.is_reachable_from(stream.device()) } else { !is_remote(it, stream) }
+    };
+    if bytes == 0 {
+        extension::check_stream(stream)
+            .and(from.buffer.check_usable())
+            .and(to.buffer.check_usable())
+    } else if is_host(from) && is_host(to) {
+        // A driver's copy between two host buffers would block the caller.
+        let (from, to) = (from.address().get(), to.address().get());
+        let (source, target) =
+            (ptr::with_exposed_provenance::<u8>, ptr::with_exposed_provenance_mut);
+        // SAFETY: this is a use of both regions, so nothing else writes them or frees them meanwhile.
+        let work = move || unsafe { ptr::copy_nonoverlapping(source(from), target(to), bytes) };
+        use_regions(stream, regions, "copy", site, || stream.enqueue(work))
+    } else if is_reachable(from) && is_reachable(to) {
+        // SAFETY: this is a use of both regions, and at least one is on the stream's device.
+        use_regions(stream, regions, "copy", site, || unsafe {
+            memory::copy(stream, from.address(), to.address(), bytes)
+        })
+    } else {
+        staged(stream, from, to, mode, site)
+    }
+}
+
+/// Copies through host buffers that the device at one end can reach. If the other end cannot reach them
+/// too, its half is staged in turn.
+fn staged(
+    stream: &Stream,
+    from: Region<'_>,
+    to: Region<'_>,
+    mut mode: Mode,
+    site: Site,
+) -> Result<()> {
+    extension::check_stream(stream)?;
+    extension::refuse_capture(stream)?;
+    from.buffer.check_usable().and(to.buffer.check_usable())?;
+    let (reader, writer) = (stream_for(from, stream)?, stream_for(to, stream)?);
+    let device = if from.buffer.pool.source.is_host_memory() { to } else { from }.buffer.device();
+    let new = |_| HostBuffer::<u8>::allocate(device, from.bytes.min(CHUNK), site);
+    let staging = (0..from.bytes.div_ceil(CHUNK).min(2)).map(new).collect::<Result<Vec<_>>>()?;
+    for (offset, staging) in (0..from.bytes).step_by(CHUNK).zip(staging.iter().cycle()) {
+        let (from, to) = (from.part(offset, CHUNK), to.part(offset, CHUNK));
+        let staging = staging.raw.whole().part(0, from.bytes);
+        copy(&reader, from, staging, Mode::Overwrite, site)?;
+        copy(&writer, staging, to, mode, site)?;
+        // Later chunks keep what the earlier ones wrote, and so also their failure.
+        mode = Mode::Write;
+    }
+    join_remote(to, stream, "copy", site)
+}
