@@ -50,8 +50,15 @@ device_sync_driver_api::function_table! {
         cuIpcOpenEventHandle(*mut CUevent, CUipcEventHandle) -> Code;
         cuMemAlloc_v2(*mut CUdeviceptr, usize) -> Code;
         cuMemFree_v2(CUdeviceptr) -> Code;
+        cuMemFreeHost(*mut c_void) -> Code;
+        cuMemGetInfo_v2(*mut usize, *mut usize) -> Code;
         cuMemHostAlloc(*mut *mut c_void, usize, c_uint) -> Code;
         cuMemHostGetDevicePointer_v2(*mut CUdeviceptr, *mut c_void, c_uint) -> Code;
+        cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream) -> Code;
+        cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream) -> Code;
+        cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream) -> Code;
+        cuMemsetD32Async(CUdeviceptr, c_uint, usize, CUstream) -> Code;
+        cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream) -> Code;
         cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int) -> Code;
         cuStreamGetPriority(CUstream, *mut c_int) -> Code;
         cuStreamWaitValue64_v2(CUstream, CUdeviceptr, u64, c_uint) -> Code;

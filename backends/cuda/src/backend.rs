@@ -1,12 +1,13 @@
 //! The backend trait, as driver calls.
 
 use std::env;
+use std::ffi::c_void;
 
 use device_sync_core::backend::{
-    EventOptions, HostFn, IpcHandle, NativeGate, Progress, RecordOutcome, SavedDevice,
-    StreamOptions,
+    Address, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate, Progress,
+    RecordOutcome, SavedDevice, StreamOptions,
 };
-use device_sync_core::{Capabilities, DeviceGuardImpl, Result};
+use device_sync_core::{Capabilities, DeviceGuardImpl, MemoryInfo, Result};
 use device_sync_driver_api::call;
 
 use crate::device::Gpu;
@@ -186,5 +187,53 @@ unsafe impl DeviceGuardImpl for Cuda {
             call!(driver, cuEventElapsedTime(&mut ms, start.raw, end.raw) for TIMING)
         })?;
         Ok(ms.into())
+    }
+
+    fn stream_handle(&self, stream: &CudaStream) -> Result<Option<*mut c_void>> {
+        Ok(Some(stream.raw.cast()))
+    }
+
+    fn memory_model(&self, _device: usize) -> MemoryModel {
+        Driver::get().map(Driver::memory_model).unwrap_or_default()
+    }
+
+    fn allocate_memory(
+        &self,
+        device: usize,
+        kind: MemoryKind,
+        bytes: usize,
+    ) -> Result<Option<usize>> {
+        Gpu::get(device)?.allocate(kind, bytes)
+    }
+
+    unsafe fn free_memory(&self, device: usize, kind: MemoryKind, allocation: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { Gpu::get(device)?.free(kind, allocation) }
+    }
+
+    fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
+        Gpu::get(device)?.memory_info()
+    }
+
+    unsafe fn queue_copy(
+        &self,
+        stream: &CudaStream,
+        from: Address,
+        to: Address,
+        bytes: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.copy(from, to, bytes) }
+    }
+
+    unsafe fn queue_fill(
+        &self,
+        stream: &CudaStream,
+        to: Address,
+        bytes: usize,
+        pattern: [u8; 4],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.fill(to, bytes, pattern) }
     }
 }

@@ -54,12 +54,12 @@ impl CudaStreamExt for Stream {
     }
 
     fn to_cudarc(&self) -> Result<Arc<cudarc::driver::CudaStream>> {
-        native(self)?.to_cudarc()
+        native(self)?.cudarc_view().cloned()
     }
 }
 
 #[inline]
-fn native(stream: &Stream) -> Result<&CudaStream> {
+pub(crate) fn native(stream: &Stream) -> Result<&CudaStream> {
     stream.device().device_type().downcast::<Cuda>()?.native_stream(stream)
 }
 

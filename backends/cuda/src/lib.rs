@@ -4,7 +4,8 @@
 //! each device's primary context, the one that cudarc, candle, PyTorch and the CUDA runtime use,
 //! and never changes that context's flags.
 //!
-//! device-sync orders work and launches none. To launch, take the native stream:
+//! device-sync has no kernels of its own. To launch yours, take the native stream, and give it
+//! buffers through [`CudaViewExt`]:
 //!
 //! ```no_run
 //! use device_sync_core::Stream;
@@ -21,16 +22,19 @@
 
 mod abi;
 mod backend;
+mod buffer_view;
 mod capture;
 mod device;
 mod driver;
 mod event;
 mod gate;
 mod interop;
+mod memory;
 mod stream;
 mod view;
 
 pub use backend::Cuda;
+pub use buffer_view::{CudaBufferView, CudaBufferViewMut, CudaViewExt};
 pub use cudarc;
 pub use event::CudaEvent;
 pub use interop::{

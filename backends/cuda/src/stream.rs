@@ -79,13 +79,14 @@ impl CudaStream {
     }
 
     /// The same stream for cudarc.
-    pub(crate) fn to_cudarc(&self) -> Result<View> {
+    #[inline]
+    pub(crate) fn cudarc_view(&self) -> Result<&View> {
         if let Ownership::Cudarc(own) = &self.ownership {
-            return Ok(View::clone(own));
+            return Ok(own);
         }
         let context = self.gpu.cudarc_context()?;
         // SAFETY: the stream is of this context, and `drop` keeps it for this view.
-        Ok(View::clone(self.view.get_or_init(|| unsafe { context.wrap_borrowed_stream(self.raw) })))
+        Ok(self.view.get_or_init(|| unsafe { context.wrap_borrowed_stream(self.raw) }))
     }
 
     pub(crate) fn context(&self) -> Result<CUcontext> {

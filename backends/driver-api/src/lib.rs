@@ -86,11 +86,18 @@ macro_rules! function_table {
 }
 
 /// Calls a function in `driver.table`, and has `driver.check` turn its code into a `Result`. A call
-/// of an optional function names the capability that it belongs to, which is the error without it.
+/// of an optional function names the capability that it belongs to, which is the error without it,
+/// or says `for memory`.
 #[macro_export]
 macro_rules! call {
     ($driver:expr, $name:ident($($argument:expr),*)) => {
         $driver.check(stringify!($name), ($driver.table.$name)($($argument),*))
+    };
+    ($driver:expr, $name:ident($($argument:expr),*) for memory) => {
+        match $driver.table.$name {
+            Some(function) => $driver.check(stringify!($name), function($($argument),*)),
+            None => Err(device_sync_core::Error::NoDeviceMemory),
+        }
     };
     ($driver:expr, $name:ident($($argument:expr),*) for $ability:ident) => {
         match $driver.table.$name {

@@ -41,6 +41,9 @@ pub(crate) struct CaptureMode(pub(crate) u32);
 #[repr(transparent)]
 pub(crate) struct CaptureStatus(pub(crate) u32);
 
+#[repr(transparent)]
+pub(crate) struct CopyKind(pub(crate) u32);
+
 #[repr(C)]
 pub(crate) struct RawIpcHandle(pub(crate) [u8; 64]);
 
@@ -57,6 +60,7 @@ macro_rules! constants {
 
 constants! {
     hipSuccess = 0,
+    hipErrorOutOfMemory = 2,
     hipErrorNoDevice = 100,
     hipErrorInvalidDevice = 101,
     hipErrorECCNotCorrectable = 214,
@@ -74,6 +78,9 @@ constants! {
     hipHostMallocMapped = 2,
     hipHostMallocCoherent = 0x4000_0000,
     hipMallocSignalMemory = 2,
+    hipMemcpyHostToDevice = 1,
+    hipMemcpyDeviceToHost = 2,
+    hipMemcpyDeviceToDevice = 3,
     hipStreamCaptureModeRelaxed = 2,
     hipStreamCaptureStatusNone = 0,
     hipStreamNonBlocking = 1,
@@ -112,11 +119,16 @@ macro_rules! functions {
                 hipEventElapsedTime(*mut f32, RawEvent, RawEvent) -> Code;
                 hipExtMallocWithFlags(*mut *mut c_void, usize, c_uint) -> Code;
                 hipFree(*mut c_void) -> Code;
+                hipHostFree(*mut c_void) -> Code;
                 hipHostGetDevicePointer(*mut *mut c_void, *mut c_void, c_uint) -> Code;
                 hipHostMalloc(*mut *mut c_void, usize, c_uint) -> Code;
                 hipIpcGetEventHandle(*mut RawIpcHandle, RawEvent) -> Code;
                 hipIpcOpenEventHandle(*mut RawEvent, RawIpcHandle) -> Code;
                 hipMalloc(*mut *mut c_void, usize) -> Code;
+                hipMemGetInfo(*mut usize, *mut usize) -> Code;
+                hipMemcpyAsync(*mut c_void, *const c_void, usize, CopyKind, RawStream) -> Code;
+                hipMemsetD32Async(*mut c_void, c_int, usize, RawStream) -> Code;
+                hipMemsetD8Async(*mut c_void, u8, usize, RawStream) -> Code;
                 hipStreamCreateWithPriority(*mut RawStream, c_uint, c_int) -> Code;
                 hipStreamGetPriority(RawStream, *mut c_int) -> Code;
                 hipStreamIsCapturing(RawStream, *mut CaptureStatus) -> Code;

@@ -5,13 +5,14 @@
 //! `HAS_CAPTURED`.
 
 use std::env;
+use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use device_sync_core::backend::{
-    EventOptions, HostFn, IpcHandle, NativeGate, Progress, RecordOutcome, SavedDevice,
-    StreamOptions,
+    Address, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate, Progress,
+    RecordOutcome, SavedDevice, StreamOptions,
 };
-use device_sync_core::{Capabilities, DeviceGuardImpl, Result};
+use device_sync_core::{Capabilities, DeviceGuardImpl, MemoryInfo, Result};
 use device_sync_driver_api::call;
 
 use crate::device::{self, Gpu};
@@ -190,5 +191,53 @@ unsafe impl DeviceGuardImpl for Hip {
             call!(runtime, hipEventElapsedTime(&mut ms, start.raw, end.raw) for TIMING)
         })?;
         Ok(ms.into())
+    }
+
+    fn stream_handle(&self, stream: &HipStream) -> Result<Option<*mut c_void>> {
+        Ok(Some(stream.raw.0))
+    }
+
+    fn memory_model(&self, _device: usize) -> MemoryModel {
+        Runtime::get().map(Runtime::memory_model).unwrap_or_default()
+    }
+
+    fn allocate_memory(
+        &self,
+        device: usize,
+        kind: MemoryKind,
+        bytes: usize,
+    ) -> Result<Option<usize>> {
+        Gpu::get(device)?.allocate(kind, bytes)
+    }
+
+    unsafe fn free_memory(&self, device: usize, kind: MemoryKind, allocation: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { Gpu::get(device)?.free(kind, allocation) }
+    }
+
+    fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
+        Gpu::get(device)?.memory_info()
+    }
+
+    unsafe fn queue_copy(
+        &self,
+        stream: &HipStream,
+        from: Address,
+        to: Address,
+        bytes: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.copy(from, to, bytes) }
+    }
+
+    unsafe fn queue_fill(
+        &self,
+        stream: &HipStream,
+        to: Address,
+        bytes: usize,
+        pattern: [u8; 4],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.fill(to, bytes, pattern) }
     }
 }

@@ -12,16 +12,19 @@ fn in_c(rust: &str) -> String {
     }
     match &*rust {
         "*constc_char" => "const char*",
+        "*constc_void" => "const void*",
         "Attribute" => "hipDeviceAttribute_t",
         "Callback" => "hipStreamCallback_t",
         "CaptureMode" => "hipStreamCaptureMode",
         "CaptureStatus" => "hipStreamCaptureStatus",
         "Code" => "hipError_t",
+        "CopyKind" => "hipMemcpyKind",
         "RawEvent" => "hipEvent_t",
         "RawIpcHandle" => "hipIpcEventHandle_t",
         "RawStream" => "hipStream_t",
         "c_uint" => "unsigned",
         "f32" => "float",
+        "u8" => "unsigned char",
         "u64" => "uint64_t",
         "usize" => "size_t",
         other => other.strip_prefix("c_").unwrap(),
@@ -49,7 +52,7 @@ fn claims() -> Vec<String> {
     let mut claims = functions!(signatures);
     claims.push(has_type("hipStreamCallback_t", &["RawStream", "Code", "*mut c_void"], "c_void"));
     claims.extend(
-        sizes!(Attribute Callback CaptureMode CaptureStatus Code RawEvent RawIpcHandle RawStream),
+        sizes!(Attribute Callback CaptureMode CaptureStatus Code CopyKind RawEvent RawIpcHandle RawStream),
     );
     claims.extend(abi::CONSTANTS.iter().map(|(name, value)| format!("{name} == {value}u")));
     claims.push(format!("(size_t)hipStreamPerThread == {}", device_sync_driver_api::PER_THREAD));

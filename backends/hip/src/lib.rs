@@ -33,6 +33,7 @@ mod gate;
 #[cfg(test)]
 mod header;
 mod interop;
+mod memory;
 #[cfg_attr(feature = "hip-sys", path = "linked.rs")]
 mod source;
 mod stream;

@@ -8,8 +8,8 @@ use device_sync_driver_api::Library;
 use hip_sys::hiprt;
 
 use crate::abi::{
-    Attribute, Callback, CaptureMode, CaptureStatus, Code, RawEvent, RawIpcHandle, RawStream,
-    Table, functions,
+    Attribute, Callback, CaptureMode, CaptureStatus, Code, CopyKind, RawEvent, RawIpcHandle,
+    RawStream, Table, functions,
 };
 
 /// One of our types, and hip-sys's for the same C type.
@@ -38,15 +38,18 @@ twins! {
     CaptureMode => hiprt::hipStreamCaptureMode,
     CaptureStatus => hiprt::hipStreamCaptureStatus,
     Code => hiprt::hipError_t,
+    CopyKind => hiprt::hipMemcpyKind,
     RawEvent => hiprt::hipEvent_t,
     RawIpcHandle => hiprt::hipIpcEventHandle_t,
     RawStream => hiprt::hipStream_t,
     *const c_char => *const c_char,
+    *const c_void => *const c_void,
     c_char => c_char,
     c_int => c_int,
     c_uint => c_uint,
     c_void => c_void,
     f32 => f32,
+    u8 => u8,
     u64 => u64,
     usize => usize,
 }
@@ -103,6 +106,7 @@ conversions! {
 mod tests {
     use hiprt::hipDeviceAttribute_t::*;
     use hiprt::hipError_t::*;
+    use hiprt::hipMemcpyKind::*;
     use hiprt::hipStreamCaptureMode::*;
     use hiprt::hipStreamCaptureStatus::*;
     use hiprt::*;
@@ -115,11 +119,12 @@ mod tests {
             ($($name:ident)*) => { [$((stringify!($name), $name as u32)),*] };
         }
         let theirs = theirs!(
-            hipSuccess hipErrorNoDevice hipErrorInvalidDevice hipErrorECCNotCorrectable
+            hipSuccess hipErrorOutOfMemory hipErrorNoDevice hipErrorInvalidDevice hipErrorECCNotCorrectable
             hipErrorNotReady hipErrorIllegalAddress hipErrorLaunchTimeOut hipErrorAssert
             hipErrorLaunchFailure hipErrorStreamCaptureImplicit hipDeviceAttributeCanUseStreamWaitValue
             hipEventBlockingSync hipEventDisableTiming hipEventInterprocess hipHostMallocPortable
-            hipHostMallocMapped hipHostMallocCoherent hipMallocSignalMemory hipStreamCaptureModeRelaxed
+            hipHostMallocMapped hipHostMallocCoherent hipMallocSignalMemory hipMemcpyHostToDevice
+            hipMemcpyDeviceToHost hipMemcpyDeviceToDevice hipStreamCaptureModeRelaxed
             hipStreamCaptureStatusNone hipStreamNonBlocking hipStreamWaitValueGte
         );
         assert_eq!(crate::abi::CONSTANTS, theirs);

@@ -45,6 +45,8 @@ pub use device_sync_core::{
 pub use device_sync_cpu as cpu;
 #[cfg(feature = "cuda")]
 pub use device_sync_cuda as cuda;
+#[cfg(feature = "cuda")]
+pub use device_sync_cuda::CudaViewExt;
 pub use device_sync_data::{
     Accesses, BufferSlice, BufferSliceMut, BufferView, BufferViewMut, DeviceBuffer,
     DeviceMemoryExt, HostBuffer, HostItem, Item, MemoryStats, Pod, ReadGuard, Ready, StreamDataExt,

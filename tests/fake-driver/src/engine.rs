@@ -89,6 +89,8 @@ pub(crate) struct Driver {
     pub(crate) times: BTreeMap<Point, Instant>,
     pub(crate) calls: BTreeMap<&'static str, u64>,
     pub(crate) failures: Vec<(String, Code)>,
+    /// Device and pinned memory, by address.
+    pub(crate) allocations: BTreeMap<usize, std::alloc::Layout>,
     /// The addresses of HIP's signal memory.
     pub(crate) signals: Vec<usize>,
     /// Calls that a real driver forbids or would punish.

@@ -15,6 +15,7 @@ use crate::engine::{
 use crate::events::*;
 use crate::ipc::*;
 use crate::kernels::*;
+use crate::memory::*;
 use crate::streams::*;
 
 const LEGACY: usize = 1;
@@ -192,6 +193,8 @@ exports! {
         code
     }
     hipFree(address: usize) { on_device(|| cuMemFree_v2(address)) }
+    hipHostFree(address: usize) { on_device(|| cuMemFreeHost(address)) }
+    hipMemGetInfo(free: &mut usize, total: &mut usize) { on_device(|| cuMemGetInfo_v2(free, total)) }
     hipMemcpyAsync(to: usize, from: usize, bytes: usize, _kind: u32, stream: usize) {
         // SAFETY: the caller's promise is the twin's.
         unsafe { hipMemcpyDtoHAsync(to, from, bytes, stream) }
@@ -203,6 +206,10 @@ exports! {
     hipMemsetD8Async(to: usize, value: u8, bytes: usize, stream: usize) {
         // SAFETY: as above.
         on_stream(stream, || unsafe { cuMemsetD8Async(to, value, bytes, stream) })
+    }
+    hipMemsetD32Async(to: usize, value: u32, len: usize, stream: usize) {
+        // SAFETY: as above.
+        on_stream(stream, || unsafe { cuMemsetD32Async(to, value, len, stream) })
     }
     hipModuleLoadData(out: &mut usize, image: usize) { on_device(|| cuModuleLoadData(out, image)) }
     hipModuleGetFunction(out: &mut usize, module: usize, name: *const c_char) {

@@ -1,99 +1,20 @@
-//! Memory, copies, and the project's own kernels, which are known by name. Device memory is host
-//! memory, and is never freed.
+//! The project's own kernels, which are known by name.
 
 use std::ffi::{CStr, c_char};
-use std::{ptr, slice};
+use std::slice;
 
 use crate::devices::put;
-use crate::engine::{CURRENT, Code, Driver, INVALID_VALUE, LAUNCH_FAILED, Work, call, wait_for};
+use crate::engine::{CURRENT, Code, Driver, INVALID_VALUE, LAUNCH_FAILED, Work, call};
 use crate::streams::submit;
 
 const KERNELS: [&CStr; 3] = [c"stamp", c"count", c"fault"];
 
-fn allocate(name: &'static str, out: &mut usize, bytes: usize) -> Code {
-    call(name, |driver| {
-        driver.current()?;
-        put(out, vec![u64::MAX; bytes.div_ceil(8)].leak().as_mut_ptr() as usize)
-    })
-}
-
-fn run(name: &'static str, stream: usize, work: impl FnOnce(&mut Driver) + Send + 'static) -> Code {
+pub(crate) fn run(
+    name: &'static str,
+    stream: usize,
+    work: impl FnOnce(&mut Driver) + Send + 'static,
+) -> Code {
     submit(name, stream, Work::Run(Box::new(work)))
-}
-
-#[unsafe(no_mangle)]
-pub(crate) extern "C" fn cuMemAlloc_v2(out: &mut usize, bytes: usize) -> Code {
-    allocate("cuMemAlloc", out, bytes)
-}
-
-#[unsafe(no_mangle)]
-pub(crate) extern "C" fn cuMemHostAlloc(out: &mut usize, bytes: usize, _flags: u32) -> Code {
-    allocate("cuMemHostAlloc", out, bytes)
-}
-
-#[unsafe(no_mangle)]
-pub(crate) extern "C" fn cuMemFree_v2(_address: usize) -> Code {
-    // As the real one does, it waits for the whole device.
-    call("cuMemFree", |driver| {
-        driver.may_ask()?;
-        let context = driver.current()?;
-        let tails = driver.tails(|_, queue| queue.context == context);
-        wait_for(driver, &tails);
-        driver.current().map(drop)
-    })
-}
-
-#[unsafe(no_mangle)]
-pub(crate) extern "C" fn cuMemHostGetDevicePointer_v2(
-    out: &mut usize,
-    host: usize,
-    _flags: u32,
-) -> Code {
-    call("cuMemHostGetDevicePointer", |_| put(out, host))
-}
-
-#[unsafe(no_mangle)]
-pub(crate) unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
-    to: usize,
-    from: usize,
-    bytes: usize,
-    stream: usize,
-) -> Code {
-    // SAFETY: the caller keeps both valid until the copy has run.
-    run("cuMemcpy", stream, move |_| unsafe { ptr::copy(from as *const u8, to as *mut u8, bytes) })
-}
-
-#[unsafe(no_mangle)]
-pub(crate) unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
-    to: usize,
-    from: usize,
-    bytes: usize,
-    stream: usize,
-) -> Code {
-    // SAFETY: the same promise.
-    unsafe { cuMemcpyHtoDAsync_v2(to, from, bytes, stream) }
-}
-
-#[unsafe(no_mangle)]
-pub(crate) unsafe extern "C" fn cuMemcpyDtoDAsync_v2(
-    to: usize,
-    from: usize,
-    bytes: usize,
-    stream: usize,
-) -> Code {
-    // SAFETY: the same promise.
-    unsafe { cuMemcpyHtoDAsync_v2(to, from, bytes, stream) }
-}
-
-#[unsafe(no_mangle)]
-pub(crate) unsafe extern "C" fn cuMemsetD8Async(
-    to: usize,
-    value: u8,
-    bytes: usize,
-    stream: usize,
-) -> Code {
-    // SAFETY: the caller keeps it valid until this has run.
-    run("cuMemset", stream, move |_| unsafe { (to as *mut u8).write_bytes(value, bytes) })
 }
 
 #[unsafe(no_mangle)]

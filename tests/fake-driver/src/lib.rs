@@ -17,4 +17,5 @@ mod events;
 mod hip;
 mod ipc;
 mod kernels;
+mod memory;
 mod streams;
