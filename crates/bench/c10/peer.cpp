@@ -2,11 +2,16 @@
 
 #include <ATen/Context.h>
 #include <c10/core/Event.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAEvent.h>
 #include <c10/cuda/CUDAGuard.h>
 
+#include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <string_view>
+
+namespace caching = c10::cuda::CUDACachingAllocator;
 
 namespace {
 
@@ -40,6 +45,17 @@ bool run(Lane& lane, std::string_view name, unsigned calls) {
     });
     if (name == "device guard") return repeat(calls, [&] { return c10::cuda::CUDAGuard{a.device_index()}, true; });
     if (name == "stream guard") return repeat(calls, [&] { return c10::cuda::CUDAStreamGuard{a}, true; });
+    // The allocator's direct route, with no DataPtr and no look-up of the current stream.
+    if (name == "allocate, free") return repeat(calls, [stream = lane.a.stream()] {
+        void* block = caching::raw_alloc_with_stream(4096, stream);
+        caching::raw_delete(block);
+        return block != nullptr;
+    });
+    if (name == "empty cache") {
+        caching::emptyCache();
+        caching::resetPeakStats(0);
+        return true;
+    }
     return false;
 }
 
@@ -60,4 +76,27 @@ extern "C" bool peer_run(Lane* lane, const char* name, unsigned calls) try {
 } catch (const std::exception& error) {
     std::fprintf(stderr, "c10: %s\n", error.what());
     return false;
+}
+
+// A block from the caching allocator, for the lane's first stream. Null on an error.
+extern "C" void* peer_allocate(Lane* lane, std::size_t bytes) try {
+    return caching::raw_alloc_with_stream(bytes, lane->a.stream());
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "c10: %s\n", error.what());
+    return nullptr;
+}
+
+extern "C" void peer_free(void* block) try {
+    caching::raw_delete(block);
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "c10: %s\n", error.what());
+}
+
+// The most bytes that the allocator has held on device 0. Negative on an error.
+extern "C" std::int64_t peer_peak_reserved() try {
+    // The first entry is for the small and the large pool together.
+    return caching::getDeviceStats(0).reserved_bytes[0].peak;
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "c10: %s\n", error.what());
+    return -1;
 }

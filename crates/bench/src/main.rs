@@ -7,7 +7,6 @@ mod gpu;
 mod measure;
 mod report;
 #[path = "../../device-sync/examples/pipeline/schedule.rs"]
-#[expect(dead_code, reason = "the example uses the rest")]
 mod schedule;
 mod sim;
 #[path = "../../device-sync/examples/pipeline/source.rs"]

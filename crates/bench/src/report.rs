@@ -14,6 +14,8 @@ pub(crate) enum Bar {
     Within(f64, &'static str),
     /// Our figure is below this.
     Under(f64),
+    /// Our figure is this or less.
+    AtMost(f64),
     /// Our figure is zero.
     None,
     /// The highest figure is at most this many times the lowest.
@@ -33,6 +35,7 @@ impl Bar {
                 (format!("within {times}× of {peer}"), median(peer).map(|it| ours <= times * it))
             }
             Self::Under(limit) => (format!("under {limit}"), Some(ours < limit)),
+            Self::AtMost(limit) => (format!("at most {limit}"), Some(ours <= limit)),
             Self::None => ("none".into(), Some(ours == 0.0)),
             Self::Flat(times) => {
                 let spread = all().fold(0.0, f64::max) / all().fold(f64::MAX, f64::min);

@@ -1,6 +1,7 @@
 //! The CPU backend beside a channel and a thread for each stream.
 
 mod baseline;
+mod data;
 mod scale;
 
 use std::hint::black_box;
@@ -40,6 +41,7 @@ pub(crate) fn run(report: &mut Report) -> Result {
     let device = device_sync::select("cpu")?;
     idle(report)?;
     against_baseline(report, device)?;
+    data::run(report, device)?;
     scale::run(report, device)
 }
 

@@ -1,14 +1,15 @@
 //! The driver with nothing in between: function pointers straight from the library.
 
-use std::ffi::c_void;
+use std::ffi::{CString, c_void};
 use std::ptr;
 
-use cudarc::driver::sys::{CUcontext, CUfunction, CUstream};
+use cudarc::driver::sys::{CUcontext, CUdeviceptr, CUfunction, CUstream};
 use cudarc::driver::{result, sys};
 use libloading::Library;
 
 use crate::Result;
 
+pub(super) const PTX: &str = include_str!("kernels.ptx");
 pub(super) const NOT_READY: u32 = 600;
 
 /// A handle of a stream or an event that outlives the benchmark's rows.
@@ -27,17 +28,18 @@ pub(super) struct Bare {
     pub(super) host_function:
         unsafe extern "C" fn(Handle, unsafe extern "C" fn(*const c_void), *const c_void) -> u32,
     kernel: usize,
+    add_words: usize,
     _library: Library,
 }
 
 impl Bare {
     /// Needs a current context.
     pub(super) fn load() -> Result<Self> {
-        const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
+        let ptx = CString::new(PTX)?;
         // SAFETY: the driver is already loaded, these are its declared types, and the PTX is terminated.
         unsafe {
             let library = Library::new("libcuda.so.1")?;
-            let module = result::module::load_data(PTX.as_ptr().cast())?;
+            let module = result::module::load_data(ptx.as_ptr().cast())?;
             Ok(Self {
                 record: *library.get("cuEventRecord")?,
                 query: *library.get("cuEventQuery")?,
@@ -47,6 +49,7 @@ impl Bare {
                 current: *library.get("cuCtxGetCurrent")?,
                 host_function: *library.get("cuLaunchHostFunc")?,
                 kernel: result::module::get_function(module, c"run_for".into())? as usize,
+                add_words: result::module::get_function(module, c"add_words".into())? as usize,
                 _library: library,
             })
         }
@@ -67,5 +70,18 @@ impl Bare {
         // SAFETY: that is the kernel's one parameter.
         unsafe { result::launch_kernel(kernel, one, one, 0, stream, &mut [(&raw mut ns).cast()]) }
             .is_ok()
+    }
+
+    /// Launches a kernel that adds the words at the first two addresses into the third.
+    ///
+    /// # Safety
+    ///
+    /// Each is a word of device memory until the kernel has run.
+    #[inline]
+    pub(super) unsafe fn add(&self, stream: Handle, mut addresses: [CUdeviceptr; 3]) -> bool {
+        let (kernel, stream, one) = (self.add_words as CUfunction, stream.0 as CUstream, (1, 1, 1));
+        let parameters = &mut addresses.each_mut().map(|it| ptr::from_mut(it).cast());
+        // SAFETY: those are the kernel's parameters, and the caller's promise.
+        unsafe { result::launch_kernel(kernel, one, one, 0, stream, parameters) }.is_ok()
     }
 }

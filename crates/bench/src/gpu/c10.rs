@@ -8,11 +8,27 @@ use libloading::Library;
 use super::bare::Handle;
 use crate::Result;
 
-/// c10's event, and its view of two streams.
+/// c10's event, its view of two streams, and its allocator.
 #[derive(Clone, Copy)]
 pub(super) struct C10 {
     lane: usize,
     run: unsafe extern "C" fn(usize, *const c_char, c_uint) -> bool,
+    allocate: unsafe extern "C" fn(usize, usize) -> usize,
+    free: unsafe extern "C" fn(usize),
+    peak_reserved: extern "C" fn() -> i64,
+}
+
+/// Memory from c10's caching allocator, which takes it back when this is dropped.
+pub(super) struct Block {
+    address: usize,
+    free: unsafe extern "C" fn(usize),
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: the address is from `peer_allocate`, and is freed once.
+        unsafe { (self.free)(self.address) }
+    }
 }
 
 impl C10 {
@@ -24,7 +40,13 @@ impl C10 {
             ));
             match library.get::<unsafe extern "C" fn(Handle, Handle) -> usize>("peer_lane")?(a, b) {
                 0 => Err("c10 could not start".into()),
-                lane => Ok(Self { lane, run: *library.get("peer_run")? }),
+                lane => Ok(Self {
+                    lane,
+                    run: *library.get("peer_run")?,
+                    allocate: *library.get("peer_allocate")?,
+                    free: *library.get("peer_free")?,
+                    peak_reserved: *library.get("peer_peak_reserved")?,
+                }),
             }
         }
     }
@@ -33,5 +55,24 @@ impl C10 {
     pub(super) fn run(self, name: &CStr, calls: usize) -> bool {
         // SAFETY: the lane is never freed, and threads that share one only query it.
         unsafe { (self.run)(self.lane, name.as_ptr(), calls as c_uint) }
+    }
+
+    /// A block for the lane's first stream.
+    pub(super) fn allocate(self, bytes: usize) -> Result<Block> {
+        // SAFETY: the lane is never freed.
+        match unsafe { (self.allocate)(self.lane, bytes) } {
+            0 => Err("c10 could not allocate".into()),
+            address => Ok(Block { address, free: self.free }),
+        }
+    }
+
+    /// Gives the cache back to the driver, and resets the peaks.
+    pub(super) fn empty_cache(self) -> Result {
+        if self.run(c"empty cache", 1) { Ok(()) } else { Err("c10 kept its cache".into()) }
+    }
+
+    /// The most bytes that c10 has held since `empty_cache`.
+    pub(super) fn peak_reserved(self) -> Result<usize> {
+        Ok((self.peak_reserved)().try_into()?)
     }
 }

@@ -3,8 +3,9 @@
 mod bare;
 mod c10;
 mod calls;
+mod data;
 #[path = "../../../device-sync/examples/pipeline/cuda.rs"]
-mod stages;
+mod kernel;
 mod waits;
 mod workload;
 
@@ -60,5 +61,6 @@ pub(crate) fn run(report: &mut Report, device: Device, c10: Option<&Path>) -> Re
     let bare = Bare::load()?;
     calls::run(report, &bare, &lanes)?;
     waits::run(report, &bare, &lanes[0])?;
+    data::run(report, &bare, &lanes)?;
     workload::run(report, device)
 }

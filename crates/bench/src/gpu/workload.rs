@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 
-use device_sync::{Device, Stream};
+use device_sync::{Device, Stream, StreamDataExt};
 
-use super::stages::CudaStages;
+use super::kernel;
 use crate::Result;
 use crate::measure::{OURS, contender, time};
 use crate::report::{Bar, Report, Row};
-use crate::schedule::{self, CHUNK, Mode, SLOTS, Stages};
+use crate::schedule::{self, CHUNK, Mode, Pipeline, SLOTS, Slot};
+use crate::source::read_full;
 
 const NAME: &str = "pipeline on 1 GiB in memory";
 const SLOWEST: &str = "slowest stage alone";
@@ -19,32 +20,38 @@ pub(super) fn run(report: &mut Report, device: Device) -> Result {
     }
     let mut data = vec![0; 1 << 30];
     fastrand::Rng::with_seed(1).fill(&mut data);
-    let (stages, stream) = (RefCell::new(CudaStages::new(device)?), Stream::new(device)?);
-    let millis = |work: &dyn Fn(&mut CudaStages) -> Result| {
-        Ok(time(1, || work(&mut stages.borrow_mut()).is_ok() && stream.synchronize().is_ok())?
-            / 1e6)
+    let pipeline = RefCell::new(Pipeline::new(device, Some(kernel::load(device)?))?);
+    let millis = |work: &dyn Fn(&mut Pipeline) -> Result| {
+        let pipeline = &mut pipeline.borrow_mut();
+        Ok(time(1, || work(pipeline).is_ok() && device.synchronize().is_ok())? / 1e6)
     };
-    let alone = |stage: &dyn Fn(&mut CudaStages, usize, &[u8]) -> Result| {
-        millis(&|stages| {
+    let (kernel, stream) = (kernel::load(device)?, Stream::new(device)?);
+    let alone = |stage: &dyn Fn(&mut Slot, &[u8]) -> Result| {
+        millis(&|pipeline| {
             data.chunks(CHUNK)
                 .zip((0..SLOTS).cycle())
-                .try_for_each(|(chunk, slot)| stage(stages, slot, chunk))
+                .try_for_each(|(bytes, index)| stage(&mut pipeline.slots[index], bytes))
         })
     };
     let slowest = || {
         let times: [Result<f64>; 4] = [
-            alone(&|stages, slot, mut chunk| stages.fill(slot, &mut chunk).map(drop)),
-            alone(&|stages, slot, _| stages.upload(slot, CHUNK, &stream)),
-            alone(&|stages, slot, _| stages.count(slot, CHUNK, &stream)),
-            alone(&|stages, slot, _| stages.download(slot, &stream)),
+            alone(
+                &|slot, mut bytes| Ok(read_full(&mut bytes, &mut slot.input.write()?).map(drop)?),
+            ),
+            alone(&|slot, _| Ok(stream.copy(&slot.input, &mut slot.chunk)?)),
+            alone(&|slot, _| {
+                schedule::count(&stream, Some(&kernel), slot.chunk.slice(..)?, &mut slot.histogram)
+            }),
+            alone(&|slot, _| Ok(stream.copy(&slot.histogram, &mut slot.output)?)),
         ];
+        // The pipeline would take what is left in a slot for a chunk of its own.
+        for slot in &mut pipeline.borrow_mut().slots {
+            slot.output.write()?.fill(0);
+        }
         times.into_iter().try_fold(0.0, |slowest, time| Ok(time?.max(slowest)))
     };
     let whole = |mode| {
-        millis(&|stages| match schedule::run(device, stages, &mut &data[..], mode)?
-            .iter()
-            .sum::<u64>()
-        {
+        millis(&|pipeline| match pipeline.run(&mut &data[..], mode, None)?.iter().sum::<u64>() {
             total if total == data.len() as u64 => Ok(()),
             _ => Err("bytes were lost".into()),
         })

@@ -2,16 +2,15 @@
 //!
 //! `schedule.rs` is the part to learn from.
 
+mod careless;
 #[cfg(feature = "cuda")]
 mod cuda;
 #[cfg(feature = "hip")]
 mod hip;
 #[cfg(feature = "hip")]
 mod hiprtc;
-mod host;
 mod schedule;
 mod source;
-mod watched;
 
 use std::error::Error;
 use std::fmt::Write as _;
@@ -26,9 +25,8 @@ use device_sync::Device;
 #[cfg(feature = "hip")]
 use device_sync::hip as hip_backend;
 use device_sync_check::{Checker, Trace};
-use schedule::{Mode, Stages};
+use schedule::{Kernel, Mode, Pipeline};
 use source::Counted;
-use watched::Watched;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Counts = [u64; 256];
@@ -49,37 +47,37 @@ struct Arguments {
     /// Look for missing waits with the race checker
     #[arg(long)]
     check: bool,
-    /// Leave a wait out, for --check to find
+    /// Order the stages by hand and leave a wait out, for --check to find
     #[arg(long, requires = "check")]
     drop_a_wait: bool,
     /// The file to count [default: 256 MiB of generated data]
     file: Option<PathBuf>,
 }
 
-fn stages_for(device: Device) -> Result<Box<dyn Stages>> {
-    match device.device_type().name() {
+/// The device's kernel if it has one, and the words for what does the counting.
+fn kernel_for(device: Device) -> Result<(Option<Kernel>, String)> {
+    Ok(match device.device_type().name() {
         #[cfg(feature = "cuda")]
-        "cuda" => Ok(Box::new(cuda::CudaStages::new(device)?)),
+        "cuda" => (Some(cuda::load(device)?), "a kernel".into()),
         #[cfg(feature = "hip")]
-        "hip" => Ok(Box::new(hip::HipStages::new(device)?)),
-        _ => Ok(Box::new(host::HostStages::new())),
-    }
+        "hip" => match hip::load(device)? {
+            Ok(kernel) => (Some(kernel), "a kernel".into()),
+            Err(why) => (None, format!("host work, since {why}")),
+        },
+        _ => (None, "host work".into()),
+    })
 }
 
-fn run_watched(
+/// Calls `run` with a trace if there is a `path` to save one to.
+fn traced(
     device: Device,
-    stages: &mut dyn Stages,
-    source: &mut dyn Read,
-    mode: Mode,
-    check: bool,
-    trace_to: Option<&Path>,
+    path: Option<&Path>,
+    run: impl FnOnce(Option<&Trace>) -> Result<Counts>,
 ) -> Result<Counts> {
-    let (checker, trace) = (check.then(Checker::new), trace_to.map(|_| Trace::start()));
-    let mut watched = Watched::new(stages, checker.as_ref(), trace.as_ref());
-    let counts = schedule::run(device, &mut watched, source, mode)?;
+    let trace = path.map(|_| Trace::start());
+    let counts = run(trace.as_ref())?;
     device.synchronize()?;
-    checker.map(Checker::finish).transpose()?;
-    if let Some((trace, path)) = trace.as_ref().zip(trace_to) {
+    if let Some((trace, path)) = trace.zip(path) {
         trace.save(path).map_err(|error| format!("cannot write {path:?}: {error}"))?;
     }
     Ok(counts)
@@ -95,18 +93,23 @@ fn report(arguments: &Arguments) -> Result<String> {
     let mut checked = Counted { source: open()?, counts: [0; 256] };
     let named = arguments.device.as_ref().map(device_sync::select);
     let device = named.unwrap_or_else(device_sync::default_device)?;
-    let stages = &mut *stages_for(device)?;
+    let (kernel, method) = kernel_for(device)?;
+    let mut pipeline = Pipeline::new(device, kernel)?;
 
     // The direct count would hide the overlap, so the trace is of a later run where there can be one.
     let can_repeat = arguments.file.as_ref().is_none_or(|path| path.is_file());
     let first_trace = arguments.trace.as_deref().filter(|_| !can_repeat);
-    let mode = if arguments.drop_a_wait { Mode::Careless } else { Mode::Overlapped };
-    let counts = run_watched(device, stages, &mut checked, mode, arguments.check, first_trace)?;
+    let checker = arguments.check.then(Checker::new);
+    let counts = traced(device, first_trace, |trace| match &checker {
+        Some(checker) if arguments.drop_a_wait => careless::run(device, &mut checked, checker),
+        _ => pipeline.run(&mut checked, Mode::Overlapped, trace),
+    })?;
+    checker.map(Checker::finish).transpose()?;
     if counts != checked.counts {
         return Err("the pipeline's counts differ from a direct count".into());
     }
     if let Some(path) = arguments.trace.as_deref().filter(|_| can_repeat) {
-        run_watched(device, stages, &mut open()?, mode, false, Some(path))?;
+        traced(device, Some(path), |trace| pipeline.run(&mut open()?, Mode::Overlapped, trace))?;
     }
     let mut text = String::new();
     if arguments.counts {
@@ -115,7 +118,7 @@ fn report(arguments: &Arguments) -> Result<String> {
     }
     let bytes: u64 = counts.iter().sum();
     writeln!(text, "device      {device} ({})", device.name()?)?;
-    writeln!(text, "counted     {bytes} bytes, equal to a direct count, by {}", stages.method())?;
+    writeln!(text, "counted     {bytes} bytes, equal to a direct count, by {method}")?;
 
     if arguments.check {
         writeln!(text, "checked     no wait is missing")?;
@@ -128,7 +131,7 @@ fn report(arguments: &Arguments) -> Result<String> {
     }
     for (label, mode) in [("overlapped", Mode::Overlapped), ("serial", Mode::Serial)] {
         let start = Instant::now();
-        if schedule::run(device, stages, &mut open()?, mode)? != counts {
+        if pipeline.run(&mut open()?, mode, None)? != counts {
             return Err(format!("the {label} run gave other counts; did the file change?").into());
         }
         let seconds = start.elapsed().as_secs_f64();

@@ -1,0 +1,70 @@
+//! Copies between the host and the device, each timed until it has ended.
+
+use device_sync::{DeviceBuffer, HostBuffer, StreamDataExt};
+
+use super::raw::{DeviceMemory, PinnedMemory};
+use super::{MIB, check, millis};
+use crate::Result;
+use crate::gpu::bare::Bare;
+use crate::gpu::{DRIVER, Lane};
+use crate::measure::OURS;
+use crate::report::Bar::{Faster, Within};
+use crate::report::{Report, Row};
+
+pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
+    pinned(report, bare, lane)?;
+    pageable(report, bare, lane)
+}
+
+fn pinned(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
+    const UPLOAD: &str = "data: a pinned upload of 128 MiB";
+    const DOWNLOAD: &str = "data: a pinned download of 128 MiB";
+    const BYTES: usize = 128 * MIB;
+    if !report.wants(UPLOAD) && !report.wants(DOWNLOAD) {
+        return Ok(());
+    }
+    let (stream, raw) = (&lane.ours[0], lane.raw[0]);
+    let (raw_host, raw_device) = (PinnedMemory::zeroed(BYTES)?, DeviceMemory::new(BYTES)?);
+    let mut host = HostBuffer::<u8>::zeroed(stream.device(), BYTES)?;
+    let mut buffer = DeviceBuffer::new(stream, BYTES)?;
+    let row = |name| Row { name, unit: "ms", rounds: 31, bars: &[Faster(0.97, DRIVER)] };
+
+    let driver = millis(DRIVER, || {
+        // SAFETY: the two have the same size, and the copy is waited for.
+        unsafe { raw_device.upload(raw_host.0, raw) }?;
+        check((bare.drain)(raw) == 0)
+    });
+    let ours = millis(OURS, || Ok(stream.copy(&host, &mut buffer).and(stream.synchronize())?));
+    report.row(row(UPLOAD), &|| Ok(()), [driver, ours])?;
+
+    let driver = millis(DRIVER, || {
+        // SAFETY: as above.
+        unsafe { raw_device.download(raw_host.0, raw) }?;
+        check((bare.drain)(raw) == 0)
+    });
+    let ours = millis(OURS, || Ok(stream.copy(&buffer, &mut host).and(stream.synchronize())?));
+    report.row(row(DOWNLOAD), &|| Ok(()), [driver, ours])
+}
+
+/// The driver copies into memory that it already has, and ours comes from the pool's cache.
+fn pageable(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
+    const NAME: &str = "data: a buffer from a slice of 1 GiB";
+    if !report.wants(NAME) {
+        return Ok(());
+    }
+    let (stream, raw) = (&lane.ours[0], lane.raw[0]);
+    // Zeroes would all be read from one page.
+    let bytes = vec![7_u8; 1024 * MIB];
+    let memory = DeviceMemory::new(bytes.len())?;
+    let driver = millis(DRIVER, || {
+        // SAFETY: the two have the same size, and the copy is waited for.
+        unsafe { memory.upload(bytes.as_ptr().cast(), raw) }?;
+        check((bare.drain)(raw) == 0)
+    });
+    let ours = millis(OURS, || {
+        let _buffer = DeviceBuffer::from_slice(stream, &bytes)?;
+        Ok(stream.synchronize()?)
+    });
+    let row = Row { name: NAME, unit: "ms", rounds: 5, bars: &[Within(1.0, DRIVER)] };
+    report.row(row, &|| Ok(()), [driver, ours])
+}
