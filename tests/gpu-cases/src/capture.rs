@@ -26,7 +26,7 @@ cases![
 ];
 
 /// Runs `body` while `stream` is captured in the strictest mode, and fails if that is ruined.
-fn capture(stream: &Stream, body: impl FnOnce() -> Outcome) -> Outcome {
+pub(crate) fn capture(stream: &Stream, body: impl FnOnce() -> Outcome) -> Outcome {
     const GLOBAL: u32 = 0;
     let (device, stream) = (stream.device(), raw::stream(stream)?);
     need(device, Capabilities::CAPTURE | Capabilities::GATES)?;

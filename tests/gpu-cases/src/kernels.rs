@@ -57,6 +57,21 @@ unsafe fn launch(kernel: Handle, stream: &Stream, parameters: &mut [Handle]) -> 
     unsafe { raw::launch(device, kernel, 1, 1, 1, 1, 1, 1, 0, stream, parameters, ptr::null_mut()) }
 }
 
+/// Queues a kernel that takes a while, and then does `*slot = ++*counter`.
+///
+/// # Safety
+///
+/// Both are device memory that this work may write.
+pub(crate) unsafe fn stamp(
+    stream: &Stream,
+    mut counter: *mut u32,
+    mut slot: *mut u32,
+) -> Result<()> {
+    let kernel = Kernels::on(stream.device())?.stamp;
+    // SAFETY: the kernel takes two addresses, and the rest is the caller's promise.
+    unsafe { launch(kernel, stream, &mut [(&raw mut counter).cast(), (&raw mut slot).cast()]) }
+}
+
 /// A kernel writes each stamp to device memory, and a copy brings it to the host.
 struct GpuStamps {
     kernel: Handle,

@@ -14,6 +14,8 @@ macro_rules! cases {
 
 mod capture;
 mod cuda;
+mod cuda_data;
+mod data;
 mod handles;
 #[path = "../../../crates/device-sync/examples/pipeline/hiprtc.rs"]
 mod hiprtc;
@@ -40,7 +42,13 @@ type Cases = &'static [(&'static str, fn(Device) -> Outcome)];
 /// The process has no other thread.
 pub unsafe fn cuda() -> Subject {
     // SAFETY: the caller's promise.
-    unsafe { gpu(Subject::new("cuda", Cuda::new()), ("cuda", cuda::CASES)) }.fault(trap)
+    unsafe {
+        gpu(
+            Subject::new("cuda", Cuda::new()),
+            &[("cuda", cuda::CASES), ("cuda::data", cuda_data::CASES)],
+        )
+    }
+    .fault(trap)
 }
 
 /// Everything that is checked of the HIP backend. Faults are left out on AMD's own runtime, which
@@ -52,22 +60,28 @@ pub unsafe fn cuda() -> Subject {
 pub unsafe fn hip() -> Subject {
     // SAFETY: the caller's promise.
     let subject =
-        unsafe { gpu(Subject::new("hip", Hip::new()), ("isolated::matrix", matrix::CASES)) };
+        unsafe { gpu(Subject::new("hip", Hip::new()), &[("isolated::matrix", matrix::CASES)]) };
     if raw::hip_runs_on_cuda() { subject.fault(trap) } else { subject }
 }
 
 /// # Safety
 ///
 /// The process has no other thread.
-unsafe fn gpu(subject: Subject, own: (&str, Cases)) -> Subject {
+unsafe fn gpu(subject: Subject, own: &[(&str, Cases)]) -> Subject {
     // SAFETY: the caller's promise.
     unsafe {
         env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", "32");
         env::set_var("GPU_MAX_HW_QUEUES", "16");
     }
-    let groups = [("handles", handles::CASES), ("isolated::capture", capture::CASES), own];
-    let cases =
-        groups.iter().flat_map(|(group, cases)| cases.iter().map(move |case| (group, case)));
+    let groups = [
+        ("handles", handles::CASES),
+        ("isolated::capture", capture::CASES),
+        ("isolated::data::kernels", data::CASES),
+    ];
+    let cases = groups
+        .iter()
+        .chain(own)
+        .flat_map(|(group, cases)| cases.iter().map(move |case| (group, case)));
     cases.fold(subject.native_work(kernels::stamps), |subject, (group, (name, body))| {
         subject.case(&format!("{group}::{name}"), *body)
     })

@@ -11,7 +11,7 @@ use device_sync_core::{Completion, CompletionStatus, Error, Gate, Status, Stream
 use crate::rig::{Outcome, Rig, Wakes, assert_err, boom, eventually, ignore, report, stays};
 
 /// Queues a fault on `stream`, to happen when the gate opens.
-fn doom(rig: &Rig, stream: &Stream) -> Outcome<Gate> {
+pub(super) fn doom(rig: &Rig, stream: &Stream) -> Outcome<Gate> {
     let Some(queue_fault) = rig.subject.fault else {
         return ignore("the backend gives the kit no way to fault a device");
     };

@@ -10,13 +10,14 @@ use crate::rig::{Outcome, Rig};
 /// Lists a module's cases. One that is left out is dead code, which the compiler reports.
 macro_rules! cases {
     ($($name:ident),* $(,)?) => {
-        pub(super) const CASES: &[(&str, $crate::cases::KitBody)] = &[$((stringify!($name), $name)),*];
+        pub(crate) const CASES: &[(&str, $crate::cases::KitBody)] = &[$((stringify!($name), $name)),*];
     };
 }
 
 mod backends;
 mod callbacks;
 mod completion;
+mod data;
 mod events;
 mod failure;
 mod faults;
@@ -35,7 +36,7 @@ mod timing;
 
 pub(crate) use events::static_dispatch;
 
-type KitBody = fn(&Rig) -> Outcome;
+pub(crate) type KitBody = fn(&Rig) -> Outcome;
 pub(crate) type OwnBody = fn(Device) -> Result<(), Box<dyn Error>>;
 
 #[derive(Clone, Copy)]
@@ -81,6 +82,12 @@ pub(crate) fn all(subject: &Subject) -> impl Iterator<Item = Case> {
         ("completion", completion::CASES),
         ("timeouts", timeouts::CASES),
         ("backends", backends::CASES),
+        ("data::order", data::order::CASES),
+        ("data::copies", data::copies::CASES),
+        ("data::failure", data::failure::CASES),
+        ("data::lifetime", data::lifetime::CASES),
+        ("isolated::data::pool", data::pool::CASES),
+        ("isolated::data::process", data::process::CASES),
         ("isolated::ipc", ipc::CASES),
         ("isolated::process", process::CASES),
         ("isolated::faults", faults::CASES),

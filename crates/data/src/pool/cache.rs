@@ -99,24 +99,30 @@ impl Cache {
         None
     }
 
-    /// A block that needs no new memory, and no wait but for the owner's own oldest batch.
+    /// A block that needs no new memory, and no wait but, if `may_wait`, for the owner's oldest batch.
     #[inline]
     pub(super) fn take(
         &mut self,
         request: Request,
+        may_wait: impl Fn() -> bool,
         displaced: &mut Vec<Use>,
     ) -> Option<(Lease, Uses)> {
         let fits =
             |it: &Dropped| it.block.size == request.size && it.history.is_free_for(request.owner);
         let Some(age) = self.dropped.iter().rev().take(RECENT).position(fits) else {
-            return self.take_slow(request, displaced);
+            return self.take_slow(request, may_wait, displaced);
         };
         let Dropped { block, history, .. } = self.dropped.remove(self.dropped.len() - 1 - age);
         Some((self.lease(block, request), history.into_uses(displaced)))
     }
 
     #[inline(never)]
-    fn take_slow(&mut self, request: Request, displaced: &mut Vec<Use>) -> Option<(Lease, Uses)> {
+    fn take_slow(
+        &mut self,
+        request: Request,
+        may_wait: impl Fn() -> bool,
+        displaced: &mut Vec<Use>,
+    ) -> Option<(Lease, Uses)> {
         self.sort_dropped(displaced);
         let is_small = self.is_small(request.size);
         loop {
@@ -124,7 +130,8 @@ impl Cache {
                 return Some(found);
             }
             let key = (Some(request.owner?), is_small);
-            let InFlight { batches, bytes } = self.in_flight.get_mut(&key)?;
+            let InFlight { batches, bytes } =
+                self.in_flight.get_mut(&key).filter(|_| may_wait())?;
             // The wait for the oldest batch costs no overlap while comparable work is queued behind it.
             let oldest =
                 batches.pop_front_if(|oldest| *bytes - oldest.bytes >= request.size / 2)?;

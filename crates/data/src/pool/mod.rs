@@ -5,7 +5,8 @@
 //! order, a stream takes:
 //!
 //! 1. a block that is idle, or that only this stream has used;
-//! 2. the oldest of its own blocks that other streams are using, once enough are in flight to overlap with;
+//! 2. the oldest of its own blocks that other streams are using, once enough are in flight to
+//!    overlap with, and unless a gate is shut;
 //! 3. a block that the driver now says is idle;
 //! 4. new memory;
 //! 5. when that has run out, any free block, and then new memory after the cache has been given back.
@@ -91,18 +92,24 @@ impl Pool {
         site: Site,
     ) -> Result<(Lease, Uses)> {
         let request = Request { size: bytes.next_multiple_of(ALIGNMENT), owner, site };
-        match self.with_cache(|cache, displaced| cache.take(request, displaced)) {
+        match self.take(request) {
             Some(found) => Ok(found),
             None => self.allocate_slow(request)?.ok_or_else(|| self.out_of_memory(bytes)),
         }
     }
 
+    #[inline]
+    fn take(&self, request: Request) -> Option<(Lease, Uses)> {
+        // The wait might be behind the gate, and the caller the one to open that.
+        let may_wait = || !extension::has_shut_gate(self.device.device_type());
+        self.with_cache(|cache, displaced| cache.take(request, may_wait, displaced))
+    }
+
     #[inline(never)]
     fn allocate_slow(&self, request: Request) -> Result<Option<(Lease, Uses)>> {
-        let take = || self.with_cache(|cache, displaced| cache.take(request, displaced));
         let pending = self.cache.lock().uses_to_query(request.owner);
         self.reclaim(pending, Use::query);
-        if let Some(found) = take() {
+        if let Some(found) = self.take(request) {
             return Ok(Some(found));
         }
         self.free_outgrown_segments(request)?;
@@ -116,7 +123,7 @@ impl Pool {
             return Ok(Some(found));
         }
         self.wait_for_cache();
-        if let Some(found) = take() {
+        if let Some(found) = self.take(request) {
             return Ok(Some(found));
         }
         self.free_segments(|cache| cache.take_idle_segments(|_| true))?;
