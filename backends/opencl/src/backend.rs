@@ -1,5 +1,6 @@
 //! The backend trait, as OpenCL calls.
 
+use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
@@ -7,13 +8,14 @@ use cl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, create_command_queue};
 use cl3::device::{CL_DEVICE_NAME, get_device_info};
 use cl3::platform::{CL_PLATFORM_VERSION, get_platform_info};
 use device_sync_core::backend::{
-    CurrentDevice, EventOptions, HostFn, Member, NativeGate, Progress, RecordOutcome, SavedDevice,
-    StreamOptions, ThreadPool,
+    Address, CurrentDevice, EventOptions, HostFn, Member, MemoryInfo, MemoryKind, MemoryModel,
+    NativeGate, Progress, RecordOutcome, SavedDevice, StreamOptions, ThreadPool,
 };
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
 
-use crate::driver::{Platform, check};
-use crate::stream::{after_implied_waits, finish};
+use crate::driver::{Platform, PlatformDevice, check};
+use crate::memory;
+use crate::stream::{after_implied_waits, finish, share};
 use crate::{OpenClEvent, OpenClQueue};
 
 /// The OpenCL backend. `device-sync` registers one as `opencl`; see also [`device_type`](crate::device_type).
@@ -75,7 +77,7 @@ unsafe impl DeviceGuardImpl for OpenCl {
     fn device_name(&self, device: usize) -> Result<String> {
         Ok(check(
             "clGetDeviceInfo",
-            get_device_info(self.platform()?.device(device)?.0, CL_DEVICE_NAME),
+            get_device_info(self.platform()?.device(device)?.id, CL_DEVICE_NAME),
         )?
         .into())
     }
@@ -98,7 +100,7 @@ unsafe impl DeviceGuardImpl for OpenCl {
     }
 
     fn create_stream(&self, device: usize, options: &StreamOptions) -> Result<Self::Stream> {
-        let ((id, streams), context) =
+        let (PlatformDevice { id, streams, .. }, context) =
             (self.platform()?.device(device)?, self.platform()?.context()?);
         // SAFETY: the device is in the context, and the new queue is in order and ours.
         let queue = unsafe {
@@ -120,7 +122,7 @@ unsafe impl DeviceGuardImpl for OpenCl {
     }
 
     fn synchronize_device(&self, device: usize) -> Result<()> {
-        finish(&self.platform()?.device(device)?.1.all())
+        finish(&self.platform()?.device(device)?.streams.all())
     }
 
     fn launch_host_fn(&self, stream: &Self::Stream, work: HostFn) -> Result<()> {
@@ -161,5 +163,63 @@ unsafe impl DeviceGuardImpl for OpenCl {
 
     fn elapsed_ms(&self, start: &OpenClEvent, end: &OpenClEvent) -> Result<f64> {
         Ok(end.time()?.wrapping_sub(start.time()?).cast_signed() as f64 / 1e6)
+    }
+
+    fn stream_handle(&self, stream: &Self::Stream) -> Result<Option<*mut c_void>> {
+        share(stream).map(Some)
+    }
+
+    fn memory_model(&self, _device: usize) -> MemoryModel {
+        MemoryModel::Handles
+    }
+
+    fn allocate_memory(
+        &self,
+        device: usize,
+        kind: MemoryKind,
+        bytes: usize,
+    ) -> Result<Option<usize>> {
+        if kind != MemoryKind::Device {
+            return Err(Error::NoDeviceMemory);
+        }
+        let platform = self.platform()?;
+        platform.device(device)?.allocate(platform.context()?, bytes)
+    }
+
+    unsafe fn free_memory(
+        &self,
+        device: usize,
+        _kind: MemoryKind,
+        allocation: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.platform()?.device(device)?.free(allocation) }
+    }
+
+    fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
+        // OpenCL cannot tell what is free.
+        self.platform()?.device(device)?.total_memory().map(|total| MemoryInfo::new(total, total))
+    }
+
+    unsafe fn queue_copy(
+        &self,
+        stream: &Self::Stream,
+        from: Address,
+        to: Address,
+        bytes: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { memory::copy(after_implied_waits(stream)?, from, to, bytes) }
+    }
+
+    unsafe fn queue_fill(
+        &self,
+        stream: &Self::Stream,
+        to: Address,
+        bytes: usize,
+        pattern: [u8; 4],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { memory::fill(after_implied_waits(stream)?, to, bytes, pattern) }
     }
 }

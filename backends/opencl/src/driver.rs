@@ -11,12 +11,21 @@ use device_sync_core::backend::StreamSet;
 use device_sync_core::{Error, Result};
 
 use crate::OpenClQueue;
+use crate::memory::DeviceMemory;
+
+/// One of a platform's devices.
+#[derive(Debug)]
+pub(crate) struct PlatformDevice {
+    pub(crate) id: cl_device_id,
+    pub(crate) streams: StreamSet<OpenClQueue>,
+    pub(crate) memory: DeviceMemory,
+}
 
 /// A platform's devices. The context is made with the first stream, and never released.
 #[derive(Debug)]
 pub(crate) struct Platform {
     pub(crate) id: cl_platform_id,
-    pub(crate) devices: Vec<(cl_device_id, StreamSet<OpenClQueue>)>,
+    pub(crate) devices: Vec<PlatformDevice>,
     context: std::sync::OnceLock<Result<usize>>,
 }
 
@@ -47,7 +56,12 @@ impl Platform {
             let devices =
                 check("clGetDeviceIDs", get_device_ids(id, CL_DEVICE_TYPE_ALL).or_else(none))?;
             found.id = id;
-            found.devices = devices.into_iter().map(|id| (id, StreamSet::default())).collect();
+            let new = |id| PlatformDevice {
+                id,
+                streams: StreamSet::default(),
+                memory: DeviceMemory::default(),
+            };
+            found.devices = devices.into_iter().map(new).collect();
             if !found.devices.is_empty() {
                 break;
             }
@@ -55,13 +69,13 @@ impl Platform {
         Ok(found)
     }
 
-    pub(crate) fn device(&self, index: usize) -> Result<&(cl_device_id, StreamSet<OpenClQueue>)> {
+    pub(crate) fn device(&self, index: usize) -> Result<&PlatformDevice> {
         check("clGetDeviceIDs", self.devices.get(index).ok_or(CL_DEVICE_NOT_FOUND))
     }
 
     pub(crate) fn context(&self) -> Result<cl_context> {
         let create = || {
-            let ids: Vec<_> = self.devices.iter().map(|(id, _)| *id).collect();
+            let ids: Vec<_> = self.devices.iter().map(|device| device.id).collect();
             let context = cl3::context::create_context(&ids, ptr::null(), None, ptr::null_mut());
             check("clCreateContext", context).map(|context| context.expose_provenance())
         };

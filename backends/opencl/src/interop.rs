@@ -1,7 +1,5 @@
 //! Native handles, out and in.
 
-use std::sync::atomic::Ordering;
-
 use cl3::command_queue::{
     CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES,
     get_command_queue_info, retain_command_queue,
@@ -11,7 +9,7 @@ use device_sync_core::backend::{StreamImport, StreamOptions};
 use device_sync_core::{Device, DeviceType, Error, Result, Stream, registry};
 
 use crate::driver::check;
-use crate::stream::after_implied_waits;
+use crate::stream::share;
 use crate::{OpenCl, OpenClQueue};
 
 /// The backend named `opencl`, which this registers if nobody has. Loads nothing.
@@ -24,7 +22,7 @@ pub fn device_type() -> Result<DeviceType> {
 pub fn context(device: Device) -> Result<(cl_context, cl_device_id)> {
     let backend = device.device_type().downcast::<OpenCl>()?;
     device.device_type().device_count()?;
-    Ok((backend.platform()?.context()?, backend.platform()?.device(device.index())?.0))
+    Ok((backend.platform()?.context()?, backend.platform()?.device(device.index())?.id))
 }
 
 mod sealed {
@@ -42,12 +40,7 @@ pub trait OpenClStreamExt: sealed::Sealed {
 
 impl OpenClStreamExt for Stream {
     fn opencl_queue(&self) -> Result<cl_command_queue> {
-        let queue = after_implied_waits(
-            self.device().device_type().downcast::<OpenCl>()?.native_stream(self)?,
-        )?;
-        // Relaxed: the handle reaches others only through the caller.
-        queue.is_shared.store(true, Ordering::Relaxed);
-        Ok(queue.raw)
+        share(self.device().device_type().downcast::<OpenCl>()?.native_stream(self)?)
     }
 }
 
@@ -74,7 +67,7 @@ pub unsafe fn import_stream(device: Device, raw: cl_command_queue) -> Result<Str
     // SAFETY: the queue is what was checked above, and the new reference is ours.
     unsafe {
         check("clRetainCommandQueue", retain_command_queue(raw))?;
-        let streams = &backend.platform()?.device(device.index())?.1;
+        let streams = &backend.platform()?.device(device.index())?.streams;
         backend.import_stream(
             device,
             streams.add(OpenClQueue::new(raw, context, true), import.options.kind),

@@ -5,6 +5,9 @@
 //!
 //! OpenCL has no default stream, so the backend adds the waits that one implies. For your own
 //! commands it adds them in [`opencl_queue`](OpenClStreamExt::opencl_queue): call that for each.
+//!
+//! A device buffer is a `cl_mem` of its own. Inside `launch`, a view gives it as `handle`, and the
+//! start of a slice as `byte_offset`.
 
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 
@@ -12,6 +15,7 @@ mod backend;
 mod driver;
 mod event;
 mod interop;
+mod memory;
 mod stream;
 
 pub use backend::OpenCl;

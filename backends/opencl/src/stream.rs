@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use cl3::command_queue as queue;
-use cl3::types::{cl_command_queue, cl_context};
+use cl3::types::{cl_command_queue, cl_context, cl_event, cl_int};
 use device_sync_core::backend::{HostFn, Member, Progress, ThreadPool, unless_exiting};
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Error, Result};
@@ -18,15 +18,23 @@ use crate::event::{Gate, Handle};
 /// How long a marker is given to pass through a queue that may be empty.
 const PROBE: Duration = Duration::from_millis(2);
 
+/// One of the `clEnqueue` calls, given the queue and the length and start of a wait list.
+pub(crate) trait Enqueue:
+    FnOnce(cl_command_queue, u32, *const cl_event) -> Result<cl_event, cl_int>
+{
+}
+
+impl<F: FnOnce(cl_command_queue, u32, *const cl_event) -> Result<cl_event, cl_int>> Enqueue for F {}
+
 /// The OpenCL backend's native stream: one reference to an in-order queue.
 #[derive(Debug)]
 pub struct OpenClQueue {
-    pub(crate) raw: cl_command_queue,
+    raw: cl_command_queue,
     context: cl_context,
     /// Our last command. Its lock keeps the two commands of a piece of host work together.
     last: Mutex<Option<Arc<Handle>>>,
     /// Others have the handle, so that `last` may not be the queue's last.
-    pub(crate) is_shared: AtomicBool,
+    is_shared: AtomicBool,
 }
 
 // SAFETY: OpenCL's handles may be used from any thread.
@@ -48,19 +56,37 @@ impl OpenClQueue {
         if after.is_some_and(|event| event.1 != self.context) {
             return Err(Error::InvalidHandle { problem: "the event is of another context".into() });
         }
+        let marker =
+            self.append(last, after, "clEnqueueMarkerWithWaitList", |raw, count, list| {
+                // SAFETY: the queue and the listed events are live.
+                unsafe { queue::enqueue_marker_with_wait_list(raw, count, list) }
+            })?;
+        check("clFlush", queue::flush(self.raw)).map(|()| marker)
+    }
+
+    /// Has `enqueue` queue a command that also waits for `after`, and makes that the last.
+    fn append(
+        &self,
+        last: &mut Option<Arc<Handle>>,
+        after: Option<&Handle>,
+        call: &str,
+        enqueue: impl Enqueue,
+    ) -> Result<Arc<Handle>> {
         // PoCL ends a failed command at once, and then lets later ones pass those before it.
         let unfinished = last.as_deref().filter(|last| last.query() == Ok(Progress::Pending));
         let list: Vec<_> = unfinished.into_iter().chain(after).map(|event| event.0).collect();
         let first = if list.is_empty() { ptr::null() } else { list.as_ptr() };
-        // SAFETY: the queue and the listed events are live.
-        let marker =
-            unsafe { queue::enqueue_marker_with_wait_list(self.raw, list.len() as u32, first) };
-        let marker =
-            Arc::clone(last.insert(Arc::new(Handle(
-                check("clEnqueueMarkerWithWaitList", marker)?,
-                self.context,
-            ))));
-        check("clFlush", queue::flush(self.raw)).map(|()| marker)
+        let event = check(call, enqueue(self.raw, list.len() as u32, first))?;
+        Ok(Arc::clone(last.insert(Arc::new(Handle(event, self.context)))))
+    }
+
+    /// Has `enqueue` queue a copy or a fill, and sends it to the device.
+    pub(crate) fn transfer(&self, call: &str, enqueue: impl Enqueue) -> Result<()> {
+        self.append(&mut self.last.lock(), None, call, enqueue)?;
+        // An error would tell the caller that nothing uses the memory. The next marker flushes too,
+        // and reports it.
+        let _ = queue::flush(self.raw);
+        Ok(())
     }
 
     pub(crate) fn mark(&self, after: Option<&Handle>) -> Result<Arc<Handle>> {
@@ -112,6 +138,14 @@ pub(crate) fn after_implied_waits(stream: &Member<OpenClQueue>) -> Result<&OpenC
         .iter()
         .try_for_each(|other| stream.mark(Some(&*other.mark(None)?)).map(drop))?;
     Ok(stream)
+}
+
+/// The queue's handle, for a command of the user's that comes next.
+pub(crate) fn share(stream: &Member<OpenClQueue>) -> Result<cl_command_queue> {
+    let queue = after_implied_waits(stream)?;
+    // Relaxed: the handle reaches others only through the caller.
+    queue.is_shared.store(true, Ordering::Relaxed);
+    Ok(queue.raw)
 }
 
 /// Waits for the work that is now queued on each of them.

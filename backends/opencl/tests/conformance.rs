@@ -1,5 +1,7 @@
 //! The contract, on this machine's first OpenCL platform. PoCL is asked for two devices.
 
+mod memory;
+
 use std::error::Error;
 use std::ptr;
 
@@ -80,7 +82,7 @@ fn safe_methods_refuse_an_event_of_another_context(_: Device) -> Result<(), Box<
 fn main() -> std::process::ExitCode {
     // SAFETY: the process has one thread.
     unsafe { std::env::set_var("POCL_DEVICES", "pthread pthread") };
-    Subject::new("opencl", OpenCl::new())
+    memory::add_cases(Subject::new("opencl", OpenCl::new()))
         .case("interop::raw_commands_are_ordered_and_seen", raw_commands_are_ordered_and_seen)
         .case("interop::unfit_queues_are_refused", unfit_queues_are_refused)
         .case(
