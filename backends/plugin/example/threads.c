@@ -1,4 +1,4 @@
-/* A whole plugin: two devices, whose streams are threads.
+/* A whole plugin: two devices, whose streams are threads and whose memory is the heap.
  *
  *     cc -std=c99 -shared -fPIC -pthread -I../include threads.c -o libthreads.so
  */
@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "device_sync_plugin.h"
@@ -23,12 +24,16 @@ struct ds_gate {
 };
 typedef struct ds_gate point;
 
-/* It waits for `after`, calls `function` and reaches `reaches`. Each may be null. */
+/* It waits for `after`, calls `function` or writes `to`, and reaches `reaches`. Each may be null. */
 typedef struct command {
     struct command *next;
     point *after, *reaches;
     ds_host_fn function;
     void *data;
+    uint8_t *to;
+    const void *from; /* If it is null, `to` is filled with `pattern`. */
+    size_t bytes;
+    uint8_t pattern[4];
 } command;
 
 struct ds_stream {
@@ -54,6 +59,11 @@ static void reach(point *it) {
     pthread_cond_broadcast(&changed);
 }
 
+static void transfer(const command *it) {
+    if (it->from) memcpy(it->to, it->from, it->bytes);
+    else for (size_t at = 0; at < it->bytes; at++) it->to[at] = it->pattern[at % 4];
+}
+
 static void *run(void *argument) {
     ds_stream *stream = argument;
     pthread_mutex_lock(&lock);
@@ -63,9 +73,10 @@ static void *run(void *argument) {
             pthread_cond_wait(&changed, &lock);
             continue;
         }
-        if (it->function) {
+        if (it->function || it->to) {
             pthread_mutex_unlock(&lock);
-            it->function(it->data, 0);
+            if (it->function) it->function(it->data, 0);
+            else transfer(it);
             pthread_mutex_lock(&lock);
         }
         if (it->reaches) reach(it->reaches);
@@ -200,6 +211,64 @@ static void open_gate(ds_gate *gate) {
     pthread_mutex_unlock(&lock);
 }
 
+static ds_status stream_handle(ds_stream *stream, void **handle) {
+    *handle = stream;
+    return 0;
+}
+
+/* Each device has this much memory, and may pin as much again. */
+static const uint64_t CAPACITY = (uint64_t)1 << 30;
+static uint64_t used[2][2]; /* By device and kind. */
+
+/* It lies just before each allocation. */
+typedef struct {
+    void *start;
+    uint64_t bytes;
+} header;
+
+static ds_status allocate_memory(uint32_t device, uint32_t kind, uint64_t bytes, void **out) {
+    pthread_mutex_lock(&lock);
+    int fits = bytes <= CAPACITY - used[device][kind];
+    char *start = fits ? calloc(1, sizeof(header) + DS_MEMORY_ALIGNMENT + bytes) : NULL;
+    *out = NULL;
+    if (start) {
+        char *first = start + sizeof(header);
+        *out = first + -(uintptr_t)first % DS_MEMORY_ALIGNMENT;
+        ((header *)*out)[-1] = (header){start, bytes};
+        used[device][kind] += bytes;
+    }
+    return unlocked(0);
+}
+
+static ds_status free_memory(uint32_t device, uint32_t kind, void *memory) {
+    header it = ((header *)memory)[-1];
+    free(it.start);
+    pthread_mutex_lock(&lock);
+    used[device][kind] -= it.bytes;
+    return unlocked(0);
+}
+
+static ds_status memory_info(uint32_t device, uint64_t *free_bytes, uint64_t *total_bytes) {
+    pthread_mutex_lock(&lock);
+    *free_bytes = CAPACITY - used[device][DS_MEMORY_DEVICE];
+    *total_bytes = CAPACITY;
+    return unlocked(0);
+}
+
+static ds_status queue_copy(ds_stream *stream, void *to, uint32_t to_kind, const void *from,
+                            uint32_t from_kind, uint64_t bytes) {
+    (void)to_kind, (void)from_kind; /* Both kinds are the heap. */
+    pthread_mutex_lock(&lock);
+    return unlocked(push(stream, (command){.to = to, .from = from, .bytes = bytes}));
+}
+
+static ds_status queue_fill(ds_stream *stream, void *to, uint64_t bytes, const uint8_t pattern[4]) {
+    command fill = {.to = to, .bytes = bytes};
+    memcpy(fill.pattern, pattern, sizeof fill.pattern);
+    pthread_mutex_lock(&lock);
+    return unlocked(push(stream, fill));
+}
+
 const ds_plugin *device_sync_plugin(void) {
     static const ds_plugin table = {
         .size = sizeof table,
@@ -222,6 +291,12 @@ const ds_plugin *device_sync_plugin(void) {
         .open_gate = open_gate,
         .device_name = device_name,
         .version = "1.0",
+        .stream_handle = stream_handle,
+        .allocate_memory = allocate_memory,
+        .free_memory = free_memory,
+        .memory_info = memory_info,
+        .queue_copy = queue_copy,
+        .queue_fill = queue_fill,
     };
     return &table;
 }

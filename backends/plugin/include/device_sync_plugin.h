@@ -47,6 +47,13 @@ typedef struct ds_gate ds_gate;
 
 #define DS_IPC_HANDLE_SIZE 64
 
+/* Where memory lives. */
+#define DS_MEMORY_DEVICE 0u /* On the device. The library never dereferences it. */
+#define DS_MEMORY_PINNED 1u /* On the host, where every device can copy to and from it. */
+
+/* Every allocation starts at a multiple of this. */
+#define DS_MEMORY_ALIGNMENT 256
+
 /* `status` is 0, or the error that has stopped the stream's earlier work. */
 typedef void (*ds_host_fn)(void *data, ds_status status);
 
@@ -107,6 +114,28 @@ typedef struct ds_plugin {
     /* Called once as the process begins to exit, on any thread. The library makes no new call after
      * it. Keep the plugin's own threads out of whatever is torn down at exit. */
     void (*on_exit)(void);
+
+    /* The runtime's own handle of the stream, on which users queue their kernels. */
+    ds_status (*stream_handle)(ds_stream *stream, void **handle);
+
+    /* Memory: all five or none. Without them users still get host buffers and tracked values. The
+     * library pools allocations and splits them, so an address may lie anywhere inside one. `bytes`
+     * is never 0. With `set_device`, the right device is current for each. */
+
+    /* Gives success and null if there is no room. The bytes may be anything, but must be
+     * initialised. It must not wait for queued work. */
+    ds_status (*allocate_memory)(uint32_t device, uint32_t kind, uint64_t bytes, void **memory);
+    /* Nothing uses it any more. It may wait for the whole device: no gate is shut. */
+    ds_status (*free_memory)(uint32_t device, uint32_t kind, void *memory);
+    /* If the runtime cannot tell what is free, give the total for both. */
+    ds_status (*memory_info)(uint32_t device, uint64_t *free_bytes, uint64_t *total_bytes);
+    /* Reads and writes only in its turn on the stream. At least one end is on the stream's device,
+     * and the two do not overlap. */
+    ds_status (*queue_copy)(ds_stream *stream, void *to, uint32_t to_kind, const void *from,
+                            uint32_t from_kind, uint64_t bytes);
+    /* Fills memory of the stream's device with repeats of `pattern`, which is valid for this call
+     * only. Unless its four bytes are equal, `to` and `bytes` are multiples of four. */
+    ds_status (*queue_fill)(ds_stream *stream, void *to, uint64_t bytes, const uint8_t pattern[4]);
 } ds_plugin;
 
 /* The one symbol that is looked up. The table stays valid for good. It should start no device. */

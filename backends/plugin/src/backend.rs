@@ -1,12 +1,13 @@
 //! The backend trait, as calls through the plugin's table.
 
 use std::collections::HashMap;
+use std::ffi::c_void;
 use std::path::Path;
 use std::sync::OnceLock;
 
 use device_sync_core::backend::{
-    CurrentDevice, EventOptions, HostFn, IpcHandle, Member, NativeGate, Progress, RecordOutcome,
-    SavedDevice, StreamOptions, StreamSet,
+    Address, CurrentDevice, EventOptions, HostFn, IpcHandle, Member, MemoryInfo, MemoryKind,
+    MemoryModel, NativeGate, Progress, RecordOutcome, SavedDevice, StreamOptions, StreamSet,
 };
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
@@ -31,7 +32,7 @@ impl Plugin {
     /// It is never unloaded.
     ///
     /// A file that does not load is [`Error::DriverNotFound`]. One that is no plugin, has another ABI
-    /// version or lacks a required entry is [`Error::IncompatibleDriver`], which says which.
+    /// version or lacks an entry that it needs is [`Error::IncompatibleDriver`], which says which.
     ///
     /// # Safety
     ///
@@ -191,5 +192,53 @@ unsafe impl DeviceGuardImpl for Plugin {
 
     fn open_ipc_event(&self, device: usize, handle: &IpcHandle) -> Result<PluginEvent> {
         PluginEvent::open(self.device(device)?, handle)
+    }
+
+    fn stream_handle(&self, stream: &Self::Stream) -> Result<Option<*mut c_void>> {
+        after_implied_waits(self.own_stream(stream)?)?.handle()
+    }
+
+    fn memory_model(&self, _device: usize) -> MemoryModel {
+        if self.table.memory.is_some() { MemoryModel::Pointers } else { MemoryModel::None }
+    }
+
+    fn allocate_memory(
+        &self,
+        device: usize,
+        kind: MemoryKind,
+        bytes: usize,
+    ) -> Result<Option<usize>> {
+        self.device(device)?.allocate(kind, bytes)
+    }
+
+    unsafe fn free_memory(&self, device: usize, kind: MemoryKind, allocation: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.device(device)?.free(kind, allocation) }
+    }
+
+    fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
+        self.device(device)?.memory_info()
+    }
+
+    unsafe fn queue_copy(
+        &self,
+        stream: &Self::Stream,
+        from: Address,
+        to: Address,
+        bytes: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { after_implied_waits(self.own_stream(stream)?)?.copy(from, to, bytes) }
+    }
+
+    unsafe fn queue_fill(
+        &self,
+        stream: &Self::Stream,
+        to: Address,
+        bytes: usize,
+        pattern: [u8; 4],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { after_implied_waits(self.own_stream(stream)?)?.fill(to, bytes, pattern) }
     }
 }

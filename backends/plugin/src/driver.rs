@@ -13,7 +13,7 @@ const ABI_VERSION: u32 = 1;
 
 pub(crate) type Status = i32;
 
-/// A stream, an event or a gate of the plugin's.
+/// A stream, an event, a gate or an address of the plugin's.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub(crate) struct Raw(pub(crate) *mut c_void);
@@ -26,7 +26,11 @@ unsafe impl Sync for Raw {}
 pub(crate) type HostCallback = unsafe extern "C" fn(*mut c_void, Status);
 
 macro_rules! table {
-    (required { $($must:ident($($a:ty),*) $(-> $x:ty)?;)* } optional { $($may:ident($($b:ty),*) $(-> $y:ty)?;)* }) => {
+    (
+        required { $($must:ident($($a:ty),*) $(-> $x:ty)?;)* }
+        optional { $($may:ident($($b:ty),*) $(-> $y:ty)?;)* }
+        memory { $($memory:ident($($c:ty),*);)* }
+    ) => {
         /// `ds_plugin`, field for field.
         #[derive(Default)]
         #[repr(C)]
@@ -38,6 +42,14 @@ macro_rules! table {
             $($may: Option<unsafe extern "C" fn($($b),*) $(-> $y)?>,)*
             version: Option<NonNull<c_char>>,
             on_exit: Option<unsafe extern "C" fn()>,
+            stream_handle: Option<unsafe extern "C" fn(Raw, &mut Raw) -> Status>,
+            $($memory: Option<unsafe extern "C" fn($($c),*) -> Status>,)*
+        }
+
+        /// The entries of a plugin that has memory.
+        #[derive(Debug)]
+        pub(crate) struct MemoryEntries {
+            $(pub(crate) $memory: unsafe extern "C" fn($($c),*) -> Status,)*
         }
 
         /// A plugin that has every required entry. It is never unloaded.
@@ -46,23 +58,35 @@ macro_rules! table {
             pub(crate) name: String,
             pub(crate) version: Option<String>,
             pub(crate) on_exit: Option<unsafe extern "C" fn()>,
+            pub(crate) stream_handle: Option<unsafe extern "C" fn(Raw, &mut Raw) -> Status>,
+            pub(crate) memory: Option<MemoryEntries>,
             $(pub(crate) $must: unsafe extern "C" fn($($a),*) $(-> $x)?,)*
             $(pub(crate) $may: Option<unsafe extern "C" fn($($b),*) $(-> $y)?>,)*
         }
 
         impl Declared {
+            /// If it has only some of them, the name of the first that is missing.
+            fn memory(&self) -> Result<Option<MemoryEntries>, &'static str> {
+                if $(self.$memory.is_none())&&* {
+                    return Ok(None);
+                }
+                Ok(Some(MemoryEntries { $($memory: self.$memory.ok_or(stringify!($memory))?,)* }))
+            }
+
             /// The name of the first required entry that is missing, if any.
             ///
             /// # Safety
             ///
             /// Its texts are C strings.
-            unsafe fn complete(self) -> Result<Table, &'static str> {
+            unsafe fn complete(self, memory: Option<MemoryEntries>) -> Result<Table, &'static str> {
                 // SAFETY: the caller's promise.
                 let read = |first: NonNull<c_char>| unsafe { text(first.as_ptr()) };
                 Ok(Table {
                     name: self.name.and_then(read).ok_or("name")?,
                     version: self.version.and_then(read),
                     on_exit: self.on_exit,
+                    stream_handle: self.stream_handle,
+                    memory,
                     $($must: self.$must.ok_or(stringify!($must))?,)*
                     $($may: self.$may,)*
                 })
@@ -97,6 +121,13 @@ table! {
         ipc_handle(Raw, &mut IpcHandle) -> Status;
         open_ipc_event(u32, &IpcHandle, &mut Raw) -> Status;
         device_name(u32) -> *const c_char;
+    }
+    memory {
+        allocate_memory(u32, u32, u64, &mut Raw);
+        free_memory(u32, u32, Raw);
+        memory_info(u32, &mut u64, &mut u64);
+        queue_copy(Raw, Raw, u32, Raw, u32, u64);
+        queue_fill(Raw, Raw, u64, &[u8; 4]);
     }
 }
 
@@ -147,8 +178,12 @@ impl Table {
                 * size_of::<usize>();
             ptr::copy_nonoverlapping(theirs.cast::<u8>(), (&raw mut declared).cast(), known);
         }
+        let memory = declared.memory();
+        let memory = memory.map_err(|entry| {
+            unfit(format!("its table has some memory entries, but lacks {entry}"))
+        })?;
         // SAFETY: the header has them be C strings.
-        let table = unsafe { declared.complete() };
+        let table = unsafe { declared.complete(memory) };
         let table =
             table.map_err(|entry| unfit(format!("its table lacks the required entry {entry}")))?;
         let pairs = [

@@ -17,6 +17,7 @@ mod device;
 mod driver;
 mod event;
 mod interop;
+mod memory;
 mod stream;
 
 pub use backend::Plugin;

@@ -52,6 +52,14 @@ impl PluginStream {
         })
     }
 
+    /// The runtime's own handle, if the plugin gives one.
+    pub(crate) fn handle(&self) -> Result<Option<*mut c_void>> {
+        let table = self.device.table;
+        let Some(ask) = table.stream_handle else { return Ok(None) };
+        // SAFETY: a live handle, and `handle` is valid to write.
+        Ok(Some(table.make("stream_handle", |handle| unsafe { ask(self.raw, handle) })?.0))
+    }
+
     /// A new event at its present end.
     fn mark(&self) -> Result<PluginEvent> {
         let event = PluginEvent::create(self.device, EventFlags::empty())?;

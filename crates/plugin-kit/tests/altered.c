@@ -40,6 +40,15 @@ ds_status take(uint32_t device, const uint8_t handle[DS_IPC_HANDLE_SIZE], ds_eve
     return handle[DS_IPC_HANDLE_SIZE - 1] == 42 ? create_event(device, 0, out) : REFUSED;
 }
 
+ds_status misalign(uint32_t device, uint32_t kind, uint64_t bytes, void **out) {
+    return (void)device, (void)kind, (void)bytes, *out = (void *)(DS_MEMORY_ALIGNMENT + 8), 0;
+}
+
+ds_status refuse_copy(ds_stream *stream, void *to, uint32_t to_kind, const void *from, uint32_t from_kind, uint64_t bytes) {
+    (void)stream, (void)to, (void)from;
+    return sprintf(said, "%d bytes from kind %u to kind %u on %d", (int)bytes, from_kind, to_kind, current), REFUSED;
+}
+
 #ifndef NO_ENTRY
 const ds_plugin *device_sync_plugin(void) {
     /* With room for a table from a later header. */

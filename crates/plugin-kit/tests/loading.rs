@@ -45,6 +45,11 @@ fn an_unfit_library_is_refused_by_name() {
         ("ALTER=t->size = 0", "its table lacks the required entry name"),
         ("ALTER=t->open_gate = NULL", "its table has only one of hold and open_gate"),
         ("ALTER=t->set_device = set", "its table has only one of get_device and set_device"),
+        ("ALTER=t->free_memory = NULL", "its table has some memory entries, but lacks free_memory"),
+        (
+            "ALTER=t->size = offsetof(ds_plugin, queue_fill)",
+            "its table has some memory entries, but lacks queue_fill",
+        ),
     ];
     for (number, (define, problem)) in cases.into_iter().enumerate() {
         let path = altered(&format!("unfit{number}"), define);
