@@ -43,7 +43,8 @@ pub trait CudaViewExt: sealed::Sealed {
     type Adapted;
 
     /// The same memory for cudarc, which adds no tracking of its own. It is
-    /// [`Error::WrongBackend`](device_sync_core::Error::WrongBackend) unless the use is on a CUDA stream.
+    /// [`Error::WrongBackend`](device_sync_core::Error::WrongBackend) unless the use is on a CUDA
+    /// stream.
     fn cuda(self) -> Result<Self::Adapted>;
 }
 

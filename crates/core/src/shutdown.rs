@@ -15,10 +15,10 @@ impl DeviceType {
     /// that the library holds for it, as Paddle's `ReleaseAll` does before a runtime is unloaded.
     ///
     /// Handles made before then give [`Error::Released`]. Imported ones are not destroyed, but
-    /// their owners are dropped. Buffers give that error too, and their memory is freed or leaked. Default streams stay, and new handles work as ever. If a gate is
-    /// shut, or this is called from a callback, it is [`Error::WouldDeadlock`] and nothing is
-    /// destroyed. Nor is anything if some work cannot be shown to have ended, and the error then
-    /// says why.
+    /// their owners are dropped. Buffers give that error too, and their memory is freed or leaked.
+    /// Default streams stay, and new handles work as ever. If a gate is shut, or this is called
+    /// from a callback, it is [`Error::WouldDeadlock`] and nothing is destroyed. Nor is anything if
+    /// some work cannot be shown to have ended, and the error then says why.
     ///
     /// # Safety
     ///

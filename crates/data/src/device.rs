@@ -78,10 +78,12 @@ mod sealed {
 
 /// A [`Device`]'s memory.
 pub trait DeviceMemoryExt: sealed::Sealed + Copy {
-    /// Whether it can have [`DeviceBuffer`](crate::DeviceBuffer)s. Every device can have host buffers.
+    /// Whether it can have [`DeviceBuffer`](crate::DeviceBuffer)s. Every device can have host
+    /// buffers.
     fn has_memory(self) -> bool;
 
-    /// Whether its memory is the host's, so that [`run`](crate::Accesses::run) takes its device buffers.
+    /// Whether its memory is the host's, so that [`run`](crate::Accesses::run) takes its device
+    /// buffers.
     fn memory_is_host(self) -> bool;
 
     /// What its pools hold. In a forked child everything is 0.
@@ -96,12 +98,14 @@ pub trait DeviceMemoryExt: sealed::Sealed + Copy {
     #[doc(alias = "mem_get_info")]
     fn memory_info(self) -> Result<MemoryInfo>;
 
-    /// Limits what the pool of device buffers may reserve, in bytes. Memory that it already holds stays.
+    /// Limits what the pool of device buffers may reserve, in bytes. Memory that it already holds
+    /// stays.
     #[doc(alias = "setMemoryFraction")]
     fn set_memory_limit(self, limit: Option<usize>);
 
-    /// Gives the memory that no buffer needs back to the driver. It waits for the work that still uses
-    /// that memory, and on a GPU for all other work too. While a gate is shut it gives nothing back.
+    /// Gives the memory that no buffer needs back to the driver. It waits for the work that still
+    /// uses that memory, and on a GPU for all other work too. While a gate is shut it gives nothing
+    /// back.
     #[doc(alias = "emptyCache", alias = "free_all_blocks")]
     fn empty_cache(self) -> Result<()>;
 }

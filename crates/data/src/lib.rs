@@ -1,5 +1,5 @@
-//! Data that orders itself. You name what each piece of work reads (`&`) and writes (`&mut`), and this
-//! crate places every wait and pools the memory. Applications use it through `device-sync`.
+//! Data that orders itself. You name what each piece of work reads (`&`) and writes (`&mut`), and
+//! this crate places every wait and pools the memory. Applications use it through `device-sync`.
 //!
 //! ```
 //! # use device_sync_core::*;

@@ -16,20 +16,21 @@ mod sealed {
 
 /// Work on a [`Stream`] that names its data, and so needs no wait from you.
 ///
-/// A program means what it would mean if each use ran to its end when it was queued. Readers wait for
-/// the last writer and not for each other, and a writer waits for all of them. While another library
-/// is capturing the stream into a graph, each use is [`Error::Capturing`].
+/// A program means what it would mean if each use ran to its end when it was queued. Readers wait
+/// for the last writer and not for each other, and a writer waits for all of them. While another
+/// library is capturing the stream into a graph, each use is [`Error::Capturing`].
 pub trait StreamDataExt: sealed::Sealed {
-    /// Names the data of some work: `&` to read it, and `&mut` to read and write it. See [`Item`] for
-    /// what can be named. Then [`launch`](Accesses::launch) or [`run`](Accesses::run) queues the work.
+    /// Names the data of some work: `&` to read it, and `&mut` to read and write it. See [`Item`]
+    /// for what can be named. Then [`launch`](Accesses::launch) or [`run`](Accesses::run) queues
+    /// the work.
     fn access<I: Item>(&self, items: I) -> Accesses<'_, I>;
 
-    /// Queues a copy between any two buffers or slices of them, on any devices and backends. Unequal
-    /// lengths are [`Error::LengthMismatch`]. A copy to a whole buffer makes it good again if its last
-    /// writer failed.
+    /// Queues a copy between any two buffers or slices of them, on any devices and backends.
+    /// Unequal lengths are [`Error::LengthMismatch`]. A copy to a whole buffer makes it good again
+    /// if its last writer failed.
     ///
-    /// Where the driver cannot make the copy in one step, it goes through host memory. That blocks the
-    /// caller only between two backends.
+    /// Where the driver cannot make the copy in one step, it goes through host memory. That blocks
+    /// the caller only between two backends.
     #[track_caller]
     #[doc(alias = "memcpy")]
     fn copy<'a, 'b, T: Pod>(
@@ -38,8 +39,8 @@ pub trait StreamDataExt: sealed::Sealed {
         to: impl Into<BufferSliceMut<'b, T>>,
     ) -> Result<()>;
 
-    /// Queues work that sets every element of a buffer, or of a slice of one, to `value`. A fill of a
-    /// whole buffer makes it good again if its last writer failed.
+    /// Queues work that sets every element of a buffer, or of a slice of one, to `value`. A fill of
+    /// a whole buffer makes it good again if its last writer failed.
     #[track_caller]
     #[doc(alias = "memset")]
     fn fill<'a, T: Pod>(&self, to: impl Into<BufferSliceMut<'a, T>>, value: T) -> Result<()>;

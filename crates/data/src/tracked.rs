@@ -12,11 +12,12 @@ use device_sync_core::{DeviceType, Result, extension};
 
 use crate::order::{History, Mode, Ready, SharedHistory, Site, Use};
 
-/// A handle to memory that someone else owns, such as a `CudaSlice` or a tensor, which orders the work
-/// that names it as a buffer does. `Tracked<()>` orders work that shares something with no handle at all.
+/// A handle to memory that someone else owns, such as a `CudaSlice` or a tensor, which orders the
+/// work that names it as a buffer does. `Tracked<()>` orders work that shares something with no
+/// handle at all.
 ///
-/// Dropping it never blocks. A worker drops the value once all work that named it has ended, and if that
-/// can never be shown, the value is leaked.
+/// Dropping it never blocks. A worker drops the value once all work that named it has ended, and if
+/// that can never be shown, the value is leaked.
 ///
 /// ```
 /// # use device_sync_core::*;
@@ -38,7 +39,8 @@ pub struct Tracked<T: Send + 'static> {
     /// A forked child starts with an empty one, since its parent's may be locked for good.
     history: PerProcess<SharedHistory>,
     made_at: Site,
-    /// Whether a stream has used it, in this process or before a fork. Relaxed: `drop` has `&mut self`.
+    /// Whether a stream has used it, in this process or before a fork. Relaxed: `drop` has `&mut
+    /// self`.
     was_used: AtomicBool,
     /// The same, for this process alone.
     backend: PerProcess<std::sync::OnceLock<DeviceType>>,
@@ -64,31 +66,31 @@ impl<T: Send + 'static> Tracked<T> {
         self.value.as_ref().unwrap_or_else(|| unreachable!("only a drop takes the value"))
     }
 
-    /// Blocks until the work that last wrote it has ended, and lends it. If that work failed, this gives
-    /// the failure.
+    /// Blocks until the work that last wrote it has ended, and lends it. If that work failed, this
+    /// gives the failure.
     #[track_caller]
     pub fn read(&self) -> Result<&T> {
         self.wait(Mode::Read).map(|()| self.get())
     }
 
-    /// Blocks until all work that has named it has ended, and lends it to be changed. That makes it good
-    /// again if its last writer failed.
+    /// Blocks until all work that has named it has ended, and lends it to be changed. That makes it
+    /// good again if its last writer failed.
     #[track_caller]
     pub fn write(&mut self) -> Result<&mut T> {
         self.wait(Mode::Overwrite)?;
         Ok(self.parts().0)
     }
 
-    /// Blocks until all work that has named it has ended, and gives it back. On an error it is dropped
-    /// as the `Tracked` would be.
+    /// Blocks until all work that has named it has ended, and gives it back. On an error it is
+    /// dropped as the `Tracked` would be.
     #[track_caller]
     pub fn into_inner(mut self) -> Result<T> {
         self.wait(Mode::Read).and_then(|()| self.wait(Mode::Overwrite))?;
         Ok(self.value.take().unwrap_or_else(|| unreachable!("only a drop takes the value")))
     }
 
-    /// A future that ends when all work that has named it so far has. It gives the failure of the work
-    /// that last wrote it, if that failed.
+    /// A future that ends when all work that has named it so far has. It gives the failure of the
+    /// work that last wrote it, if that failed.
     pub fn ready(&self) -> Ready {
         self.history().ready()
     }
@@ -121,7 +123,8 @@ impl<T: Send + 'static> Tracked<T> {
         });
     }
 
-    /// Hands the replaced values to a worker. Call it once the use that replaced them is in the history.
+    /// Hands the replaced values to a worker. Call it once the use that replaced them is in the
+    /// history.
     #[inline]
     pub(crate) fn release_replaced(&mut self) {
         if !self.replaced.is_empty() {

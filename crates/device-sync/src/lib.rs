@@ -1,26 +1,29 @@
-//! One API for devices, streams, versioned events and guards, with the backend chosen at run time.
+//! One API for buffers, streams, events and guards, with the backend chosen at run time. Name what
+//! work reads (`&`) and writes (`&mut`), and the library places every wait.
 //!
 //! ```
-//! use device_sync::Stream;
+//! use device_sync::*;
 //!
-//! let device = device_sync::select("auto")?; // a GPU if one works, else the CPU
-//! let (producer, consumer) = (Stream::new(device)?, Stream::new(device)?);
-//! producer.enqueue(|| println!("first"))?;
-//! consumer.wait_stream(&producer)?;
-//! consumer.enqueue(|| println!("second"))?;
-//! consumer.synchronize()?;
-//! # Ok::<(), device_sync::Error>(())
+//! let device = select("auto")?; // a GPU if one works, else the CPU
+//! let (upload, download) = (Stream::new(device)?, Stream::new(device)?);
+//! let x = DeviceBuffer::from_slice(&upload, &[1, 2, 3])?;
+//! let mut out = HostBuffer::zeroed(device, 3)?;
+//! download.copy(&x, &mut out)?; // waits for the upload
+//! assert_eq!(*out.read()?, [1, 2, 3]);
+//! # Ok::<(), Error>(())
 //! ```
 //!
 //! | to | use |
 //! |---|---|
 //! | choose a device | [`select`], [`default_device`], [`explain`], [`backends`] |
-//! | queue and order work | [`Stream`], [`Event`], [`Marker`], [`Gate`] |
+//! | hold data | [`DeviceBuffer`], [`HostBuffer`], [`Tracked`]; [`DeviceMemoryExt`] for the pool |
+//! | copy it, or launch work on it | [`StreamDataExt`] |
+//! | order work by hand | [`Stream`], [`Event`], [`Marker`], [`Gate`] |
 //! | wait without blocking | `.await` a [`Marker`] or a [`Completion`]; [`Marker::on_complete`] |
-//! | free a buffer in stream order | [`Stream::keep_alive`] |
+//! | drop any value in stream order | [`Stream::keep_alive`] |
 //! | see what is stuck | [`Marker::wait_timeout`], [`Marker::timeout`], [`pending`] |
 //! | set a thread's device or stream | [`DeviceGuard`], [`StreamGuard`], [`MultiStreamGuard`] |
-//! | launch kernels | the raw handles of the `cuda` and `hip` modules |
+//! | take native handles | [`Stream::native_handle`], and the `cuda` and `hip` modules |
 //! | find a missing wait without a GPU | the crates `device-sync-sim` and `device-sync-check` |
 //! | add a backend | [`backend`], [`register`] |
 //!
@@ -71,3 +74,7 @@ struct Waiting;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/finding-missing-waits.md")]
 struct FindingMissingWaits;
+
+#[cfg(all(doctest, feature = "cuda"))]
+#[doc = include_str!("../../../docs/data.md")]
+struct Data;

@@ -240,9 +240,9 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// What the device's memory is. Must not initialise the device. The methods below are called only
-    /// under [`Pointers`](MemoryModel::Pointers) and [`Handles`](MemoryModel::Handles), and always
-    /// with the device current.
+    /// What the device's memory is. Must not initialise the device. The methods below are called
+    /// only under [`Pointers`](MemoryModel::Pointers) and [`Handles`](MemoryModel::Handles), and
+    /// always with the device current.
     fn memory_model(&self, _device: usize) -> MemoryModel {
         MemoryModel::None
     }
@@ -258,11 +258,13 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
         Err(Error::NoDeviceMemory)
     }
 
-    /// Frees an allocation. It may wait for the whole device, and is never called while a gate is shut.
+    /// Frees an allocation. It may wait for the whole device, and is never called while a gate is
+    /// shut.
     ///
     /// # Safety
     ///
-    /// `allocation` came from `allocate_memory` with this device and kind, and nothing uses it any more.
+    /// `allocation` came from `allocate_memory` with this device and kind, and nothing uses it any
+    /// more.
     unsafe fn free_memory(
         &self,
         _device: usize,

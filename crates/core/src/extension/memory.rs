@@ -1,5 +1,5 @@
-//! The calls of a backend's memory. Each is that of [`DeviceGuardImpl`](crate::DeviceGuardImpl), made
-//! with the device current.
+//! The calls of a backend's memory. Each is that of [`DeviceGuardImpl`](crate::DeviceGuardImpl),
+//! made with the device current.
 
 #![allow(missing_docs, clippy::missing_safety_doc, reason = "the trait's methods document them")]
 

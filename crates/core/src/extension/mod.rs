@@ -41,7 +41,8 @@ pub fn of_stream<T: StreamExtension + Default>(stream: &Stream) -> &T {
     }
 }
 
-/// Refuses a call after a fork, at exit and in host work. Otherwise it gives the backend's handle epoch.
+/// Refuses a call after a fork, at exit and in host work. Otherwise it gives the backend's handle
+/// epoch.
 #[inline]
 pub fn check_backend(ty: DeviceType) -> Result<u32> {
     ty.check_usable().map(|()| ty.epoch())
@@ -71,7 +72,8 @@ pub fn refuse_capture(stream: &Stream) -> Result<()> {
     stream.0.refuse_capture()
 }
 
-/// Whether only core queues gates and waits on the stream, so that a record of its uses can be put off.
+/// Whether only core queues gates and waits on the stream, so that a record of its uses can be put
+/// off.
 #[inline]
 pub fn may_record_late(stream: &Stream) -> bool {
     !stream.is_blocking() && !stream.0.is_imported

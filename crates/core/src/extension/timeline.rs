@@ -60,7 +60,8 @@ impl StreamTimeline {
         self.timeline.point(self.timeline.stream().take_position())
     }
 
-    /// Whether the work before `point` is already known to have ended, or `release_all` has ended it.
+    /// Whether the work before `point` is already known to have ended, or `release_all` has ended
+    /// it.
     #[inline]
     pub fn has_ended(&self, point: Point) -> bool {
         let ty = self.timeline.device_type;
@@ -68,7 +69,8 @@ impl StreamTimeline {
             || (ty.epoch() != self.epoch && !ty.is_forked_or_exiting())
     }
 
-    /// Records that a marker after `point` has ended, and returns the failure before `point`, if any.
+    /// Records that a marker after `point` has ended, and returns the failure before `point`, if
+    /// any.
     pub fn mark_ended(&self, point: Point) -> Result<()> {
         let is_finished = self.timeline.has_finished(point.position);
         if is_finished {
@@ -98,8 +100,8 @@ impl StreamTimeline {
         }
     }
 
-    /// Blocks until `is_done`, for something that follows soon on a fault or on the stream's drop. If
-    /// the drop is held up or nothing will follow, it says why.
+    /// Blocks until `is_done`, for something that follows soon on a fault or on the stream's drop.
+    /// If the drop is held up or nothing will follow, it says why.
     pub fn wait_briefly(&self, is_done: impl Fn() -> bool) -> Result<()> {
         const USUALLY_ENOUGH: Duration = Duration::from_millis(100);
         let (ty, backoff, start) = (self.timeline.device_type, Backoff::spinning(), Instant::now());

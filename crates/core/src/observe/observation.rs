@@ -119,8 +119,9 @@ pub enum Observation<'a> {
     /// Nothing will name `point` again.
     #[non_exhaustive]
     Forgotten { point: PointId },
-    /// A use of named data begins on the stream, after its waits. `name` is `launch`, `run`, `copy` or
-    /// `fill`. `Touched` follows for each item, then whatever the use queues, and then `UseEnded`.
+    /// A use of named data begins on the stream, after its waits. `name` is `launch`, `run`, `copy`
+    /// or `fill`. `Touched` follows for each item, then whatever the use queues, and then
+    /// `UseEnded`.
     #[non_exhaustive]
     UseBegan {
         stream: &'a Stream,
@@ -131,8 +132,8 @@ pub enum Observation<'a> {
     /// The use has queued all of its work.
     #[non_exhaustive]
     UseEnded { stream: &'a Stream, id: TaskId },
-    /// Work that is now queued on `stream`, or this thread if there is none, reads or writes the bytes
-    /// from `start` to `end` of `data`.
+    /// Work that is now queued on `stream`, or this thread if there is none, reads or writes the
+    /// bytes from `start` to `end` of `data`.
     #[non_exhaustive]
     Touched {
         stream: Option<&'a Stream>,

@@ -1,7 +1,8 @@
 //! Letting the data crate record a stream's uses before it is too late.
 //!
-//! That crate records an event for a use only when another stream needs one. Such a record goes at the
-//! stream's end, so it must be made before a gate or a wait is queued there, and before the stream goes.
+//! That crate records an event for a use only when another stream needs one. Such a record goes at
+//! the stream's end, so it must be made before a gate or a wait is queued there, and before the
+//! stream goes.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -35,13 +36,15 @@ impl StreamInner {
         match extension.record_uses(self.timeline().ended(), &|| {
             self.mark_outside_capture(RecordSite::first())
         }) {
-            // Another library is capturing the stream, so the record must be left until it has done.
+            // Another library is capturing the stream, so the record must be left until it has
+            // done.
             Err(Error::Capturing) => Ok(()),
             outcome => outcome,
         }
     }
 
-    /// Gives every use the version `last`, for a stream that has no handle left. `None` says that it is idle.
+    /// Gives every use the version `last`, for a stream that has no handle left. `None` says that
+    /// it is idle.
     pub(super) fn cover_uses(&self, last: Option<&Arc<Version>>) {
         if let Some(extension) = self.extension() {
             let _ = extension.record_uses(0, &|| Ok(Marker::new(last.cloned())));

@@ -11,8 +11,8 @@ pub enum MemoryModel {
     Host,
     /// As `Host`, for a simulator: every new buffer is first filled with junk.
     HostWithJunk,
-    /// An allocation is an address that is aligned to 256 bytes, so the library may split it. Copies
-    /// need host memory that this backend has allocated as [`MemoryKind::Pinned`].
+    /// An allocation is an address that is aligned to 256 bytes, so the library may split it.
+    /// Copies need host memory that this backend has allocated as [`MemoryKind::Pinned`].
     Pointers,
     /// An allocation is an opaque handle, which is never split. Copies take any host memory.
     Handles,
@@ -24,7 +24,8 @@ pub enum MemoryModel {
 pub enum MemoryKind {
     /// On the device.
     Device,
-    /// On the host, where all of the backend's devices can copy to and from it without blocking the caller.
+    /// On the host, where all of the backend's devices can copy to and from it without blocking the
+    /// caller.
     Pinned,
 }
 

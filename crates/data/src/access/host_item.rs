@@ -1,7 +1,7 @@
 //! What `run` takes, and the slices that it gives for it.
 //!
-//! Host work outlives the borrows of its items, so it carries raw pointers of the same shape, and makes
-//! slices of them when its turn comes.
+//! Host work outlives the borrows of its items, so it carries raw pointers of the same shape, and
+//! makes slices of them when its turn comes.
 
 #![allow(unnameable_types, missing_debug_implementations, reason = "the traits are sealed")]
 
@@ -32,7 +32,8 @@ pub trait Pointers: Send + 'static {
 
     /// # Safety
     ///
-    /// For all of `'v`, the memory is valid, and nothing else writes it or reads what is to be written.
+    /// For all of `'v`, the memory is valid, and nothing else writes it or reads what is to be
+    /// written.
     unsafe fn slices<'v>(&self) -> Self::Slices<'v>;
 }
 

@@ -1,7 +1,8 @@
 //! What `access` takes, and the views that `launch` gives for it.
 //!
-//! An item can be reached in two ways. Through `&` it is only read, whatever is inside. Held by value or
-//! through `&mut` it is written, unless there is a `&` further in. So each trait has both forms.
+//! An item can be reached in two ways. Through `&` it is only read, whatever is inside. Held by
+//! value or through `&mut` it is written, unless there is a `&` further in. So each trait has both
+//! forms.
 
 #![allow(missing_debug_implementations, reason = "nobody outside can name these")]
 
@@ -15,8 +16,8 @@ use crate::buffer::{BufferSlice, BufferSliceMut, DeviceBuffer, HostBuffer, Regio
 use crate::order::{Mode, SharedHistory};
 use crate::tracked::Tracked;
 
-/// Data that work can name: `&` or `&mut` to a buffer or a [`Tracked`] value, a slice of a buffer, or a
-/// tuple (up to 12), array, slice or `Vec` of those. It is sealed.
+/// Data that work can name: `&` or `&mut` to a buffer or a [`Tracked`] value, a slice of a buffer,
+/// or a tuple (up to 12), array, slice or `Vec` of those. It is sealed.
 ///
 /// | item | in [`launch`](super::Accesses::launch) | in [`run`](super::Accesses::run) |
 /// |---|---|---|

@@ -1,8 +1,8 @@
 //! Work that names its data.
 //!
-//! Every use takes the same three steps: wait for the earlier uses that it conflicts with, queue the
-//! work, and enter itself in the history of each item. No lock is held while the work is queued. The
-//! borrows keep conflicting uses out meanwhile.
+//! Every use takes the same three steps: wait for the earlier uses that it conflicts with, queue
+//! the work, and enter itself in the history of each item. No lock is held while the work is
+//! queued. The borrows keep conflicting uses out meanwhile.
 
 mod host_item;
 mod item;
@@ -31,12 +31,13 @@ pub struct Accesses<'s, I> {
 }
 
 impl<I: Item> Accesses<'_, I> {
-    /// Makes the stream wait for the earlier work that this use conflicts with, and then calls `queue`
-    /// at once, with the stream's device current and a view of each item. Gives what `queue` returns.
+    /// Makes the stream wait for the earlier work that this use conflicts with, and then calls
+    /// `queue` at once, with the stream's device current and a view of each item. Gives what
+    /// `queue` returns.
     ///
-    /// `queue` puts kernels or other native work on *this* stream, and all of that counts as the use, also
-    /// if it then panics. It blocks only for work of another backend. A `DeviceBuffer` of another device
-    /// is [`Error::WrongDevice`](device_sync_core::Error::WrongDevice).
+    /// `queue` puts kernels or other native work on *this* stream, and all of that counts as the
+    /// use, also if it then panics. It blocks only for work of another backend. A `DeviceBuffer` of
+    /// another device is [`Error::WrongDevice`](device_sync_core::Error::WrongDevice).
     ///
     /// No view can leave the closure:
     ///
@@ -59,11 +60,13 @@ impl<I: Item> Accesses<'_, I> {
 }
 
 impl<I: HostItem> Accesses<'_, I> {
-    /// Queues `work` as [host work](Stream::enqueue), which is given each item as a plain slice when its
-    /// turn comes. If it panics, the stream fails, and so does whatever reads what it was to write.
+    /// Queues `work` as [host work](Stream::enqueue), which is given each item as a plain slice
+    /// when its turn comes. If it panics, the stream fails, and so does whatever reads what it was
+    /// to write.
     ///
-    /// It takes host buffers on any stream. It takes device buffers only where the device's memory is
-    /// the host's, and else it is [`Error::NotHostMemory`](device_sync_core::Error::NotHostMemory).
+    /// It takes host buffers on any stream. It takes device buffers only where the device's memory
+    /// is the host's, and else it is
+    /// [`Error::NotHostMemory`](device_sync_core::Error::NotHostMemory).
     ///
     /// A buffer cannot be written and named again in one use, and `run` takes no `Tracked` value:
     ///
@@ -107,8 +110,8 @@ impl<I: HostItem> Accesses<'_, I> {
             it.check_for(stream, true)
         })?;
         let pointers = open.items.pointers();
-        // SAFETY: the work runs after the uses that it conflicts with, and before any later one or any
-        // host access. Its memory is not handed out again, or freed, until it has ended.
+        // SAFETY: the work runs after the uses that it conflicts with, and before any later one or
+        // any host access. Its memory is not handed out again, or freed, until it has ended.
         let outcome = stream.enqueue(move || work(unsafe { pointers.slices() }));
         open.keep_if(outcome)
     }
@@ -120,7 +123,8 @@ impl<I> fmt::Debug for Accesses<'_, I> {
     }
 }
 
-/// A use whose waits are queued. Dropping it enters it in its items' histories, also during a panic.
+/// A use whose waits are queued. Dropping it enters it in its items' histories, also during a
+/// panic.
 pub(crate) struct OpenUse<'s, I: Names> {
     stream: &'s Stream,
     order: &'s StreamOrder,
@@ -166,7 +170,8 @@ impl<'s, I: Names> OpenUse<'s, I> {
         Ok(Self { stream, order, hot_sites, items, site, observed_as, has_queued_work: true })
     }
 
-    /// Ends the use. If the call that was to queue its work has failed, the histories stay as they were.
+    /// Ends the use. If the call that was to queue its work has failed, the histories stay as they
+    /// were.
     #[inline]
     pub(crate) fn keep_if(mut self, queued: Result<()>) -> Result<()> {
         self.has_queued_work = queued.is_ok();

@@ -12,8 +12,8 @@ use crate::pool::Source;
 
 /// A buffer that native work may read, inside [`launch`](super::Accesses::launch).
 ///
-/// Its pointer or handle is good only for work that is queued on [`stream`](Self::stream) before the
-/// closure returns.
+/// Its pointer or handle is good only for work that is queued on [`stream`](Self::stream) before
+/// the closure returns.
 #[derive(Clone, Copy, Debug)]
 pub struct BufferView<'v, T> {
     pub(super) slice: BufferSlice<'v, T>,
@@ -39,8 +39,8 @@ impl<'v, T: Pod> BufferView<'v, T> {
     }
 
     /// The address of its first element, as the stream's kernels see it. It is
-    /// [`Error::InvalidHandle`] for memory that is known by [`handle`](Self::handle), and for a host
-    /// buffer that the stream's backend has not pinned, if it needs that.
+    /// [`Error::InvalidHandle`] for memory that is known by [`handle`](Self::handle), and for a
+    /// host buffer that the stream's backend has not pinned, if it needs that.
     #[inline]
     pub fn as_ptr(&self) -> Result<*const T> {
         let pool = self.slice.region.buffer.pool;
@@ -115,8 +115,8 @@ impl<T> TrackedMut<'_, T> {
     ///
     /// # Safety
     ///
-    /// Earlier work may still be using the value's memory. The caller must not free or move that memory,
-    /// nor touch it from the host.
+    /// Earlier work may still be using the value's memory. The caller must not free or move that
+    /// memory, nor touch it from the host.
     pub unsafe fn get_mut(&mut self) -> &mut T {
         self.value
     }

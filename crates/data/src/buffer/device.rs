@@ -11,9 +11,10 @@ use crate::order::Site;
 
 /// Elements in a device's memory, which order the work that names them.
 ///
-/// Use it through [`access`](crate::StreamDataExt::access), [`copy`](crate::StreamDataExt::copy) and
-/// [`fill`](crate::StreamDataExt::fill), on any stream of its device. Dropping it never blocks, and is
-/// safe while work is pending: the memory goes back to the device's pool, and its next owner waits.
+/// Use it through [`access`](crate::StreamDataExt::access), [`copy`](crate::StreamDataExt::copy)
+/// and [`fill`](crate::StreamDataExt::fill), on any stream of its device. Dropping it never blocks,
+/// and is safe while work is pending: the memory goes back to the device's pool, and its next owner
+/// waits.
 ///
 /// ```
 /// # use device_sync_core::*;

@@ -15,8 +15,8 @@ use crate::order::{Mode, Site};
 
 /// Elements in host memory, which order the work and the host code that name them.
 ///
-/// On a GPU the memory is pinned, so copies to and from it overlap with other work. Any stream of any
-/// backend can use it. Dropping it never blocks, and is safe while work is pending.
+/// On a GPU the memory is pinned, so copies to and from it overlap with other work. Any stream of
+/// any backend can use it. Dropping it never blocks, and is safe while work is pending.
 ///
 /// ```
 /// # use device_sync_core::*;
@@ -39,7 +39,8 @@ pub struct HostBuffer<T> {
 }
 
 impl<T: Pod> HostBuffer<T> {
-    /// Takes an idle block from `device`'s pool of host memory, and leaves its contents as they are.
+    /// Takes an idle block from `device`'s pool of host memory, and leaves its contents as they
+    /// are.
     pub(crate) fn allocate(device: Device, len: usize, site: Site) -> Result<Self> {
         let raw = RawBuffer::allocate::<T>(&DeviceData::of(device)?.host_pool, len, None, site)?;
         Ok(Self { raw, len, element: PhantomData })
@@ -68,27 +69,31 @@ impl<T: Pod> HostBuffer<T> {
         self.read_timeout(Duration::MAX)
     }
 
-    /// As [`read`](Self::read), for at most `timeout`. The error then says what the work is stuck behind.
+    /// As [`read`](Self::read), for at most `timeout`. The error then says what the work is stuck
+    /// behind.
     #[track_caller]
     pub fn read_timeout(&self, timeout: Duration) -> Result<ReadGuard<'_, T>> {
         self.wait(Mode::Read, timeout)?;
-        // SAFETY: the memory is initialised and no write is pending. A new one would need `&mut self`.
+        // SAFETY: the memory is initialised and no write is pending. A new one would need `&mut
+        // self`.
         Ok(ReadGuard(unsafe { slice::from_raw_parts(self.raw.whole().as_ptr(), self.len) }))
     }
 
-    /// Blocks until all work that has named it has ended, and lends its elements to be changed. That
-    /// makes it good again if its last writer failed.
+    /// Blocks until all work that has named it has ended, and lends its elements to be changed.
+    /// That makes it good again if its last writer failed.
     #[track_caller]
     pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
         self.write_timeout(Duration::MAX)
     }
 
-    /// As [`write`](Self::write), for at most `timeout`. The error then says what the work is stuck behind.
+    /// As [`write`](Self::write), for at most `timeout`. The error then says what the work is stuck
+    /// behind.
     #[track_caller]
     pub fn write_timeout(&mut self, timeout: Duration) -> Result<WriteGuard<'_, T>> {
         self.wait(Mode::Overwrite, timeout)?;
         let elements = ptr::slice_from_raw_parts_mut(self.raw.whole().as_ptr(), self.len);
-        // SAFETY: the memory is initialised and no use is pending. A new one would need to borrow `self`.
+        // SAFETY: the memory is initialised and no use is pending. A new one would need to borrow
+        // `self`.
         Ok(WriteGuard(unsafe { &mut *elements }))
     }
 
@@ -129,7 +134,8 @@ impl<T> DerefMut for WriteGuard<'_, T> {
     }
 }
 
-// A guard is released when it is dropped, and not at its last use. That leaves it free to hold a lease.
+// A guard is released when it is dropped, and not at its last use. That leaves it free to hold a
+// lease.
 impl<T> Drop for ReadGuard<'_, T> {
     fn drop(&mut self) {}
 }

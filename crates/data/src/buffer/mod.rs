@@ -1,4 +1,5 @@
-//! Buffers: a block from a pool, and its history. `transfer` adds the methods that copy or fill one.
+//! Buffers: a block from a pool, and its history. `transfer` adds the methods that copy or fill
+//! one.
 
 mod device;
 mod host;

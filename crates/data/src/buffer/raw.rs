@@ -21,7 +21,8 @@ pub(crate) struct RawBuffer {
 }
 
 impl RawBuffer {
-    /// A buffer of `len` elements. One with no `owner` has no pending use, so the host may write it at once.
+    /// A buffer of `len` elements. One with no `owner` has no pending use, so the host may write it
+    /// at once.
     #[inline]
     pub(super) fn allocate<T>(
         pool: &'static Pool,
@@ -138,7 +139,8 @@ impl Region<'_> {
         }
     }
 
-    /// Its first byte. The pointer is aligned and not null, and means nothing for memory that is known by handle.
+    /// Its first byte. The pointer is aligned and not null, and means nothing for memory that is
+    /// known by handle.
     #[inline]
     pub(crate) fn as_ptr<T>(self) -> *mut T {
         let (allocation, offset) = self.location();

@@ -147,8 +147,8 @@ macro_rules! buffer_methods {
                 Ok(BufferSliceMut(self.slice(range)?, PhantomData))
             }
 
-            /// A future that ends when all work that has named it so far has. It gives the failure of
-            /// the work that last wrote it, if that failed.
+            /// A future that ends when all work that has named it so far has. It gives the failure
+            /// of the work that last wrote it, if that failed.
             pub fn ready(&self) -> Ready {
                 self.raw.ready()
             }

@@ -73,7 +73,8 @@ impl History {
         stale
     }
 
-    /// The uses that a host access in `mode` must wait for, and the write whose failure it is given.
+    /// The uses that a host access in `mode` must wait for, and the write whose failure it is
+    /// given.
     fn conflicts(&self, mode: Mode) -> (Vec<Use>, Option<Use>) {
         let reads = self.reads.iter().filter(|_| mode != Mode::Read);
         let all = self.write.iter().chain(self.stale.iter()).chain(reads);
@@ -96,7 +97,8 @@ impl SharedHistory {
         Self { history: SpinMutex::new(history), kind, made_at }
     }
 
-    /// Adds to `needs` the uses that a new one on `stream` conflicts with, and is not already after.
+    /// Adds to `needs` the uses that a new one on `stream` conflicts with, and is not already
+    /// after.
     #[inline]
     pub(crate) fn collect_needs(
         &self,
@@ -154,8 +156,8 @@ impl SharedHistory {
         }
     }
 
-    /// Blocks until the host may access the data in `mode`. A read gives the last writer's failure, and
-    /// a write forgets it. `bytes` and `site` are for observers.
+    /// Blocks until the host may access the data in `mode`. A read gives the last writer's failure,
+    /// and a write forgets it. `bytes` and `site` are for observers.
     pub(crate) fn wait_on_host(
         &self,
         mode: Mode,

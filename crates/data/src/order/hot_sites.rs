@@ -24,8 +24,8 @@ impl HotSites {
         Self((0..SLOTS).map(|_| AtomicUsize::new(0)).collect())
     }
 
-    /// The slot holds the site's address and its credits. It is chosen by line and column and not by
-    /// address, so that a program behaves the same in every run.
+    /// The slot holds the site's address and its credits. It is chosen by line and column and not
+    /// by address, so that a program behaves the same in every run.
     #[inline]
     fn slot(&self, site: Site) -> &AtomicUsize {
         &self.0[(site.line() as usize * 7 + site.column() as usize * 131) % SLOTS]

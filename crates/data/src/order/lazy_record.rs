@@ -12,7 +12,8 @@ use super::{Clock, HotSites, Site, StreamOrder};
 /// Stands for an event after some uses of one stream, which is recorded only if it is needed.
 pub(super) struct LazyRecord {
     pub(super) timeline: StreamTimeline,
-    /// It rises through the whole process, so a record that waited for another has the higher number.
+    /// It rises through the whole process, so a record that waited for another has the higher
+    /// number.
     pub(super) number: u64,
     pub(super) recorded: OnceLock<Recorded>,
     hot_sites: &'static HotSites,
@@ -33,8 +34,8 @@ impl LazyRecord {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self {
             timeline: StreamTimeline::of(stream),
-            // Relaxed: one stream's numbers are taken under its lock, and across streams their order
-            // only decides which waits can be left out.
+            // Relaxed: one stream's numbers are taken under its lock, and across streams their
+            // order only decides which waits can be left out.
             number: NEXT.fetch_add(1, Ordering::Relaxed),
             recorded: OnceLock::new(),
             hot_sites,
@@ -77,14 +78,15 @@ impl Use {
         self.record.timeline.has_ended(self.point)
     }
 
-    /// Whether it need not be waited for or remembered. Observers learn of order only through waits,
-    /// so for them even a use that has ended still counts.
+    /// Whether it need not be waited for or remembered. Observers learn of order only through
+    /// waits, so for them even a use that has ended still counts.
     #[inline]
     pub(super) fn is_forgettable(&self) -> bool {
         self.has_ended() && !(report::is_observed() && self.record.recorded.get().is_some())
     }
 
-    /// Notes that another stream or the host depends on it, so that its site records at once next time.
+    /// Notes that another stream or the host depends on it, so that its site records at once next
+    /// time.
     #[inline]
     pub(super) fn note_needed(&self) {
         self.record.hot_sites.heat(self.site);
@@ -119,7 +121,8 @@ impl Use {
                 Some(Err(error)) => return Err(error),
             }
         }
-        // With no record yet, the device has faulted, or a worker is dropping the stream and will make one.
+        // With no record yet, the device has faulted, or a worker is dropping the stream and will
+        // make one.
         let has_ended = || self.has_ended() || timeline.has_ended_by_fault() == Some(true);
         if recorded.get().is_none() {
             timeline.wait_briefly(|| recorded.get().is_some() || has_ended())?;

@@ -1,21 +1,23 @@
 //! Who must wait for whom.
 //!
-//! A *use* is a point on a stream, after work that named some data. Each piece of data has a [`History`]
-//! of the uses that may still be pending, and a new use waits for those that it conflicts with.
+//! A *use* is a point on a stream, after work that named some data. Each piece of data has a
+//! [`History`] of the uses that may still be pending, and a new use waits for those that it
+//! conflicts with.
 //!
 //! # Why it is fast
 //!
 //! A use makes no record of its own. All uses on a stream since its last record share one
 //! [`LazyRecord`], which gets an event only when another stream or the host needs one. So data that
-//! stays on its stream costs no driver call. Such a record goes at the stream's end, and so may cover
-//! later work. To keep a steady loop from paying for that, [`HotSites`] remembers the source lines
-//! whose uses were needed elsewhere, and their later uses are recorded at once.
+//! stays on its stream costs no driver call. Such a record goes at the stream's end, and so may
+//! cover later work. To keep a steady loop from paying for that, [`HotSites`] remembers the source
+//! lines whose uses were needed elsewhere, and their later uses are recorded at once.
 //!
 //! # Invariants
 //!
-//! - A use leaves a history only when it has ended, or when a later use on the same device comes after it.
-//! - No driver call is made under a lock. Dropping a use can make one, so displaced uses are collected
-//!   and dropped afterwards.
+//! - A use leaves a history only when it has ended, or when a later use on the same device comes
+//!   after it.
+//! - No driver call is made under a lock. Dropping a use can make one, so displaced uses are
+//!   collected and dropped afterwards.
 //! - A history's lock comes before that of a stream's [`StreamOrder`].
 
 mod history;

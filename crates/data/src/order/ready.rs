@@ -10,8 +10,9 @@ use device_sync_core::{Error, Result, TimeoutFuture};
 use super::Use;
 use super::history::with_timeout;
 
-/// The future of `ready` on a buffer or a [`Tracked`](crate::Tracked) value. It ends when all uses that
-/// were queued before it have, and gives the failure of the work that last wrote the data, if any.
+/// The future of `ready` on a buffer or a [`Tracked`](crate::Tracked) value. It ends when all uses
+/// that were queued before it have, and gives the failure of the work that last wrote the data, if
+/// any.
 ///
 /// It needs no particular executor, and does not borrow the data.
 ///
@@ -33,7 +34,8 @@ impl Ready {
         Self { state, current: None, start: Instant::now(), timeout: Duration::MAX }
     }
 
-    /// Gives up after `timeout` from now, with an [`Error::Timeout`] that says what the work is stuck behind.
+    /// Gives up after `timeout` from now, with an [`Error::Timeout`] that says what the work is
+    /// stuck behind.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { current: None, start: Instant::now(), timeout, ..self }
     }

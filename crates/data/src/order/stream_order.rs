@@ -39,8 +39,8 @@ pub(crate) struct StreamOrder(SpinMutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// The records that have no event yet, by rising number. They are weak, so that one which no data
-    /// refers to any more is never made.
+    /// The records that have no event yet, by rising number. They are weak, so that one which no
+    /// data refers to any more is never made.
     unrecorded: Vec<(u64, Weak<LazyRecord>)>,
     /// New uses may join the last of them. That ends as soon as a record is under way.
     is_open: bool,
@@ -106,7 +106,8 @@ impl StreamOrder {
             if is_hot {
                 let _ = record.guessed_for.set(site);
             }
-            // The work is queued whatever this gives. If it fails, whoever needs the record tries again.
+            // The work is queued whatever this gives. If it fails, whoever needs the record tries
+            // again.
             let _ = self.record(stream, site);
         }
         Use { record, point, site }

@@ -19,7 +19,8 @@ const SEGMENT: usize = 2 * MIB;
 const RECENT: usize = 8;
 /// Each request for new memory pays for asking the driver about this many pending blocks.
 const QUERIES_PER_MISS: usize = 256;
-/// The pool may reserve this much beyond one and a half times its peak before it frees anything unasked.
+/// The pool may reserve this much beyond one and a half times its peak before it frees anything
+/// unasked.
 const SLACK: usize = 16 * MIB;
 /// How many source lines an out-of-memory error names.
 const HOLDERS_NAMED: usize = 5;
@@ -46,7 +47,8 @@ struct InFlight {
     bytes: usize,
 }
 
-/// Blocks that were dropped with no allocation between them, such as the inputs of one step of a loop.
+/// Blocks that were dropped with no allocation between them, such as the inputs of one step of a
+/// loop.
 struct Batch {
     at: u64,
     bytes: usize,
@@ -55,7 +57,8 @@ struct Batch {
 
 #[derive(Default)]
 pub(super) struct Cache {
-    /// Dropped blocks, oldest first. They are sorted into the two below only when none of the latest fits.
+    /// Dropped blocks, oldest first. They are sorted into the two below only when none of the
+    /// latest fits.
     dropped: Vec<Dropped>,
     in_flight: BTreeMap<(Option<StreamId>, bool), InFlight>,
     free: FreeList,
@@ -66,7 +69,8 @@ pub(super) struct Cache {
     /// Bytes that threads are now asking the driver for. They count towards the limit.
     claimed: usize,
     generation: u32,
-    /// Each call that has allocated, with the bytes of its live buffers, and an index by its address.
+    /// Each call that has allocated, with the bytes of its live buffers, and an index by its
+    /// address.
     holders: Vec<(Site, usize)>,
     holder_index: BTreeMap<usize, u32>,
     pub(super) limit: Option<usize>,
@@ -99,7 +103,8 @@ impl Cache {
         None
     }
 
-    /// A block that needs no new memory, and no wait but, if `may_wait`, for the owner's oldest batch.
+    /// A block that needs no new memory, and no wait but, if `may_wait`, for the owner's oldest
+    /// batch.
     #[inline]
     pub(super) fn take(
         &mut self,
@@ -132,7 +137,8 @@ impl Cache {
             let key = (Some(request.owner?), is_small);
             let InFlight { batches, bytes } =
                 self.in_flight.get_mut(&key).filter(|_| may_wait())?;
-            // The wait for the oldest batch costs no overlap while comparable work is queued behind it.
+            // The wait for the oldest batch costs no overlap while comparable work is queued behind
+            // it.
             let oldest =
                 batches.pop_front_if(|oldest| *bytes - oldest.bytes >= request.size / 2)?;
             *bytes -= oldest.bytes;
@@ -244,8 +250,8 @@ impl Cache {
         self.uses_in_flight().chain(self.free.kept_uses(|_| true)).cloned().collect()
     }
 
-    /// The uses whose end would give `owner` more to choose from. With very many pending blocks it is
-    /// often empty, so that a run of requests for new memory takes no quadratic time.
+    /// The uses whose end would give `owner` more to choose from. With very many pending blocks it
+    /// is often empty, so that a run of requests for new memory takes no quadratic time.
     pub(super) fn uses_to_query(&mut self, owner: Option<StreamId>) -> Vec<Use> {
         self.query_budget += QUERIES_PER_MISS;
         if self.query_budget < self.blocks_in_flight + self.free.kept_count() {
@@ -288,7 +294,8 @@ impl Cache {
         if self.can_split { request.size } else { usize::MAX }
     }
 
-    /// If the pool is about to pass its budget, the owner's uses that keep outgrown segments from being idle.
+    /// If the pool is about to pass its budget, the owner's uses that keep outgrown segments from
+    /// being idle.
     pub(super) fn uses_of_outgrown_segments(&self, request: Request) -> Option<Vec<Use>> {
         let mut outgrown = self.free.whole_segments(self.outgrown_below(request)).peekable();
         (self.excess(request) > 0 && outgrown.peek().is_some()).then(|| {
@@ -339,7 +346,8 @@ impl Cache {
     }
 
     pub(super) fn largest_holders(&self) -> Vec<(Site, usize)> {
-        // One source line can have several addresses, such as one for each instance of a generic function.
+        // One source line can have several addresses, such as one for each instance of a generic
+        // function.
         let mut by_line = BTreeMap::new();
         for &(site, bytes) in self.holders.iter().filter(|(_, bytes)| *bytes > 0) {
             *by_line.entry(site).or_default() += bytes;

@@ -26,7 +26,8 @@ pub(crate) struct Block {
     segment: u64,
     pub(crate) offset: usize,
     pub(crate) allocation: usize,
-    /// Small and large requests have segments of their own, so that a small block cannot pin a large one.
+    /// Small and large requests have segments of their own, so that a small block cannot pin a
+    /// large one.
     pub(super) is_small: bool,
 }
 
@@ -92,7 +93,8 @@ impl FreeList {
     }
 
     /// Frees `block`. It is kept for `owner` while any of `uses` is pending, and merges with the
-    /// neighbours that are idle or kept for the same stream. With no owner, all of `uses` have ended.
+    /// neighbours that are idle or kept for the same stream. With no owner, all of `uses` have
+    /// ended.
     pub(super) fn put(
         &mut self,
         mut block: Block,

@@ -1,8 +1,8 @@
 //! The stream-ordered memory pool.
 //!
 //! A freed block keeps the uses that may still touch it, and its next owner inherits them and waits
-//! for them. So *any* free block is safe to hand out, and everything here is about choosing well. In
-//! order, a stream takes:
+//! for them. So *any* free block is safe to hand out, and everything here is about choosing well.
+//! In order, a stream takes:
 //!
 //! 1. a block that is idle, or that only this stream has used;
 //! 2. the oldest of its own blocks that other streams are using, once enough are in flight to
@@ -82,8 +82,8 @@ impl Pool {
         output
     }
 
-    /// A block of at least `bytes`, which is not 0, and the uses that it inherits. With no `owner`, it
-    /// inherits none.
+    /// A block of at least `bytes`, which is not 0, and the uses that it inherits. With no `owner`,
+    /// it inherits none.
     #[inline]
     pub(crate) fn allocate(
         &self,
@@ -202,11 +202,12 @@ impl Pool {
         self.free_segments(|cache| cache.take_idle_segments(|_| true))
     }
 
-    /// For `release_all`, after which the driver may be unloaded. Device memory is freed even under a
-    /// live buffer, which can no longer be used. Pinned memory under one is leaked, since a guard may
-    /// still point into it. Memory from the heap stays in the pool.
+    /// For `release_all`, after which the driver may be unloaded. Device memory is freed even under
+    /// a live buffer, which can no longer be used. Pinned memory under one is leaked, since a guard
+    /// may still point into it. Memory from the heap stays in the pool.
     pub(crate) fn release(&self) -> Result<()> {
-        // After a fault the driver frees nothing, and that must not keep the rest from being released.
+        // After a fault the driver frees nothing, and that must not keep the rest from being
+        // released.
         let unless_faulted = |outcome| match outcome {
             Err(Error::DeviceFault(_)) => Ok(()),
             outcome => outcome,
@@ -244,7 +245,8 @@ impl Pool {
     }
 }
 
-/// Waits for `pending`, unless a gate is shut on its backend: the caller may be the one to open that.
+/// Waits for `pending`, unless a gate is shut on its backend: the caller may be the one to open
+/// that.
 fn wait_unless_gated(pending: &Use) -> Result<bool> {
     let ty = pending.device().device_type();
     if extension::is_forked_or_exiting(ty) || extension::has_shut_gate(ty) {

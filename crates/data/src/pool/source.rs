@@ -24,8 +24,8 @@ pub(crate) enum Source {
     Handles,
 }
 
-/// The heap is asked for no alignment and a little more room, because only then can it hand out fresh
-/// pages without writing zeroes to them.
+/// The heap is asked for no alignment and a little more room, because only then can it hand out
+/// fresh pages without writing zeroes to them.
 fn heap_layout(size: usize) -> Option<Layout> {
     Layout::from_size_align(size.checked_add(ALIGNMENT)?, 1).ok()
 }
@@ -46,7 +46,8 @@ impl Source {
         matches!(self, Self::Heap | Self::Pinned)
     }
 
-    /// OpenCL leaves it undefined for two queues to write one memory object at once, even in different parts.
+    /// OpenCL leaves it undefined for two queues to write one memory object at once, even in
+    /// different parts.
     pub(super) fn can_split(self) -> bool {
         self != Self::Handles
     }

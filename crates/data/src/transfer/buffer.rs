@@ -11,15 +11,16 @@ use super::{CHUNK, copy, fill};
 use crate::buffer::{DeviceBuffer, HostBuffer};
 use crate::order::{Mode, Site};
 
-/// What a simulator's new buffers hold. As an integer it is huge, and as a float it is not a number.
+/// What a simulator's new buffers hold. As an integer it is huge, and as a float it is not a
+/// number.
 const JUNK: u8 = 0xff;
 
 impl<T: Pod> DeviceBuffer<T> {
     /// `len` elements on `stream`'s device, whose values are unspecified but safe to read.
     ///
-    /// Any of the device's streams may use it. `stream` should be the first to, since the pool prefers
-    /// memory for which that one need not wait. When memory runs out, the cache gives way, and then this
-    /// is [`Error::OutOfMemory`](device_sync_core::Error::OutOfMemory).
+    /// Any of the device's streams may use it. `stream` should be the first to, since the pool
+    /// prefers memory for which that one need not wait. When memory runs out, the cache gives way,
+    /// and then this is [`Error::OutOfMemory`](device_sync_core::Error::OutOfMemory).
     #[inline]
     #[track_caller]
     #[doc(alias = "alloc", alias = "empty")]
@@ -35,7 +36,8 @@ impl<T: Pod> DeviceBuffer<T> {
     #[cold]
     fn fill_with_junk(&self, stream: &Stream, site: Site) -> Result<()> {
         let (address, bytes) = (self.raw.whole().address().get(), self.raw.bytes);
-        // SAFETY: the buffer is new, and this runs only once the earlier uses of its memory have ended.
+        // SAFETY: the buffer is new, and this runs only once the earlier uses of its memory have
+        // ended.
         let write = move || unsafe {
             std::ptr::with_exposed_provenance_mut::<u8>(address).write_bytes(JUNK, bytes)
         };
@@ -58,8 +60,9 @@ impl<T: Pod> DeviceBuffer<T> {
         Ok(buffer)
     }
 
-    /// As [`new`](Self::new), and queues an upload of `elements` on `stream`. They are staged in host
-    /// buffers first, so the slice is free again on return. Past 8 MiB, that waits for the stream.
+    /// As [`new`](Self::new), and queues an upload of `elements` on `stream`. They are staged in
+    /// host buffers first, so the slice is free again on return. Past 8 MiB, that waits for the
+    /// stream.
     #[track_caller]
     pub fn from_slice(stream: &Stream, elements: &[T]) -> Result<Self> {
         let (site, bytes) = (Location::caller(), bytes_of(elements));
@@ -77,8 +80,8 @@ impl<T: Pod> DeviceBuffer<T> {
         Ok(buffer)
     }
 
-    /// Downloads it through `stream`, and blocks until that has ended. If the work that last wrote it
-    /// failed, this gives the failure, and `stream` fails too.
+    /// Downloads it through `stream`, and blocks until that has ended. If the work that last wrote
+    /// it failed, this gives the failure, and `stream` fails too.
     #[track_caller]
     pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
         let (site, whole) = (Location::caller(), self.raw.whole());

@@ -9,7 +9,8 @@ use super::{CHUNK, is_remote, join_remote, stream_for, use_regions};
 use crate::buffer::{HostBuffer, Region};
 use crate::order::{Mode, Site};
 
-/// Copies `from` to `to`, which is as long and does not overlap it. `mode` is how `to`'s buffer is used.
+/// Copies `from` to `to`, which is as long and does not overlap it. `mode` is how `to`'s buffer is
+/// used.
 pub(crate) fn copy(
     stream: &Stream,
     from: Region<'_>,
@@ -31,7 +32,8 @@ pub(crate) fn copy(
         let (from, to) = (from.address().get(), to.address().get());
         let (source, target) =
             (ptr::with_exposed_provenance::<u8>, ptr::with_exposed_provenance_mut);
-        // SAFETY: this is a use of both regions, so nothing else writes them or frees them meanwhile.
+        // SAFETY: this is a use of both regions, so nothing else writes them or frees them
+        // meanwhile.
         let work = move || unsafe { ptr::copy_nonoverlapping(source(from), target(to), bytes) };
         use_regions(stream, regions, "copy", site, || stream.enqueue(work))
     } else if is_reachable(from) && is_reachable(to) {
@@ -44,8 +46,8 @@ pub(crate) fn copy(
     }
 }
 
-/// Copies through host buffers that the device at one end can reach. If the other end cannot reach them
-/// too, its half is staged in turn.
+/// Copies through host buffers that the device at one end can reach. If the other end cannot reach
+/// them too, its half is staged in turn.
 fn staged(
     stream: &Stream,
     from: Region<'_>,

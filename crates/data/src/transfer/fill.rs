@@ -13,7 +13,8 @@ use crate::order::{Mode, Site};
 /// How many bytes of a pattern that no driver can fill with are uploaded, before they are doubled.
 const SEED: usize = 16 << 10;
 
-/// The four bytes whose repeats are the repeats of `element`, if a driver can fill with them at `offset`.
+/// The four bytes whose repeats are the repeats of `element`, if a driver can fill with them at
+/// `offset`.
 fn native_pattern(element: &[u8], offset: usize, bytes: usize) -> Option<[u8; 4]> {
     let pattern = [0, 1, 2, 3].map(|index| element[index % element.len()]);
     let repeats = |period: usize| {
@@ -40,7 +41,8 @@ pub(crate) fn fill<T: Pod>(
         // A `Pod` need not be `Send`, so it travels as its bytes.
         let (address, value) = (region.address().get(), bytemuck::bytes_of(&value).to_vec());
         let work = move || {
-            // SAFETY: this is a use of the region, so nothing else touches it or frees it meanwhile.
+            // SAFETY: this is a use of the region, so nothing else touches it or frees it
+            // meanwhile.
             let elements = unsafe {
                 slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(address), len)
             };
@@ -53,7 +55,8 @@ pub(crate) fn fill<T: Pod>(
     if let Some(pattern) =
         native_pattern(bytemuck::bytes_of(&value), region.location().1, region.bytes)
     {
-        // SAFETY: this is a use of the region, which is on the writer's device, and the pattern fits it.
+        // SAFETY: this is a use of the region, which is on the writer's device, and the pattern
+        // fits it.
         let queue = || unsafe { memory::fill(&writer, region.address(), region.bytes, pattern) };
         use_regions(&writer, [(region, mode)], "fill", site, queue)?;
     } else {

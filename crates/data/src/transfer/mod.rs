@@ -1,7 +1,7 @@
 //! Copies and fills, between any two kinds of memory.
 //!
-//! Each is an ordinary use, or a chain of them through a host buffer where the driver cannot do it in
-//! one step. So the chain orders itself, and its staging memory is freed like any other.
+//! Each is an ordinary use, or a chain of them through a host buffer where the driver cannot do it
+//! in one step. So the chain orders itself, and its staging memory is freed like any other.
 
 mod buffer;
 mod copy;
@@ -41,8 +41,8 @@ fn is_remote(region: Region<'_>, stream: &Stream) -> bool {
     !region.buffer.pool.source.is_host_memory() && region.buffer.device() != stream.device()
 }
 
-/// A stream that can reach `region`. For another device it is a new one, so that it neither brings a
-/// failure nor keeps one.
+/// A stream that can reach `region`. For another device it is a new one, so that it neither brings
+/// a failure nor keeps one.
 fn stream_for(region: Region<'_>, stream: &Stream) -> Result<Stream> {
     match is_remote(region, stream) {
         true => Stream::builder(region.buffer.device()).name("transfer").build(),
