@@ -36,6 +36,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// # Ok::<(), Error>(())
 /// ```
 ///
+/// Work that names a `DeviceBuffer`, a `HostBuffer` or a `Tracked` value needs no declaration. The
+/// library declares it, with the source line of the use.
+///
 /// # What orders two accesses
 ///
 /// A stream's own order; a call on the host before the work that it queues; waits, within a backend

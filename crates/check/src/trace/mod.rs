@@ -2,6 +2,7 @@
 
 mod json;
 mod time;
+mod uses;
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
@@ -26,8 +27,8 @@ const STAMPS_AT_ONCE: usize = 256;
 
 /// Records what streams do, as a Chrome trace that [Perfetto](https://ui.perfetto.dev) opens.
 ///
-/// Each stream is a track, with its [spans](Self::span), its host work, and an arrow from each record
-/// to the waits for it.
+/// Each stream is a track, with its [spans](Self::span), its host work, its uses of tracked
+/// data, and an arrow from each record to the waits for it.
 ///
 /// ```
 /// # use device_sync_core::*;
@@ -66,6 +67,7 @@ struct State {
     /// The entries of live records and of host work that has not ended.
     records: HashMap<PointId, usize>,
     tasks: HashMap<TaskId, usize>,
+    uses: HashMap<TaskId, uses::OpenUse>,
     stamps: VecDeque<Stamp>,
     /// How many stamps were still pending when they were last read.
     stamps_left: usize,
@@ -111,16 +113,14 @@ impl Log {
         Some((state.entries.len() - 1, start))
     }
 
+    /// `None` for a device without timing.
+    fn origin(&self, stream: &Stream) -> Option<Arc<Origin>> {
+        self.state.get().lock().devices.get(&stream.device())?.1.clone()
+    }
+
     /// Sets `moment` to when the stream gets to its present end. Inside a capture it stays unknown.
     fn stamp(&self, stream: &Stream, moment: Moment) {
-        let origin = self
-            .state
-            .get()
-            .lock()
-            .devices
-            .get(&stream.device())
-            .and_then(|(_, origin)| origin.clone());
-        let Some(origin) = origin else { return moment.set(micros(self.start)) };
+        let Some(origin) = self.origin(stream) else { return moment.set(micros(self.start)) };
         if stream.is_capturing() == Ok(false)
             && let Ok(stamp) = Stamp::queue(stream, origin, moment)
         {
@@ -167,7 +167,7 @@ impl Observer for Log {
                 kind: TaskKind::HostWork(stream) | TaskKind::StreamCallback(stream),
                 site,
                 ..
-            } => {
+            } if !self.adopt(stream, task) => {
                 let shape = Shape::Span {
                     name: "host work".into(),
                     category: "host",
@@ -176,6 +176,10 @@ impl Observer for Log {
                 let entry = self.add(stream, shape, site);
                 self.state.get().lock().tasks.extend(entry.map(|(index, _)| (task, index)));
             }
+            Observation::UseBegan { stream, id, name, site, .. } => {
+                self.begin_use(stream, id, name, site)
+            }
+            Observation::UseEnded { stream, id, .. } => self.end_use(stream, id),
             Observation::Began { task, .. } => {
                 let state = self.state.get().lock();
                 state

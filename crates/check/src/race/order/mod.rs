@@ -19,6 +19,7 @@ use super::{Actor, Finding};
 mod finish;
 mod prune;
 mod questions;
+mod tracked;
 
 /// Someone whose accesses come one after another.
 struct Line {
@@ -131,6 +132,7 @@ pub(super) struct Order {
     running: HashMap<ThreadId, TaskId>,
     points: HashMap<PointId, Shared>,
     questions: HashMap<PointId, questions::Question>,
+    tracked: tracked::TrackedData,
     slots: Slots,
     pub(super) memory: Memory,
     serial: u64,
@@ -153,6 +155,7 @@ impl Order {
             running,
             points,
             questions,
+            tracked: Default::default(),
             slots,
             memory,
             serial: 0,
@@ -364,6 +367,10 @@ impl Order {
                 self.points.remove(&point);
                 self.questions.remove(&point);
             }
+            Observation::Touched { stream, data, start, end, writes, site, .. } => {
+                self.touch_data(stream, data, start..end, writes, site)
+            }
+            Observation::DataDropped { data, .. } => self.tracked.forget(data),
             Observation::StreamDropped { stream, .. } => {
                 self.tracks.entry(stream).and_modify(|track| track.dropped = true);
             }
