@@ -15,11 +15,14 @@ pub(crate) enum Kind {
     Release,
     Deferred,
     Completion,
+    /// A use of data that checks its contents. It too may be dropped unrun.
+    Use,
+    TrackedDrop,
 }
 
-const KINDS: [Kind; 7] = {
+const KINDS: [Kind; 9] = {
     use Kind::*;
-    [HostWork, Panic, AddCallback, OnComplete, Release, Deferred, Completion]
+    [HostWork, Panic, AddCallback, OnComplete, Release, Deferred, Completion, Use, TrackedDrop]
 };
 
 #[derive(Default)]
@@ -77,7 +80,7 @@ impl Token {
 impl Drop for Token {
     fn drop(&mut self) {
         let account = &self.ledger.0[self.kind as usize];
-        let may_be_skipped = matches!(self.kind, Kind::HostWork | Kind::Panic);
+        let may_be_skipped = matches!(self.kind, Kind::HostWork | Kind::Panic | Kind::Use);
         require(self.ran || may_be_skipped, "a callback was dropped unrun");
         if self.ran { &account.ran } else { &account.dropped_unrun }.fetch_add(1, SeqCst);
     }

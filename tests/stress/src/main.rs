@@ -2,16 +2,19 @@
 //!
 //! It fails if anything is lost, repeated or out of order, or if memory grows with the length of the run.
 
+mod data;
 mod ledger;
 mod memory;
+mod tensor;
 mod worker;
 
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use data::Data;
 use device_sync::cpu::Cpu;
 use device_sync::{Result, Stream};
 use ledger::{Ledger, require};
@@ -43,22 +46,32 @@ fn streams() -> Result<Vec<Stream>> {
 
 /// A round without panics and a round with them. A failure spreads to every stream and lasts while
 /// they are busy, so with panics throughout, nearly all host work would be skipped.
-fn two_rounds(workers: &mut [Worker], operations: u64, streams: &[Stream], ledger: &Ledger) {
+fn two_rounds(workers: &mut [Worker], operations: u64, streams: &[Stream], ledger: &Arc<Ledger>) {
     let skipped = ledger.skipped();
-    round(workers, operations, false, ledger);
+    round(workers, operations, false, streams, ledger);
     require(ledger.skipped() == skipped, "host work was skipped with no failure");
-    round(workers, operations, true, ledger);
+    round(workers, operations, true, streams, ledger);
     let revived = streams.iter().all(|stream| stream.clear_error().is_ok());
     require(revived, "a drained stream could not be revived");
+    streams.iter().for_each(|stream| memory::drain_pools(stream.device()));
 }
 
 /// Runs all the workers at once, and returns when everything that they queued is accounted for.
-fn round(workers: &mut [Worker], operations: u64, panics: bool, ledger: &Ledger) {
+fn round(
+    workers: &mut [Worker],
+    operations: u64,
+    panics: bool,
+    streams: &[Stream],
+    ledger: &Arc<Ledger>,
+) {
+    // Data that a failure has reached stays failed, so each round has its own.
+    let shared = RwLock::new(Data::new(&streams[0], ledger));
     thread::scope(|scope| {
         for worker in workers {
-            scope.spawn(move || worker.run(operations, panics));
+            scope.spawn(|| worker.run(operations, panics, &shared));
         }
     });
+    drop(shared);
     let patience = Instant::now() + Duration::from_secs(60);
     while let Err(owed) = ledger.balance() {
         assert!(Instant::now() < patience, "{owed}");

@@ -11,6 +11,7 @@ use std::time::Duration;
 use device_sync::{Completion, Error, Event, Marker, Result, Stream, StreamGuard, defer};
 use fastrand::Rng;
 
+use crate::data::{Data, SharedData};
 use crate::ledger::{Kind, Ledger, Token, require};
 
 /// A shared stream, with this thread's count of its own host work there.
@@ -85,15 +86,29 @@ impl Worker {
         }
     }
 
-    pub(crate) fn run(&mut self, operations: u64, panics: bool) {
+    pub(crate) fn run(&mut self, operations: u64, panics: bool, shared: &SharedData) {
         self.panics = panics;
         // A version that failed in the last round stays failed.
         self.lanes.iter_mut().for_each(|lane| lane.event.reset());
+        let mut own = Data::new(&self.lanes[0].stream, &self.ledger);
         for _ in 0..operations {
-            let outcome = self.operate();
+            let outcome = match self.rng.u8(..8) {
+                0 => self.use_data(&mut own, shared),
+                _ => self.operate(),
+            };
             self.expect(outcome);
         }
         self.lanes.iter().for_each(|lane| self.expect(lane.stream.synchronize()));
+    }
+
+    fn use_data(&mut self, own: &mut Data, shared: &SharedData) -> Result<()> {
+        let stream = &self.lanes[self.rng.usize(..self.lanes.len())].stream;
+        match self.rng.u8(..8) {
+            0..2 => own.read(stream, &mut self.rng),
+            2..4 => own.write(stream, &mut self.rng),
+            4..7 => shared.read().unwrap().read(stream, &mut self.rng),
+            _ => shared.write().unwrap().write(stream, &mut self.rng),
+        }
     }
 
     fn operate(&mut self) -> Result<()> {
