@@ -43,8 +43,8 @@ pub(crate) fn soak(times: u32) -> Result {
 }
 
 pub(crate) fn loom() -> Result {
-    let models =
-        "--locked -p device-sync-core -p device-sync-cpu --lib --release --target-dir target/loom";
+    let models = "--locked -p device-sync-core -p device-sync-cpu -p device-sync-data \
+                  --lib --release --target-dir target/loom";
     for task in [format!("clippy {models} --tests -- -D warnings"), format!("test {models}")] {
         run(cargo(&task).env("RUSTFLAGS", "--cfg device_sync_loom"))?;
     }

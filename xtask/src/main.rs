@@ -46,7 +46,7 @@ enum Task {
     Hip,
     /// Build AMD's HIP-on-NVIDIA layer into DIR, where a bundle's run.sh finds it; needs g++ and pip
     HipOnNvidia { dir: PathBuf },
-    /// Check the concurrent protocols of core and the CPU backend with loom
+    /// Check the concurrent protocols of core, the CPU backend and the data crate with loom
     Loom,
     /// Run 10 million mixed operations on 16 threads, and check that memory stays flat
     Stress,
