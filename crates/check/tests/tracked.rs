@@ -120,7 +120,7 @@ fn uses_on_a_stream_that_has_failed_give_no_finding() -> Result<()> {
     let mut x = HostBuffer::<u8>::zeroed(good.device(), 1)?;
     failed.access(&mut x).run(|_| panic!("on purpose"))?;
     assert!(failed.synchronize().is_err() && x.read().is_err());
-    let _may_be_refused = failed.fill(&mut x, 1);
+    failed.fill(&mut x, 1)?;
     good.fill(&mut x, 2)?;
     assert_eq!(*x.read()?, [2]);
     checker.finish().unwrap();

@@ -4,18 +4,23 @@ use std::thread;
 use std::time::Duration;
 
 use device_sync_check::{Checker, Trace};
-use device_sync_core::{Result, Stream, registry};
+use device_sync_core::{Capabilities, Device, Result, Stream, registry};
 use device_sync_cpu::Cpu;
-use device_sync_data::{DeviceBuffer, HostBuffer, StreamDataExt};
+use device_sync_data::{HostBuffer, StreamDataExt};
+use minimal_backend::Minimal;
 use serde_json::Value;
 
 const NAP: Duration = Duration::from_millis(5);
 
 #[test]
 fn each_use_is_one_slice_with_the_users_line_and_the_time_that_it_took() -> Result<()> {
-    let device = registry::register("cpu", Cpu::new())?.device(0)?;
+    check_slices(registry::register("timed", Cpu::new())?.device(0)?)?;
+    check_slices(registry::register("untimed", Minimal::default())?.device(0)?)
+}
+
+fn check_slices(device: Device) -> Result<()> {
     let (a, b) = (Stream::new(device)?, Stream::new(device)?);
-    let (mut x, mut out) = (DeviceBuffer::<u32>::new(&a, 4)?, HostBuffer::zeroed(device, 4)?);
+    let (mut x, mut out) = (HostBuffer::<u32>::zeroed(device, 4)?, HostBuffer::zeroed(device, 4)?);
     let (trace, checker, gate) = (Trace::start(), Checker::new(), a.hold()?);
     let line = line!();
     a.fill(&mut x, 1)?;
@@ -49,8 +54,10 @@ fn each_use_is_one_slice_with_the_users_line_and_the_time_that_it_took() -> Resu
         assert!(at.starts_with(&format!("{}:{}:", file!(), line + offset)), "{slice}");
     }
     let micros = |index: usize, key: &str| slices[index][key].as_f64().unwrap();
-    assert!(micros(1, "dur") >= 5000.0 && micros(2, "dur") >= 5000.0);
-    assert!(micros(2, "ts") >= micros(1, "ts") + 5000.0);
+    assert!(micros(1, "dur") >= 5000.0 && micros(5, "ts") >= micros(1, "ts") + 10_000.0);
+    if device.capabilities().contains(Capabilities::TIMING) {
+        assert!(micros(2, "dur") >= 5000.0 && micros(2, "ts") >= micros(1, "ts") + 5000.0);
+    }
     assert!(
         events.iter().filter_map(|it| it["args"]["at"].as_str()).all(|at| at.starts_with(file!()))
     );
