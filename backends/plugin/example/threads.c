@@ -24,7 +24,7 @@ struct ds_gate {
 };
 typedef struct ds_gate point;
 
-/* It waits for `after`, calls `function` or writes `to`, and reaches `reaches`. Each may be null. */
+/* It waits for `after`, calls `function` or writes `to`, and reaches `reaches`. Any is optional. */
 typedef struct command {
     struct command *next;
     point *after, *reaches;

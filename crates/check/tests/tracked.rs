@@ -8,7 +8,7 @@ use device_sync_core::{Result, Stream, registry};
 use device_sync_cpu::Cpu;
 use device_sync_data::{DeviceBuffer, DeviceMemoryExt, HostBuffer, StreamDataExt, Tracked};
 
-/// A checker sees all tracked data, so a race that one test stages would be a finding in the others.
+/// A checker sees all tracked data, so a race that one test stages would show in the others.
 fn alone() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())

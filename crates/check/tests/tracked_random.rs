@@ -48,7 +48,7 @@ impl Real {
     }
 }
 
-/// The work of a `run`. What it writes and what it returns depend on every element that it is given.
+/// The work of a `run`. What it writes and returns depends on every element that it is given.
 fn mix(mut hash: u32, reads: &[&[u32]], writes: &mut [&mut [u32]]) -> u32 {
     let mut take = |element: u32| {
         hash = (hash ^ element).wrapping_mul(0x0100_0193).rotate_left(5);
@@ -178,7 +178,7 @@ impl Program {
         Ok(())
     }
 
-    /// Compares a buffer with its model, and may change both. That blocks, so every gate opens first.
+    /// Compares a buffer with its model, and may change both. That blocks, so the gates open first.
     fn use_on_host(&mut self, stream: &Stream) -> Result<()> {
         self.gates.drain(..).for_each(Gate::open);
         let mut buffer = self.take(|_| true).unwrap();

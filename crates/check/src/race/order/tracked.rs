@@ -45,7 +45,7 @@ impl TrackedData {
 }
 
 impl Order {
-    /// Takes in an access on `stream`, or by the calling code. Unlike one that the user declares, it
+    /// Takes in an access on `stream`, or by the calling code. Unlike a declared one, it
     /// may be another test's, so it does not make the stream this check's business.
     pub(super) fn touch_data(
         &mut self,
