@@ -1,15 +1,16 @@
 //! What a program is given, and the checks after it.
 
-use std::panic::resume_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use device_sync::backend::NativeGate;
 use device_sync::{Device, Error, Gate, Marker, Result, Stream};
 use parking_lot::Mutex;
 
 use crate::ledger::{self, OnDrop, exactly_once, violation};
 use crate::model::{self, Style};
-use crate::{Buffer, Latch, Way, eventually, failure};
+use crate::{Buffer, Latch, Way, eventually, failure, memory};
 
 /// Two backends of two devices each, one polled and one notifying, and the CPU backend.
 ///
@@ -21,6 +22,7 @@ pub(crate) struct World {
     pub(crate) cpu: Device,
     way: Way,
     gates: Mutex<Vec<Gate>>,
+    stalls: Mutex<Vec<Box<dyn NativeGate>>>,
     latches: Mutex<Vec<Latch>>,
     streams: Mutex<Vec<Stream>>,
 }
@@ -30,8 +32,8 @@ impl World {
     pub(crate) fn new(style: Style, way: Way) -> Result<Self> {
         let other = if style == Style::Polled { Style::Notifying } else { Style::Polled };
         let (a, b) = (model::register("a", style)?, model::register("b", other)?);
-        let (gates, latches, streams) = Default::default();
-        Ok(Self { a, b, cpu: device_sync::select("cpu")?, way, gates, latches, streams })
+        let (gates, stalls, latches, streams) = Default::default();
+        Ok(Self { a, b, cpu: device_sync::select("cpu")?, way, gates, stalls, latches, streams })
     }
 
     /// A stream that must work again once the failure has passed.
@@ -47,6 +49,20 @@ impl World {
     /// Holds the stream until `let_go`.
     pub(crate) fn hold(&self, stream: &Stream) -> Result<()> {
         stream.hold().map(|gate| self.gates.lock().push(gate))
+    }
+
+    /// Keeps the stream busy behind core's back until `let_go` or `let_go_soon`.
+    pub(crate) fn stall(&self, stream: &Stream) -> Result<()> {
+        model::stall(stream).map(|stall| self.stalls.lock().push(stall))
+    }
+
+    /// Ends the stalls so far from another thread, once this one has had time to block on them.
+    pub(crate) fn let_go_soon(&self) {
+        let stalls = std::mem::take(&mut *self.stalls.lock());
+        failure::spawn(move || {
+            thread::sleep(Duration::from_millis(8));
+            end_stalls(stalls);
+        });
     }
 
     /// A latch that `let_go` opens.
@@ -78,10 +94,11 @@ impl World {
         }
     }
 
-    /// Settles, and then opens every gate and latch.
+    /// Settles, and then ends every gate, stall and latch.
     pub(crate) fn let_go(&self) {
         self.settle();
         drop(std::mem::take(&mut *self.gates.lock()));
+        end_stalls(std::mem::take(&mut *self.stalls.lock()));
         self.latches.lock().drain(..).for_each(|latch| latch.open());
     }
 
@@ -112,7 +129,18 @@ impl World {
             eventually("every stream was destroyed", || model::live_streams(ty) == 0);
         }
         ledger::audit();
+        // What the driver has once refused to free is leaked.
+        if !has_struck && memory::in_use(|_| true) > 0 {
+            violation("memory was leaked although nothing had failed");
+        }
         Ok(has_struck)
+    }
+}
+
+fn end_stalls(stalls: Vec<Box<dyn NativeGate>>) {
+    for stall in stalls {
+        // The backend may be set to panic, once the gate is open.
+        drop(catch_unwind(AssertUnwindSafe(|| stall.open())));
     }
 }
 

@@ -9,6 +9,7 @@ use device_sync::backend::{HostFn, StreamKind};
 use device_sync::{Error, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::memory::Work;
 use crate::{Buffer, Latch};
 
 /// A queue, and how many of its operations must be done.
@@ -16,6 +17,7 @@ pub(super) type Point = (usize, u64);
 
 pub(super) enum Operation {
     Kernel(Buffer),
+    Memory(Work),
     /// `None` while it runs.
     /// The exposed address from `HostFn::queue_raw`.
     Host(Option<usize>),
@@ -36,6 +38,8 @@ pub(super) struct State {
     pub(super) queues: Vec<Queue>,
     pub(super) faulted: [bool; 2],
     pub(super) shut: BTreeSet<u64>,
+    /// The gates that core has asked for. The others stand for long kernels.
+    pub(super) cores_gates: BTreeSet<u64>,
     pub(super) gates_made: u64,
     pub(super) wakers: Vec<(Point, Waker)>,
     /// Streams that have been made and not destroyed, but for default ones.
@@ -100,19 +104,26 @@ impl State {
 
     /// Takes every queue as far as it can go without running a host function.
     fn advance(&mut self) {
+        // A faulted device will touch no more memory, even behind a host function that still runs.
+        let faulted = self.queues.iter_mut().filter(|queue| self.faulted[queue.device]);
+        for operation in faulted.flat_map(|queue| &mut queue.operations) {
+            if matches!(operation, Operation::Memory(_)) {
+                *operation = Operation::Record;
+            }
+        }
         let can_pass = |state: &Self, queue: &Queue| match queue.operations.front() {
             None | Some(Operation::Host(_)) => false,
             Some(_) if state.faulted[queue.device] => true,
             Some(Operation::Wait(point)) => state.is_reached(*point),
             Some(Operation::Gate(gate)) => !state.shut.contains(gate),
-            Some(Operation::Kernel(_) | Operation::Record) => true,
+            Some(Operation::Kernel(_) | Operation::Memory(_) | Operation::Record) => true,
         };
         while let Some(at) = self.queues.iter().position(|queue| can_pass(self, queue)) {
             let queue = &mut self.queues[at];
-            if let Some(Operation::Kernel(buffer)) = queue.operations.pop_front()
-                && !self.faulted[queue.device]
-            {
-                buffer.touch();
+            match queue.operations.pop_front() {
+                Some(Operation::Kernel(buffer)) if !self.faulted[queue.device] => buffer.touch(),
+                Some(Operation::Memory(work)) => work.run(),
+                _ => {}
             }
             queue.done += 1;
         }

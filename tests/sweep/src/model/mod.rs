@@ -4,6 +4,7 @@
 //! device drops its kernels, waits and gates, and still runs its host functions with the error.
 
 mod engine;
+mod transfer;
 
 use std::ffi::c_void;
 use std::fmt;
@@ -13,16 +14,22 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use device_sync::backend::{
-    CurrentDevice, EventOptions, HostFn, IpcHandle, NativeGate, Progress, RecordOutcome,
-    SavedDevice, StreamImport, StreamKind, StreamOptions,
+    Address, CurrentDevice, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate,
+    Progress, RecordOutcome, SavedDevice, StreamImport, StreamKind, StreamOptions,
 };
-use device_sync::{Capabilities, Device, DeviceGuardImpl, DeviceType, Error, Result, Stream};
+use device_sync::{
+    Capabilities, Device, DeviceGuardImpl, DeviceType, Error, MemoryInfo, Result, Stream,
+};
 use engine::{Engine, Operation, Point, State};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::failure::{Site, strike};
 use crate::ledger::violation;
+use crate::memory::{self, Work};
 use crate::{Buffer, Way};
+
+/// How many bytes of memory each device has.
+pub(crate) const CAPACITY: usize = 8 << 20;
 
 /// How core learns that the model's events have been reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,9 +76,18 @@ fn engine_of(ty: DeviceType) -> Arc<Engine> {
 
 /// Queues a kernel that uses `buffer`, behind core's back.
 pub fn launch(stream: &Stream, buffer: &Buffer) -> Result<()> {
+    push_natively(stream, Operation::Kernel(buffer.clone()))
+}
+
+/// Queues a kernel that uses memory, behind core's back.
+pub(crate) fn queue(stream: &Stream, kernel: Work) -> Result<()> {
+    push_natively(stream, Operation::Memory(kernel))
+}
+
+fn push_natively(stream: &Stream, operation: Operation) -> Result<()> {
     let native = stream.device().device_type().downcast::<Model>()?.native_stream(stream)?;
     let mut state = native.engine.lock();
-    state.push(native.queue, Operation::Kernel(buffer.clone()));
+    state.push(native.queue, operation);
     native.engine.publish(state);
     Ok(())
 }
@@ -168,6 +184,11 @@ impl Model {
             queue: state.add_queue(device, kind),
             _owner: None,
         }
+    }
+
+    /// How many more bytes the device can allocate.
+    fn room(&self, device: usize) -> usize {
+        CAPACITY - memory::in_use(|home| home == self.home(device, MemoryKind::Device))
     }
 
     fn push(&self, stream: &ModelStream, operation: Operation) -> Result<Point> {
@@ -273,7 +294,10 @@ unsafe impl DeviceGuardImpl for Model {
     }
 
     fn hold(&self, stream: &ModelStream) -> Result<Box<dyn NativeGate>> {
-        Ok(shut_gate(stream, self.enter(stream.device)?))
+        let mut state = self.enter(stream.device)?;
+        let next = state.gates_made + 1;
+        state.cores_gates.insert(next);
+        Ok(shut_gate(stream, state))
     }
 
     fn is_capturing(&self, stream: &ModelStream) -> Result<bool> {
@@ -332,6 +356,54 @@ unsafe impl DeviceGuardImpl for Model {
 
     fn open_ipc_event(&self, device: usize, _handle: &IpcHandle) -> Result<ModelEvent> {
         self.create_event(device, &EventOptions::default())
+    }
+
+    fn memory_model(&self, _device: usize) -> MemoryModel {
+        MemoryModel::Pointers
+    }
+
+    fn allocate_memory(
+        &self,
+        device: usize,
+        kind: MemoryKind,
+        bytes: usize,
+    ) -> Result<Option<usize>> {
+        let _state = self.enter(device)?;
+        let fits = kind == MemoryKind::Pinned || bytes <= self.room(device);
+        Ok(fits.then(|| memory::allocate(self.home(device, kind), bytes)))
+    }
+
+    unsafe fn free_memory(&self, device: usize, kind: MemoryKind, allocation: usize) -> Result<()> {
+        let state = self.enter(device)?;
+        if !state.shut.is_disjoint(&state.cores_gates) {
+            violation("memory was freed while a gate was shut");
+        }
+        memory::free(self.home(device, kind), allocation);
+        Ok(())
+    }
+
+    fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
+        self.enter(device).map(|_| MemoryInfo::new(self.room(device), CAPACITY))
+    }
+
+    unsafe fn queue_copy(
+        &self,
+        stream: &ModelStream,
+        from: Address,
+        to: Address,
+        bytes: usize,
+    ) -> Result<()> {
+        self.push(stream, Operation::Memory(self.copy(stream, from, to, bytes))).map(drop)
+    }
+
+    unsafe fn queue_fill(
+        &self,
+        stream: &ModelStream,
+        to: Address,
+        bytes: usize,
+        pattern: [u8; 4],
+    ) -> Result<()> {
+        self.push(stream, Operation::Memory(self.fill(stream, to, bytes, pattern))).map(drop)
     }
 }
 

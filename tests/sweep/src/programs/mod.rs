@@ -13,16 +13,22 @@ macro_rules! programs {
     };
 }
 
+mod buffers;
 mod calls;
 mod chains;
 mod drops;
+mod pool;
+mod tracked;
 mod waiters;
 
 pub(crate) fn all() -> impl Iterator<Item = (String, Program)> {
     let groups = [
+        ("buffers", buffers::PROGRAMS),
         ("calls", calls::PROGRAMS),
         ("chains", chains::PROGRAMS),
         ("drops", drops::PROGRAMS),
+        ("pool", pool::PROGRAMS),
+        ("tracked", tracked::PROGRAMS),
         ("waiters", waiters::PROGRAMS),
     ];
     groups.into_iter().flat_map(|(group, programs)| {
