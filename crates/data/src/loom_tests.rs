@@ -29,7 +29,7 @@ fn streams<const N: usize>() -> [Stream; N] {
     std::array::from_fn(|_| Stream::new(device).unwrap())
 }
 
-/// A use whose work lasts until the result is opened. As with a kernel, core does not see that work.
+/// A use whose work lasts until the result is opened. Core sees no more of it than of a kernel.
 fn long_use(stream: &Stream, item: impl Item) -> Box<dyn NativeGate> {
     let cpu = stream.device().device_type().downcast::<Cpu>().unwrap();
     stream.access(item).launch(|_| cpu.hold(cpu.native_stream(stream).unwrap()).unwrap()).unwrap()

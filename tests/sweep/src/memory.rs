@@ -63,7 +63,7 @@ impl Footprint {
     }
 }
 
-/// Zeroed memory. It is never really freed, so no address comes twice and a late use is only reported.
+/// Zeroed memory. It is never really freed, so no address comes twice and a late use is harmless.
 pub(crate) fn allocate(home: Home, bytes: usize) -> usize {
     let start = vec![0_u8; bytes + 256].leak().as_mut_ptr().expose_provenance();
     let start = start.next_multiple_of(256);
@@ -124,7 +124,7 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    /// `effect` is called only while all of `footprint` is live, and no earlier work conflicts with it.
+    /// `effect` is called only while `footprint` is live, and no earlier work conflicts with it.
     pub(crate) fn new(footprint: Footprint, effect: impl FnMut() + Send + 'static) -> Self {
         let turn = Turn::next();
         MEMORY.lock().pending.insert(turn, footprint.clone());

@@ -16,14 +16,14 @@ programs![
     release_all_under_a_live_buffer,
 ];
 
-/// By the third round the stream takes its oldest block back.
+/// Each batch fills a segment, so by the third round the stream takes its oldest block back.
 fn blocks_dropped_under_another_streams_work(world: &World) -> Result<()> {
     let (upload, compute) = (world.stream(world.a[0])?, world.stream(world.a[0])?);
     let mut out = DeviceBuffer::new(&compute, 1)?;
     world.stall(&compute)?;
     for round in 0..3 {
-        let mut batch = DeviceBuffer::new(&upload, 1)?;
-        upload.fill(&mut batch, round)?;
+        let mut batch = DeviceBuffer::new(&upload, 1 << 19)?;
+        upload.fill(batch.slice_mut(..1)?, round)?;
         add_one(&compute, &batch, &mut out)?;
     }
     world.let_go_soon();
