@@ -71,11 +71,12 @@ fn a_writer_waits_for_the_later_of_two_reads_that_raced_on_one_stream() {
         model(3, move || {
             let ([shared, writer], data) = (streams(), Arc::new(Tracked::new(())));
             let (stream, theirs) = (shared.clone(), Arc::clone(&data));
-            let reader = spawn(move || long_use(&stream, &*theirs));
-            let ours = long_use(&shared, &*data);
-            // A gate records the uses before it, so the two reads may get different records.
-            drop(shared.hold().unwrap());
-            let mut reads = vec![ours, reader.join().unwrap()];
+            let reader = spawn(move || {
+                // A gate records the uses before it, so the two reads may get different records.
+                drop(stream.hold().unwrap());
+                long_use(&stream, &*theirs)
+            });
+            let mut reads = vec![long_use(&shared, &*data), reader.join().unwrap()];
             short_use(&writer, &mut Arc::into_inner(data).unwrap());
             reads.remove(1 - slowest).open();
             assert_waits_for(&writer, reads.remove(0));

@@ -3,13 +3,15 @@
 use device_sync::{Result, Stream, StreamDataExt, Tracked};
 
 use crate::kernels::{Tensor, read, write};
-use crate::world::World;
+use crate::ledger::violation;
+use crate::world::{World, boom};
 
 programs![
     dropped_under_readers_on_two_backends,
     replaced_under_a_reader_on_another_device,
     dropped_in_host_work_with_its_stream,
     taken_back_by_the_host,
+    written_while_its_stream_is_revived,
 ];
 
 fn dropped_under_readers_on_two_backends(world: &World) -> Result<()> {
@@ -52,5 +54,19 @@ fn taken_back_by_the_host(world: &World) -> Result<()> {
     tensor.read()?.touch(false);
     world.let_go_soon();
     tensor.into_inner()?.touch(true);
+    Ok(())
+}
+
+/// Another thread could revive the stream at the same moment as the closure does here.
+fn written_while_its_stream_is_revived(world: &World) -> Result<()> {
+    let (stream, mut data) = (world.stream(world.a[0])?, Tracked::new(()));
+    stream.enqueue(boom)?;
+    stream.access(&mut data).launch(|_| {
+        // The stream has failed, so this write is skipped.
+        stream.enqueue(|| ()).map(|()| drop((stream.synchronize(), stream.clear_error())))
+    })??;
+    if data.read().is_ok() {
+        violation("what skipped work was to write could be read");
+    }
     Ok(())
 }
