@@ -58,7 +58,7 @@ fn a_writer_waits_for_each_of_two_readers_that_raced() {
             let (stream, theirs) = (first.clone(), Arc::clone(&data));
             let reader = spawn(move || long_use(&stream, &*theirs));
             let mut reads = vec![long_use(&second, &*data), reader.join().unwrap()];
-            short_use(&writer, &mut Arc::into_inner(data).unwrap());
+            short_use(&writer, Arc::into_inner(data).unwrap());
             reads.remove(1 - slowest).open();
             assert_waits_for(&writer, reads.remove(0));
         });
@@ -77,7 +77,7 @@ fn a_writer_waits_for_the_later_of_two_reads_that_raced_on_one_stream() {
                 long_use(&stream, &*theirs)
             });
             let mut reads = vec![long_use(&shared, &*data), reader.join().unwrap()];
-            short_use(&writer, &mut Arc::into_inner(data).unwrap());
+            short_use(&writer, Arc::into_inner(data).unwrap());
             reads.remove(1 - slowest).open();
             assert_waits_for(&writer, reads.remove(0));
         });
@@ -149,7 +149,7 @@ fn a_block_that_is_taken_while_it_is_dropped_brings_its_pending_use() {
         let dropper = spawn(move || drop(old));
         let raced = block(&taker);
         dropper.join().unwrap();
-        short_use(&taker, &mut raced.or_else(|_| block(&taker)).unwrap());
+        short_use(&taker, raced.or_else(|_| block(&taker)).unwrap());
         gate.open();
         assert_waits_for(&taker, write);
     });
