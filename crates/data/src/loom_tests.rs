@@ -6,7 +6,7 @@
 
 #![allow(clippy::unwrap_used, reason = "tests")]
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use device_sync_core::backend::NativeGate;
 use device_sync_core::{DeviceGuardImpl, Error, Stream, registry};
@@ -18,14 +18,19 @@ use crate::{DeviceBuffer, DeviceMemoryExt, Item, StreamDataExt, Tracked};
 
 /// Explores every schedule with up to this many preemptions.
 fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
+    // Stream ids count up through the process, and `streams` needs them to itself.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _alone = ONE_AT_A_TIME.lock();
     let mut builder = loom::model::Builder::new();
     (builder.preemption_bound, builder.max_branches) = (Some(preemptions), 20_000);
     builder.check(body);
 }
 
-/// Streams of a backend of their own.
+/// Streams of a backend of their own. The pool goes by whether a stream's id is odd, and every run
+/// of a model must do the same, so each run takes an even number of ids.
 fn streams<const N: usize>() -> [Stream; N] {
     let device = registry::unlisted(Cpu::new()).device(0).unwrap();
+    (0..N % 2).for_each(|_| drop(Stream::new(device).unwrap()));
     std::array::from_fn(|_| Stream::new(device).unwrap())
 }
 
