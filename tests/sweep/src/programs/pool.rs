@@ -85,9 +85,10 @@ fn release_all_under_a_live_buffer(world: &World) -> Result<()> {
     world.stall(&stream)?;
     let buffer = DeviceBuffer::from_slice(&stream, &[1_u32])?;
     world.let_go_soon();
-    release_all(world.a[0].device_type())?;
-    if buffer.to_vec(&world.stream(world.a[0])?).is_ok() {
+    let released = release_all(world.a[0].device_type());
+    // After a call that failed half way, the buffer must be either whole or refused.
+    if buffer.to_vec(&world.stream(world.a[0])?).is_ok() && released.is_ok() {
         violation("a buffer could be used after its memory had been released");
     }
-    Ok(())
+    released
 }
