@@ -3,9 +3,9 @@
 use std::fmt;
 use std::mem::{self, ManuallyDrop};
 use std::panic::Location;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use device_sync_core::sync::{Mutex, PerProcess};
 use device_sync_core::{DeviceType, Result, extension};
@@ -39,26 +39,16 @@ pub struct Tracked<T: Send + 'static> {
     /// A forked child starts with an empty one, since its parent's may be locked for good.
     history: PerProcess<SharedHistory>,
     made_at: Site,
-    /// Whether a stream has used it, in this process or before a fork. Relaxed: `drop` has `&mut
-    /// self`.
-    was_used: AtomicBool,
-    /// The same, for this process alone.
-    backend: PerProcess<std::sync::OnceLock<DeviceType>>,
+    /// The backend of the first stream that used it.
+    backend: OnceLock<DeviceType>,
 }
 
 impl<T: Send + 'static> Tracked<T> {
     /// Starts to track `value`, on which no work may be pending.
     #[track_caller]
     pub fn new(value: T) -> Self {
-        let (replaced, history, was_used, backend) = Default::default();
-        Self {
-            value: Some(value),
-            replaced,
-            history,
-            made_at: Location::caller(),
-            was_used,
-            backend,
-        }
+        let (replaced, history, backend) = Default::default();
+        Self { value: Some(value), replaced, history, made_at: Location::caller(), backend }
     }
 
     /// The value, with no wait, for what does not depend on its memory, such as its shape.
@@ -92,12 +82,19 @@ impl<T: Send + 'static> Tracked<T> {
     /// A future that ends when all work that has named it so far has. It gives the failure of the
     /// work that last wrote it, if that failed.
     pub fn ready(&self) -> Ready {
-        self.history().ready()
+        self.check_usable().map_or_else(|error| Ready::new(Err(error)), |()| self.history().ready())
+    }
+
+    /// In a forked child this refuses a value that the parent used, since that work may be pending.
+    fn check_usable(&self) -> Result<()> {
+        self.backend
+            .get()
+            .map_or_else(extension::check_thread, |&it| extension::check_backend(it).map(drop))
     }
 
     #[track_caller]
     fn wait(&self, mode: Mode) -> Result<()> {
-        extension::check_thread()?;
+        self.check_usable()?;
         self.history().wait_on_host(mode, Duration::MAX, 0..usize::MAX, Location::caller())
     }
 
@@ -117,10 +114,7 @@ impl<T: Send + 'static> Tracked<T> {
     /// Call it before work on one of `backend`'s streams is given the value.
     #[inline]
     pub(crate) fn note_use_on(&self, backend: DeviceType) {
-        self.backend.get().get_or_init(|| {
-            self.was_used.store(true, Ordering::Relaxed);
-            backend
-        });
+        self.backend.get_or_init(|| backend);
     }
 
     /// Hands the replaced values to a worker. Call it once the use that replaced them is in the
@@ -135,14 +129,17 @@ impl<T: Send + 'static> Tracked<T> {
 
     /// Has `value` dropped once all uses so far have ended.
     fn release(&self, value: impl Send + 'static) {
-        match self.backend.get().get() {
+        match self.backend.get() {
             Some(&backend) if !extension::is_forked_or_exiting(backend) => {
-                let pending =
-                    Release { uses: self.history().uses(), value: Some(ManuallyDrop::new(value)) };
+                let pending = Release {
+                    uses: self.history().uses(),
+                    start: Instant::now(),
+                    value: Some(ManuallyDrop::new(value)),
+                };
                 continue_on_worker(backend, Arc::new(Mutex::new(pending)));
             }
             // The work that used it was a parent's, or its driver is being torn down.
-            _ if self.was_used.load(Ordering::Relaxed) => mem::forget(value),
+            Some(_) => mem::forget(value),
             // Its drop may call a driver, which host work must not.
             _ if extension::check_thread().is_err() => device_sync_core::defer(move || drop(value)),
             _ => drop(value),
@@ -163,6 +160,7 @@ impl<T: Send + 'static> Drop for Tracked<T> {
 /// A value that waits for its last uses. If this is dropped first, the value is leaked.
 struct Release<T> {
     uses: Vec<Use>,
+    start: Instant,
     value: Option<ManuallyDrop<T>>,
 }
 
@@ -170,11 +168,17 @@ struct Release<T> {
 fn continue_on_worker<T: Send + 'static>(backend: DeviceType, release: Arc<Mutex<Release<T>>>) {
     extension::retry_on_worker(backend, move || {
         while let Some(last) = { release.lock().uses.last().cloned() } {
-            if !last.query()?
-                && let Some(marker) = last.marker()?
-            {
-                let release = Arc::clone(&release);
-                return marker.on_complete(move |_| continue_on_worker(backend, release));
+            if !last.query()? {
+                let again = Arc::clone(&release);
+                let again = move || continue_on_worker(backend, again);
+                match last.poll_marker()? {
+                    Poll::Ready(Some(marker)) => return marker.on_complete(|_| again()),
+                    Poll::Ready(None) => {}
+                    Poll::Pending => {
+                        let start = release.lock().start;
+                        return last.poll_later(start, Duration::MAX, again);
+                    }
+                }
             }
             release.lock().uses.pop();
         }

@@ -25,6 +25,7 @@ pub(super) struct Bare {
     pub(super) drain: extern "C" fn(Handle) -> u32,
     pub(super) wait: extern "C" fn(Handle, Handle, u32) -> u32,
     pub(super) current: extern "C" fn(&mut CUcontext) -> u32,
+    pub(super) is_capturing: extern "C" fn(Handle, &mut u32) -> u32,
     pub(super) host_function:
         unsafe extern "C" fn(Handle, unsafe extern "C" fn(*const c_void), *const c_void) -> u32,
     kernel: usize,
@@ -47,6 +48,7 @@ impl Bare {
                 drain: *library.get("cuStreamSynchronize")?,
                 wait: *library.get("cuStreamWaitEvent")?,
                 current: *library.get("cuCtxGetCurrent")?,
+                is_capturing: *library.get("cuStreamIsCapturing")?,
                 host_function: *library.get("cuLaunchHostFunc")?,
                 kernel: result::module::get_function(module, c"run_for".into())? as usize,
                 add_words: result::module::get_function(module, c"add_words".into())? as usize,

@@ -17,5 +17,5 @@ mod pending;
 mod wait_chain;
 
 pub use pending::pending;
-pub(crate) use pending::timed_out;
+pub(crate) use pending::{timed_out, timed_out_at};
 use wait_chain::{Target, explain, query_for_report};

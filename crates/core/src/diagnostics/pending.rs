@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Target, explain, query_for_report};
 use crate::device::{DeviceType, Error, PendingWork, Result, registry};
-use crate::progress::{Record, Timeline};
+use crate::progress::{Point, Record, Timeline};
 use crate::values::Progress;
 
 /// Every stream with a pending version, wait, gate or piece of host work, and what holds it. For a
@@ -66,6 +66,12 @@ pub(crate) fn timed_out<'a>(
         is_tail: false,
     });
     Error::Timeout { after, pending: Arc::new(explain(roots.collect())) }
+}
+
+/// As `timed_out`, for a point that has no record.
+pub(crate) fn timed_out_at(after: Duration, timeline: &Arc<Timeline>, point: Point) -> Error {
+    let root = Target { timeline: Arc::clone(timeline), point, origin: None, is_tail: false };
+    Error::Timeout { after, pending: Arc::new(explain(vec![root])) }
 }
 
 /// Whether anything that core knows of may still be pending.

@@ -6,7 +6,7 @@ mod timeline;
 
 use std::any::Any;
 
-pub use timeline::StreamTimeline;
+pub use timeline::{HeldTimeline, StreamTimeline};
 
 pub use crate::device::DeviceExtension;
 use crate::device::{Device, DeviceType, Result, refuse_in_host_fn};
@@ -46,6 +46,12 @@ pub fn of_stream<T: StreamExtension + Default>(stream: &Stream) -> &T {
 #[inline]
 pub fn check_backend(ty: DeviceType) -> Result<u32> {
     ty.check_usable().map(|()| ty.epoch())
+}
+
+/// The backend's handle epoch.
+#[inline]
+pub fn epoch(ty: DeviceType) -> u32 {
+    ty.epoch()
 }
 
 /// Whether the backend's locks and driver may never be touched again.

@@ -1,18 +1,47 @@
 //! A stream's progress and failure, for the uses that lie on it.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, Weak};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use crate::device::{Device, Error, HandleEpoch, Result};
-use crate::progress::{Point, Timeline};
+use crate::device::{Device, Error, HandleEpoch, Result, lease_timer};
+use crate::diagnostics::timed_out_at;
+use crate::progress::{Point, StreamState, Timeline, TimelineOwner};
 use crate::stream::{DeferredDrop, Stream};
-use crate::threading::Backoff;
+use crate::threading::{Backoff, Timer};
 use crate::values::StreamId;
+
+/// The timeline that a stream had when this was made.
+#[allow(missing_debug_implementations, reason = "it lives inside one call")]
+pub struct HeldTimeline<'a>(Cow<'a, TimelineOwner>);
+
+impl<'a> HeldTimeline<'a> {
+    /// The stream's current timeline.
+    #[inline]
+    pub fn of(stream: &'a Stream) -> Self {
+        Self(stream.0.timeline())
+    }
+
+    /// The same timeline, to keep. `stream` is its stream.
+    pub fn share(&self, stream: &Stream) -> StreamTimeline {
+        StreamTimeline {
+            timeline: Arc::clone(&self.0),
+            state: Arc::clone(&stream.0.state),
+            id: stream.id(),
+            stream: Arc::downgrade(&stream.0),
+            epoch: stream.device().device_type().epoch(),
+        }
+    }
+}
 
 /// A stream's timeline, which does not keep the native stream alive.
 pub struct StreamTimeline {
     timeline: Arc<Timeline>,
+    /// The timeline's own pointer to this is on a cache line that running host work writes.
+    state: Arc<StreamState>,
+    id: StreamId,
     stream: Weak<DeferredDrop>,
     epoch: HandleEpoch,
 }
@@ -24,11 +53,10 @@ impl fmt::Debug for StreamTimeline {
 }
 
 impl StreamTimeline {
-    /// The stream's current timeline.
-    pub fn of(stream: &Stream) -> Self {
-        let (timeline, epoch) =
-            (Arc::clone(&stream.0.timeline()), stream.device().device_type().epoch());
-        Self { timeline, stream: Arc::downgrade(&stream.0), epoch }
+    /// Whether the two are the same timeline.
+    #[inline]
+    pub fn is(&self, other: &HeldTimeline<'_>) -> bool {
+        Arc::ptr_eq(&self.timeline, &other.0)
     }
 
     /// Whether this is `stream`'s current timeline.
@@ -40,13 +68,13 @@ impl StreamTimeline {
     /// Its stream's id.
     #[inline]
     pub fn stream_id(&self) -> StreamId {
-        self.timeline.stream().id
+        self.id
     }
 
     /// Its stream's device.
     #[inline]
     pub fn device(&self) -> Device {
-        self.timeline.stream().device
+        self.state.device
     }
 
     /// A handle, unless the last has been dropped.
@@ -57,7 +85,7 @@ impl StreamTimeline {
     /// The point after all that is now queued.
     #[inline]
     pub fn take_point(&self) -> Point {
-        self.timeline.point(self.timeline.stream().take_position())
+        self.timeline.point(self.state.take_position())
     }
 
     /// Whether the work before `point` is already known to have ended, or `release_all` has ended
@@ -100,23 +128,64 @@ impl StreamTimeline {
         }
     }
 
-    /// Blocks until `is_done`, for something that follows soon on a fault or on the stream's drop.
-    /// If the drop is held up or nothing will follow, it says why.
-    pub fn wait_briefly(&self, is_done: impl Fn() -> bool) -> Result<()> {
-        const USUALLY_ENOUGH: Duration = Duration::from_millis(100);
-        let (ty, backoff, start) = (self.timeline.device_type, Backoff::spinning(), Instant::now());
-        while !is_done() && backoff.pause(None) {
-            ty.check_usable()?;
-            if self.device().fault().is_none() && start.elapsed() > USUALLY_ENOUGH {
-                if !self.timeline.stream().outlives_its_work() {
-                    return Err(Error::would_deadlock(
-                        "an imported stream has gone, and its last use was never recorded",
-                    ));
-                }
-                ty.background().workers.require_thread().map_err(Error::no_thread)?;
-                ty.oldest_retry_error().map_or(Ok(()), Err)?;
+    /// Blocks until `poll` is ready, for a record that follows soon on a fault or on the stream's
+    /// drop.
+    pub fn wait_for_record<T>(
+        &self,
+        point: Point,
+        timeout: Duration,
+        poll: impl Fn() -> Result<Poll<T>>,
+    ) -> Result<T> {
+        let (backoff, start) = (Backoff::spinning(), Instant::now());
+        loop {
+            if let Poll::Ready(output) = poll()? {
+                return Ok(output);
             }
+            self.check_record_is_coming(point, start, timeout)?;
+            backoff.pause(start.checked_add(timeout));
         }
+    }
+
+    /// As `wait_for_record`, for a caller that must not block. It calls `again` in a moment.
+    pub fn look_for_record_later(
+        &self,
+        point: Point,
+        start: Instant,
+        timeout: Duration,
+        again: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
+        self.check_record_is_coming(point, start, timeout)?;
+        let pause = Duration::from_millis(1) + start.elapsed() / 4;
+        let pause = pause.min(timeout.saturating_sub(start.elapsed()));
+        let (_lease, job) = (lease_timer()?, self.timeline.device_type.background().job_guard());
+        Timer::set(Instant::now() + pause, move || {
+            again();
+            drop(job);
+        });
         Ok(())
+    }
+
+    /// Says why, if time has run out, the drop is held up, or no record will follow.
+    fn check_record_is_coming(
+        &self,
+        point: Point,
+        start: Instant,
+        timeout: Duration,
+    ) -> Result<()> {
+        const USUALLY_ENOUGH: Duration = Duration::from_millis(100);
+        let (ty, waited) = (self.timeline.device_type, start.elapsed());
+        if waited >= timeout {
+            return Err(timed_out_at(timeout, &self.timeline, point));
+        }
+        if self.device().fault().is_some() || waited < USUALLY_ENOUGH {
+            return Ok(());
+        }
+        if !self.state.outlives_its_work() {
+            return Err(Error::would_deadlock(
+                "an imported stream has gone, and its last use was never recorded",
+            ));
+        }
+        ty.background().workers.require_thread().map_err(Error::no_thread)?;
+        ty.oldest_retry_error().map_or(Ok(()), Err)
     }
 }

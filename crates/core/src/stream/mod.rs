@@ -222,6 +222,9 @@ impl Stream {
         if progress == Progress::Pending {
             return Err(Error::StreamBusy { stream: self.id() });
         }
+        // The new timeline counts earlier uses as ended and makes no record for them, so the old one
+        // must know that too.
+        let _ = self.0.mark_idle(&timeline, position);
         self.replace_timeline(&timeline, position);
         Ok(())
     }

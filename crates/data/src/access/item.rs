@@ -48,7 +48,7 @@ impl Target<'_> {
     #[inline]
     pub(super) fn history(&self) -> &SharedHistory {
         match self {
-            Self::Buffer(region) => &region.buffer.history,
+            Self::Buffer(region) => region.buffer.history(),
             Self::Tracked(history) => history,
         }
     }

@@ -11,7 +11,7 @@ mod view;
 use std::fmt;
 use std::panic::Location;
 
-use device_sync_core::extension::{self, report};
+use device_sync_core::extension::{self, HeldTimeline, report};
 use device_sync_core::observe::TaskId;
 use device_sync_core::{DeviceGuard, Result, Stream};
 pub use host_item::HostItem;
@@ -127,6 +127,7 @@ impl<I> fmt::Debug for Accesses<'_, I> {
 /// panic.
 pub(crate) struct OpenUse<'s, I: Names> {
     stream: &'s Stream,
+    timeline: HeldTimeline<'s>,
     order: &'s StreamOrder,
     hot_sites: &'static HotSites,
     items: I,
@@ -149,7 +150,7 @@ impl<'s, I: Names> OpenUse<'s, I> {
         extension::refuse_capture(stream)?;
         let (order, hot_sites) =
             (StreamOrder::of(stream), &DeviceData::of(stream.device())?.hot_sites);
-        let (mut needs, mut refusal) = (Vec::new(), None);
+        let (timeline, mut needs, mut refusal) = (HeldTimeline::of(stream), Vec::new(), None);
         items.visit(Mode::Write, &mut |Named { target, mode }| match check(&target) {
             Ok(()) => target.history().collect_needs(stream, order, mode, &mut needs),
             Err(error) => _ = refusal.get_or_insert(error),
@@ -167,7 +168,16 @@ impl<'s, I: Names> OpenUse<'s, I> {
             });
             id
         });
-        Ok(Self { stream, order, hot_sites, items, site, observed_as, has_queued_work: true })
+        Ok(Self {
+            stream,
+            timeline,
+            order,
+            hot_sites,
+            items,
+            site,
+            observed_as,
+            has_queued_work: true,
+        })
     }
 
     /// Ends the use. If the call that was to queue its work has failed, the histories stay as they
@@ -189,8 +199,10 @@ impl<I: Names> Drop for OpenUse<'_, I> {
             report::use_ended(self.stream, id);
         }
         if self.has_queued_work {
-            let (new, mut displaced) =
-                (self.order.add_use(self.stream, self.site, self.hot_sites), Vec::new());
+            let (new, mut displaced) = (
+                self.order.add_use(self.stream, &self.timeline, self.site, self.hot_sites),
+                Vec::new(),
+            );
             self.items.visit(Mode::Write, &mut |it| {
                 it.target.history().add(&new, it.mode, &mut displaced)
             });

@@ -100,7 +100,7 @@ impl<T: Pod> HostBuffer<T> {
     #[track_caller]
     fn wait(&self, mode: Mode, timeout: Duration) -> Result<()> {
         self.raw.check_usable()?;
-        self.raw.history.wait_on_host(mode, timeout, 0..self.raw.bytes, Location::caller())
+        self.raw.history().wait_on_host(mode, timeout, 0..self.raw.bytes, Location::caller())
     }
 }
 

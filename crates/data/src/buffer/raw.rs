@@ -1,5 +1,6 @@
 //! What both kinds of buffer are, whatever their element.
 
+use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
 use std::ptr;
 
@@ -7,17 +8,16 @@ use device_sync_core::backend::{Address, MemoryModel};
 use device_sync_core::extension::memory;
 use device_sync_core::{Device, Error, Result, StreamId, extension};
 
-use crate::order::{History, Ready, SharedHistory, Site};
+use crate::order::{Ready, SharedHistory, Site};
 use crate::pool::{ALIGNMENT, Lease, Pool, Source};
 
 pub(crate) struct RawBuffer {
     pub(crate) pool: &'static Pool,
-    /// `None` for an empty buffer.
-    lease: Option<Lease>,
+    /// Only `drop` takes it out.
+    lease: ManuallyDrop<Box<Lease>>,
     pub(crate) bytes: usize,
     /// The backend's handle epoch at the allocation.
     epoch: u32,
-    pub(crate) history: SharedHistory,
 }
 
 impl RawBuffer {
@@ -40,14 +40,13 @@ impl RawBuffer {
         else {
             return Err(Error::SizeOverflow { len, element_size });
         };
-        let (lease, history) = match bytes {
-            0 => (None, History::default()),
-            _ => pool
-                .allocate(bytes, owner, site)
-                .map(|(lease, uses)| (Some(lease), History::inheriting(uses)))?,
-        };
-        let kind = if pool.on_host { "HostBuffer" } else { "DeviceBuffer" };
-        Ok(Self { pool, lease, bytes, epoch, history: SharedHistory::new(history, kind, site) })
+        let lease = ManuallyDrop::new(pool.allocate(bytes, owner, site)?);
+        Ok(Self { pool, lease, bytes, epoch })
+    }
+
+    #[inline]
+    pub(crate) fn history(&self) -> &SharedHistory {
+        &self.lease.history
     }
 
     #[inline]
@@ -67,7 +66,7 @@ impl RawBuffer {
     }
 
     pub(super) fn ready(&self) -> Ready {
-        self.check_usable().map_or_else(|error| Ready::new(Err(error)), |()| self.history.ready())
+        self.check_usable().map_or_else(|error| Ready::new(Err(error)), |()| self.history().ready())
     }
 
     #[inline]
@@ -79,13 +78,17 @@ impl RawBuffer {
 impl Drop for RawBuffer {
     #[inline]
     fn drop(&mut self) {
-        if extension::is_forked_or_exiting(self.device().device_type()) {
+        // SAFETY: nothing uses the field after this.
+        let mut lease = unsafe { ManuallyDrop::take(&mut self.lease) };
+        let backend = self.device().device_type();
+        if extension::is_forked_or_exiting(backend) {
             // The pool's lock may be held for good, so the block is leaked.
-            return self.history.forget();
+            return mem::forget(lease);
         }
-        let history = self.history.take();
-        if let Some(lease) = self.lease.take() {
-            self.pool.free(lease, history);
+        lease.history.report_drop_mut();
+        // `release_all` has taken every block of a driver away from the pool.
+        if extension::epoch(backend) == self.epoch || self.pool.source == Source::Heap {
+            self.pool.free(lease);
         }
     }
 }
@@ -118,10 +121,8 @@ impl Region<'_> {
     /// The allocation that it lies in, and its offset there. An empty buffer has an aligned dummy.
     #[inline]
     pub(crate) fn location(self) -> (usize, usize) {
-        self.buffer
-            .lease
-            .as_ref()
-            .map_or((0, ALIGNMENT), |it| (it.block.allocation, it.block.offset + self.start))
+        let block = &self.buffer.lease.block;
+        (block.allocation, block.offset + self.start)
     }
 
     /// For host memory: whether `device`'s own copies and kernels can be given it.

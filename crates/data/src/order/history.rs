@@ -38,6 +38,9 @@ pub(crate) struct History {
     /// memory's previous owner, and those on another device than the last write's: if that device
     /// faults it drops its waits, so its end would not show theirs.
     stale: Uses,
+    /// Host work that a later use on the same device comes after. Only other devices wait for it,
+    /// since a fault would end that later use while this one still ran.
+    covered: Option<Box<Uses>>,
     /// How observers know the data, once one has been told of it.
     observed_as: Option<Data>,
 }
@@ -63,7 +66,12 @@ impl History {
     /// All its uses, for the memory's next owner.
     #[inline]
     pub(crate) fn into_uses(self, displaced: &mut Vec<Use>) -> Uses {
-        let Self { write, reads, mut stale, .. } = self;
+        let has_ended = self.covered.is_some() && self.iter().all(Use::has_ended);
+        let Self { write, reads, mut stale, covered, .. } = self;
+        if let Some(mut covered) = covered {
+            covered.retain(|_| !has_ended, displaced);
+            stale.absorb(*covered, displaced);
+        }
         if !reads.is_empty() {
             stale.absorb(reads, displaced);
         }
@@ -71,6 +79,21 @@ impl History {
             stale.add_owned(write, displaced);
         }
         stale
+    }
+
+    /// Makes `new`, which comes after all of its uses, the last write.
+    fn replace_all_with(&mut self, new: &Use, displaced: &mut Vec<Use>) {
+        let first = displaced.len();
+        self.stale.absorb(mem::take(&mut self.reads), displaced);
+        if let Some(old) = self.write.replace(new.clone()) {
+            self.stale.add_owned(old, displaced);
+        }
+        self.stale.retain(|it| it.device() != new.device() && !it.has_ended(), displaced);
+        let is_covered = |it: &&Use| it.stream_id() != new.stream_id() && it.may_have_host_work();
+        let covered: Vec<Use> = displaced[first..].iter().filter(is_covered).cloned().collect();
+        for earlier in covered {
+            self.covered.get_or_insert_default().add_owned(earlier, displaced);
+        }
     }
 
     /// The uses that a host access in `mode` must wait for, and the write whose failure it is
@@ -130,29 +153,29 @@ impl SharedHistory {
         if mode != Mode::Read && !history.reads.is_empty() {
             history.reads.iter().for_each(|read| consider(read, false));
         }
+        if let Some(covered) = &history.covered {
+            let elsewhere = covered.iter().filter(|it| it.device() != stream.device());
+            elsewhere.for_each(|it| consider(it, false));
+        }
     }
 
     /// Adds `new`, which has waited for all that `collect_needs` gave.
     #[inline]
     pub(crate) fn add(&self, new: &Use, mode: Mode, displaced: &mut Vec<Use>) {
-        let History { write, reads, stale, .. } = &mut *self.history.lock();
+        let history = &mut *self.history.lock();
         if mode == Mode::Read {
-            return reads.add(new, displaced);
+            return history.reads.add(new, displaced);
         }
-        drop((reads.take_sharing(new), stale.take_sharing(new)));
-        let is_elsewhere = |it: &Use| it.device() != new.device() && !it.has_ended();
-        if !(reads.is_empty() && stale.is_empty()) {
-            stale.absorb(mem::take(reads), displaced);
-            stale.retain(is_elsewhere, displaced);
-        }
-        match write {
-            Some(old) => {
-                if is_elsewhere(old) {
-                    stale.add(old, displaced);
-                }
+        drop((history.reads.take_sharing(new), history.stale.take_sharing(new)));
+        match &mut history.write {
+            Some(old)
+                if old.stream_id() == new.stream_id()
+                    && history.reads.is_empty()
+                    && history.stale.is_empty() =>
+            {
                 old.replace_with(new, displaced);
             }
-            None => *write = Some(new.clone()),
+            _ => history.replace_all_with(new, displaced),
         }
     }
 
@@ -228,19 +251,27 @@ impl SharedHistory {
         }
     }
 
-    /// Leaks the history, whose uses may no longer be touched.
-    pub(crate) fn forget(&mut self) {
-        mem::forget(mem::take(self.history.get_mut()));
-    }
-
-    /// Takes the history out, for data that is being dropped.
+    /// As `report_drop`, with no lock.
     #[inline]
-    pub(crate) fn take(&mut self) -> History {
-        let history = mem::take(self.history.get_mut());
-        if let Some(data) = history.observed_as {
+    pub(crate) fn report_drop_mut(&mut self) {
+        if let Some(data) = self.get_mut().observed_as.take() {
             report::dropped(data);
         }
-        history
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self) -> &mut History {
+        self.history.get_mut()
+    }
+
+    /// Makes it the history of new data in the same memory.
+    #[inline]
+    pub(crate) fn pass_on(&mut self, made_at: Site) {
+        self.made_at = made_at;
+        let history = self.get_mut();
+        if history.write.is_some() || !history.reads.is_empty() {
+            *history = History::inheriting(mem::take(history).into_uses(&mut Vec::new()));
+        }
     }
 }
 

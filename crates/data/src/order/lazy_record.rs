@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use device_sync_core::extension::{self, Point, StreamTimeline, report};
-use device_sync_core::{Device, Error, Marker, Result, Status, Stream, StreamId, observe};
+use device_sync_core::{Device, Error, Marker, Result, Status, StreamId, observe};
 
 use super::{Clock, HotSites, Site, StreamOrder};
 
@@ -30,10 +31,10 @@ pub(super) struct Recorded {
 }
 
 impl LazyRecord {
-    pub(super) fn new(stream: &Stream, hot_sites: &'static HotSites) -> Self {
+    pub(super) fn new(timeline: StreamTimeline, hot_sites: &'static HotSites) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self {
-            timeline: StreamTimeline::of(stream),
+            timeline,
             // Relaxed: one stream's numbers are taken under its lock, and across streams their
             // order only decides which waits can be left out.
             number: NEXT.fetch_add(1, Ordering::Relaxed),
@@ -78,6 +79,11 @@ impl Use {
         self.record.timeline.has_ended(self.point)
     }
 
+    /// Whether host work that is still pending may be part of it.
+    pub(super) fn may_have_host_work(&self) -> bool {
+        self.record.timeline.may_fail(self.point) && !self.has_ended()
+    }
+
     /// Whether it need not be waited for or remembered. Observers learn of order only through
     /// waits, so for them even a use that has ended still counts.
     #[inline]
@@ -105,48 +111,69 @@ impl Use {
         }
     }
 
-    /// Its record, which this makes if need be. It is `None` if the use has ended without one.
-    pub(super) fn recorded(&self) -> Result<Option<&Recorded>> {
+    /// Its record, which this makes if need be, or `None` if the use has ended without one.
+    ///
+    /// It is pending while the device has faulted and its host work is still running, or while a
+    /// worker has yet to make the last record of a dropped stream. So a worker must not wait for it.
+    fn poll_recorded(&self) -> Result<Poll<Option<&Recorded>>> {
         let LazyRecord { timeline, recorded, .. } = &*self.record;
         extension::check_backend(self.device().device_type())?;
         if self.is_forgettable() {
-            return Ok(None);
+            return Ok(Poll::Ready(None));
         }
-        if recorded.get().is_none() && timeline.has_ended_by_fault().is_none() {
-            match timeline
-                .stream()
-                .map(|stream| StreamOrder::of(&stream).record(&stream, self.site))
-            {
-                None | Some(Ok(()) | Err(Error::DeviceFault(_))) => {}
-                Some(Err(error)) => return Err(error),
+        if recorded.get().is_none()
+            && timeline.has_ended_by_fault().is_none()
+            && let Some(stream) = timeline.stream()
+            && let Err(error) = StreamOrder::of(&stream).record(&stream, self.site)
+            && !matches!(error, Error::DeviceFault(_))
+        {
+            return Err(error);
+        }
+        Ok(match recorded.get() {
+            None if !self.has_ended() && timeline.has_ended_by_fault() != Some(true) => {
+                Poll::Pending
+            }
+            recorded => Poll::Ready(recorded),
+        })
+    }
+
+    /// As `poll_recorded`, and blocks for at most `timeout` while that is pending.
+    pub(super) fn recorded(&self, timeout: Duration) -> Result<Option<&Recorded>> {
+        match self.poll_recorded()? {
+            Poll::Ready(recorded) => Ok(recorded),
+            Poll::Pending => {
+                self.record.timeline.wait_for_record(self.point, timeout, || self.poll_recorded())
             }
         }
-        // With no record yet, the device has faulted, or a worker is dropping the stream and will
-        // make one.
-        let has_ended = || self.has_ended() || timeline.has_ended_by_fault() == Some(true);
-        if recorded.get().is_none() {
-            timeline.wait_briefly(|| recorded.get().is_some() || has_ended())?;
-        }
-        Ok(recorded.get())
     }
 
-    /// A marker that ends no earlier than the use, or `None` if that has ended.
-    pub(crate) fn marker(&self) -> Result<Option<&Marker>> {
-        Ok(self.recorded()?.map(|recorded| &recorded.marker))
+    /// A marker that ends no earlier than the use, or `None` if that has ended. It never blocks.
+    pub(crate) fn poll_marker(&self) -> Result<Poll<Option<&Marker>>> {
+        Ok(self.poll_recorded()?.map(|recorded| recorded.map(|it| &it.marker)))
     }
 
-    /// Asks the driver whether it has ended. It does not wait for the work.
+    /// For a caller that has found `poll_marker` pending ever since `start`: calls `again`, which
+    /// must not block, in a moment. It fails if the record is held up, or at `timeout`.
+    pub(crate) fn poll_later(
+        &self,
+        start: Instant,
+        timeout: Duration,
+        again: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
+        self.record.timeline.look_for_record_later(self.point, start, timeout, again)
+    }
+
+    /// Asks the driver whether it has ended. It never blocks.
     pub(crate) fn query(&self) -> Result<bool> {
         if self.has_ended() {
             return Ok(true);
         }
-        let has_ended = match self.record.timeline.has_ended_by_fault() {
-            Some(has_ended) => has_ended,
-            None => {
-                observe::unobserved(|| self.marker()?.map(Marker::status).transpose())?
-                    != Some(Status::Pending)
-            }
+        let ask = || match self.poll_marker()? {
+            Poll::Ready(Some(marker)) => Ok(marker.status()? != Status::Pending),
+            other => Ok::<_, Error>(other.is_ready()),
         };
+        let by_fault = self.record.timeline.has_ended_by_fault();
+        let has_ended = by_fault.map_or_else(|| observe::unobserved(ask), Ok)?;
         if has_ended {
             let _ = self.outcome();
         }
@@ -155,14 +182,16 @@ impl Use {
 
     /// Blocks until it has ended, well or not.
     pub(crate) fn wait(&self, timeout: Duration) -> Result<()> {
-        let waited = self.marker()?.map_or(Ok(()), |marker| marker.wait_timeout(timeout));
-        self.after_wait(waited)
+        let start = Instant::now();
+        let wait = |it: &Recorded| it.marker.wait_timeout(timeout.saturating_sub(start.elapsed()));
+        self.after_wait(self.recorded(timeout)?.map_or(Ok(()), wait))
     }
 
     /// Takes in what a wait for its marker gave. That marker may also cover later work, so its
     /// failure says only that the use has ended.
     pub(super) fn after_wait(&self, waited: Result<()>) -> Result<()> {
-        let has_failed = || matches!(self.marker(), Ok(Some(it)) if matches!(it.status(), Ok(Status::Failed(_))));
+        let status = || self.record.recorded.get().map(|it| it.marker.status());
+        let has_failed = || matches!(status(), Some(Ok(Status::Failed(_))));
         match waited {
             Err(error) if !(self.has_ended() || has_failed()) => Err(error),
             _ => {

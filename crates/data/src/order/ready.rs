@@ -45,7 +45,12 @@ impl Ready {
         while let Some(last) = pending.last() {
             if self.current.is_none() {
                 let left = self.timeout.saturating_sub(self.start.elapsed());
-                self.current = last.marker()?.map(|marker| marker.timeout(left));
+                let Poll::Ready(marker) = last.poll_marker()? else {
+                    let waker = context.waker().clone();
+                    last.poll_later(self.start, self.timeout, || waker.wake())?;
+                    return Poll::Pending;
+                };
+                self.current = marker.map(|marker| marker.timeout(left));
             }
             let waited = match &mut self.current {
                 Some(future) => ready!(Pin::new(future).poll(context)),

@@ -1,43 +1,30 @@
 //! What a pool keeps under its lock, and the choice of a block. Nothing here calls a driver.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
-use std::{mem, ptr};
+use std::mem;
 
 use device_sync_core::StreamId;
 
 use super::free_list::{Block, FreeList, Segment};
-use super::{Lease, Totals};
-use crate::order::{History, Site, Use, Uses};
+use super::{Holders, Lease, Totals};
+use crate::order::{Site, Use, Uses};
 
 const MIB: usize = 1 << 20;
 /// Requests up to this size share segments with each other only.
 const SMALL: usize = MIB;
 /// Segments are multiples of this, which is also what CUDA rounds its own allocations to.
 const SEGMENT: usize = 2 * MIB;
-/// How many of the latest drops an allocation looks at before it searches the free list.
-const RECENT: usize = 8;
 /// Each request for new memory pays for asking the driver about this many pending blocks.
 const QUERIES_PER_MISS: usize = 256;
 /// The pool may reserve this much beyond one and a half times its peak before it frees anything
 /// unasked.
 const SLACK: usize = 16 * MIB;
-/// How many source lines an out-of-memory error names.
-const HOLDERS_NAMED: usize = 5;
 
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     pub(super) size: usize,
     pub(super) owner: Option<StreamId>,
     pub(super) site: Site,
-}
-
-struct Dropped {
-    block: Block,
-    owner: Option<StreamId>,
-    history: History,
-    /// How many allocations there had been at the drop.
-    at: u64,
 }
 
 /// One owner's small or large blocks that are in flight, oldest first.
@@ -57,22 +44,14 @@ struct Batch {
 
 #[derive(Default)]
 pub(super) struct Cache {
-    /// Dropped blocks, oldest first. They are sorted into the two below only when none of the
-    /// latest fits.
-    dropped: Vec<Dropped>,
     in_flight: BTreeMap<(Option<StreamId>, bool), InFlight>,
     free: FreeList,
     can_split: bool,
-    allocations: u64,
     blocks_in_flight: usize,
     query_budget: usize,
     /// Bytes that threads are now asking the driver for. They count towards the limit.
     claimed: usize,
-    generation: u32,
-    /// Each call that has allocated, with the bytes of its live buffers, and an index by its
-    /// address.
-    holders: Vec<(Site, usize)>,
-    holder_index: BTreeMap<usize, u32>,
+    pub(super) holders: Holders,
     pub(super) limit: Option<usize>,
     pub(super) totals: Totals,
 }
@@ -90,45 +69,50 @@ impl Cache {
         if self.can_split { size.next_multiple_of(SEGMENT) } else { size }
     }
 
-    /// Gives the history back if the block is from before a `release`.
-    #[inline]
-    pub(super) fn put(&mut self, lease: Lease, history: History) -> Option<History> {
-        let Lease { block, owner, holder, generation } = lease;
-        if generation != self.generation {
-            return Some(history);
-        }
+    /// Takes a dropped block back, with the uses that may still touch it.
+    pub(super) fn put(&mut self, lease: Lease, displaced: &mut Vec<Use>) {
+        let Lease { block, mut history, owner, dropped_at } = lease;
         self.totals.allocated -= block.size;
-        self.holders[holder as usize].1 -= block.size;
-        self.dropped.push(Dropped { block, owner, history, at: self.allocations });
-        None
+        self.holders.add(history.made_at, -block.size.cast_signed());
+        let history = mem::take(history.get_mut());
+        let needs_no_wait = history.is_free_for(owner);
+        let uses = history.into_uses(displaced);
+        if needs_no_wait {
+            self.free.put(block, owner, uses, displaced);
+        } else {
+            self.put_in_flight(block, uses, owner, dropped_at);
+        }
+    }
+
+    fn put_in_flight(&mut self, block: Block, uses: Uses, owner: Option<StreamId>, at: u64) {
+        let InFlight { batches, bytes } =
+            self.in_flight.entry((owner, block.is_small)).or_default();
+        let last = batches.pop_back_if(|last| last.at == at);
+        let mut batch = last.unwrap_or(Batch { at, bytes: 0, blocks: Vec::new() });
+        batch.blocks.push((block, uses));
+        (batch.bytes, *bytes) = (batch.bytes + block.size, *bytes + block.size);
+        batches.push_back(batch);
+        self.blocks_in_flight += 1;
+    }
+
+    /// Whether a block for `request` could make a new peak.
+    pub(super) fn may_pass_peak(&self, request: Request) -> bool {
+        self.totals.allocated.saturating_add(self.most_for(request)) > self.totals.peak_allocated
+    }
+
+    /// The largest block that `request` may get. One that cannot be split may waste an eighth.
+    fn most_for(&self, Request { size, .. }: Request) -> usize {
+        if self.can_split { size } else { size.saturating_add(size / 8) }
     }
 
     /// A block that needs no new memory, and no wait but, if `may_wait`, for the owner's oldest
     /// batch.
-    #[inline]
     pub(super) fn take(
         &mut self,
         request: Request,
         may_wait: impl Fn() -> bool,
         displaced: &mut Vec<Use>,
-    ) -> Option<(Lease, Uses)> {
-        let fits =
-            |it: &Dropped| it.block.size == request.size && it.history.is_free_for(request.owner);
-        let Some(age) = self.dropped.iter().rev().take(RECENT).position(fits) else {
-            return self.take_slow(request, may_wait, displaced);
-        };
-        let Dropped { block, history, .. } = self.dropped.remove(self.dropped.len() - 1 - age);
-        Some((self.lease(block, request), history.into_uses(displaced)))
-    }
-
-    #[inline(never)]
-    fn take_slow(
-        &mut self,
-        request: Request,
-        may_wait: impl Fn() -> bool,
-        displaced: &mut Vec<Use>,
-    ) -> Option<(Lease, Uses)> {
-        self.sort_dropped(displaced);
+    ) -> Option<(Block, Uses)> {
         let is_small = self.is_small(request.size);
         loop {
             if let Some(found) = self.take_best_fit(request, is_small, displaced) {
@@ -151,17 +135,29 @@ impl Cache {
         &mut self,
         request: Request,
         displaced: &mut Vec<Use>,
-    ) -> Option<(Lease, Uses)> {
-        self.sort_dropped(displaced);
+    ) -> Option<(Block, Uses)> {
+        if self.totals.reserved - self.totals.allocated < request.size {
+            return None;
+        }
         if request.owner.is_some() {
             for batch in mem::take(&mut self.in_flight).into_values().flat_map(|it| it.batches) {
                 self.free_batch(batch, request.owner, displaced);
             }
             self.free.reassign(|_| Some(request.owner), displaced);
         }
-        [true, false]
+        let found = [true, false]
             .into_iter()
-            .find_map(|is_small| self.take_best_fit(request, is_small, displaced))
+            .find_map(|is_small| self.take_best_fit(request, is_small, displaced));
+        // The rest must not stay this stream's, or it would wait for them when it need not.
+        for (block, uses) in self.free.take_kept() {
+            let first = uses.iter().next().map(Use::stream_id);
+            if uses.iter().all(|it| Some(it.stream_id()) == first) && request.owner.is_some() {
+                self.free.put(block, first, uses, displaced);
+            } else {
+                self.put_in_flight(block, uses, None, 0);
+            }
+        }
+        found
     }
 
     /// Takes in a segment from the driver, and the request's block out of it.
@@ -170,7 +166,7 @@ impl Cache {
         segment: Segment,
         request: Request,
         displaced: &mut Vec<Use>,
-    ) -> Option<(Lease, Uses)> {
+    ) -> Option<(Block, Uses)> {
         self.totals.reserved += segment.size;
         self.totals.peak_reserved = self.totals.peak_reserved.max(self.totals.reserved);
         let mut block = self.free.add_segment(segment, self.is_small(request.size));
@@ -183,10 +179,9 @@ impl Cache {
         request: Request,
         is_small: bool,
         displaced: &mut Vec<Use>,
-    ) -> Option<(Lease, Uses)> {
+    ) -> Option<(Block, Uses)> {
         let Request { size, owner, .. } = request;
-        // A block that cannot be split may waste an eighth.
-        let most = if self.can_split { usize::MAX } else { size.saturating_add(size / 8) };
+        let most = if self.can_split { usize::MAX } else { self.most_for(request) };
         let (mut block, uses) = self.free.take_best_fit((size, most), is_small, owner)?;
         if self.can_split {
             self.free.split(&mut block, size, owner, &uses, displaced);
@@ -194,42 +189,12 @@ impl Cache {
         Some((self.lease(block, request), uses))
     }
 
-    #[inline]
-    fn lease(&mut self, block: Block, Request { owner, site, .. }: Request) -> Lease {
-        let holder = *self.holder_index.entry(ptr::from_ref(site).addr()).or_insert_with(|| {
-            self.holders.push((site, 0));
-            self.holders.len() as u32 - 1
-        });
-        self.holders[holder as usize].1 += block.size;
-        self.allocations += 1;
+    /// Counts `block` as allocated.
+    fn lease(&mut self, block: Block, request: Request) -> Block {
+        self.holders.add(request.site, block.size.cast_signed());
         self.totals.allocated += block.size;
         self.totals.peak_allocated = self.totals.peak_allocated.max(self.totals.allocated);
-        Lease { block, owner, holder, generation: self.generation }
-    }
-
-    fn sort_dropped(&mut self, displaced: &mut Vec<Use>) {
-        let mut dropped = mem::take(&mut self.dropped);
-        for Dropped { block, owner, history, at } in dropped.drain(..) {
-            let needs_no_wait = history.is_free_for(owner);
-            let uses = history.into_uses(displaced);
-            if needs_no_wait {
-                self.free.put(block, owner, uses, displaced);
-                continue;
-            }
-            let InFlight { batches, bytes } =
-                self.in_flight.entry((owner, block.is_small)).or_default();
-            let mut batch = batches.pop_back_if(|last| last.at == at).unwrap_or(Batch {
-                at,
-                bytes: 0,
-                blocks: Vec::new(),
-            });
-            batch.blocks.push((block, uses));
-            (batch.bytes, *bytes) = (batch.bytes + block.size, *bytes + block.size);
-            batches.push_back(batch);
-            self.blocks_in_flight += 1;
-        }
-        dropped.shrink_to(RECENT * RECENT);
-        self.dropped = dropped;
+        block
     }
 
     fn free_batch(&mut self, batch: Batch, owner: Option<StreamId>, displaced: &mut Vec<Use>) {
@@ -245,8 +210,7 @@ impl Cache {
     }
 
     /// The uses of all free blocks.
-    pub(super) fn all_uses(&mut self, displaced: &mut Vec<Use>) -> Vec<Use> {
-        self.sort_dropped(displaced);
+    pub(super) fn all_uses(&self) -> Vec<Use> {
         self.uses_in_flight().chain(self.free.kept_uses(|_| true)).cloned().collect()
     }
 
@@ -333,28 +297,10 @@ impl Cache {
     }
 
     /// Empties the cache, and gives the old one with all of its segments.
-    pub(super) fn start_new_generation(&mut self) -> (Self, Vec<Segment>) {
+    pub(super) fn reset(&mut self) -> (Self, Vec<Segment>) {
         let totals = Totals { allocated: 0, reserved: 0, ..self.totals };
-        let new = Self {
-            generation: self.generation.wrapping_add(1),
-            limit: self.limit,
-            totals,
-            ..Self::new(self.can_split)
-        };
+        let new = Self { limit: self.limit, totals, ..Self::new(self.can_split) };
         let segments = self.free.segments();
         (mem::replace(self, new), segments)
-    }
-
-    pub(super) fn largest_holders(&self) -> Vec<(Site, usize)> {
-        // One source line can have several addresses, such as one for each instance of a generic
-        // function.
-        let mut by_line = BTreeMap::new();
-        for &(site, bytes) in self.holders.iter().filter(|(_, bytes)| *bytes > 0) {
-            *by_line.entry(site).or_default() += bytes;
-        }
-        let mut holders: Vec<_> = by_line.into_iter().collect();
-        holders.sort_by_key(|&(_, bytes)| Reverse(bytes));
-        holders.truncate(HOLDERS_NAMED);
-        holders
     }
 }

@@ -44,6 +44,10 @@ struct Range {
 type Place = (u64, usize);
 
 impl Block {
+    /// The block of an empty buffer, whose address is aligned and not null.
+    pub(super) const EMPTY: Self =
+        Self { size: 0, segment: 0, offset: super::ALIGNMENT, allocation: 0, is_small: true };
+
     fn place(self) -> Place {
         (self.segment, self.offset)
     }
@@ -167,6 +171,12 @@ impl FreeList {
     ) -> impl Iterator<Item = &Use> {
         let ranges = self.kept.iter().filter_map(|place| self.ranges.get(place));
         ranges.filter(move |range| is_wanted(range.kept_for)).flat_map(|range| range.uses.iter())
+    }
+
+    /// Takes out every range that is kept for a stream.
+    pub(super) fn take_kept(&mut self) -> Vec<(Block, Uses)> {
+        let places = self.kept.clone();
+        places.into_iter().filter_map(|it| self.remove(it)).map(|it| (it.block, it.uses)).collect()
     }
 
     /// Frees each kept range again for the owner that `new_owner` gives it, if it gives one.

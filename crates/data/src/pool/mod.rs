@@ -25,20 +25,28 @@
 
 mod cache;
 mod free_list;
+mod holders;
+mod recent;
 mod source;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use cache::{Cache, Request};
+use device_sync_core::backend::MemoryModel;
 use device_sync_core::extension::{self, memory};
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Device, Error, OutOfMemory, Result, StreamId};
 pub(crate) use free_list::Block;
 use free_list::Segment;
+use holders::Holders;
+use recent::RecentDrops;
 pub(crate) use source::{ALIGNMENT, Source};
 
-use crate::order::{History, Site, Use, Uses};
+use crate::order::{History, SharedHistory, Site, Use, Uses};
+
+/// How many lists of recent drops a device's streams are spread over. It is a power of two.
+const LISTS: usize = if cfg!(device_sync_loom) { 2 } else { 16 };
 
 /// A pool's byte counts.
 #[derive(Clone, Copy, Default)]
@@ -49,14 +57,13 @@ pub(crate) struct Totals {
     pub(crate) peak_reserved: usize,
 }
 
-/// A block that a buffer has been given.
+/// A block that a buffer has been given, and the uses that may touch it.
 pub(crate) struct Lease {
     pub(crate) block: Block,
+    pub(crate) history: SharedHistory,
     owner: Option<StreamId>,
-    /// The index of the allocating call among the pool's holders.
-    holder: u32,
-    /// The count of `release` calls. A block from before one is no longer the pool's.
-    generation: u32,
+    /// How many allocations its list of recent drops had seen at its drop.
+    dropped_at: u64,
 }
 
 pub(crate) struct Pool {
@@ -64,49 +71,90 @@ pub(crate) struct Pool {
     pub(crate) source: Source,
     pub(crate) on_host: bool,
     cache: Mutex<Cache>,
+    recent: Box<[RecentDrops]>,
 }
 
 impl Pool {
     pub(crate) fn new(device: Device, on_host: bool) -> Self {
         let source = Source::of(device, on_host);
-        Self { device, source, on_host, cache: Mutex::new(Cache::new(source.can_split())) }
+        // A simulated run must not depend on its streams' ids.
+        let lists =
+            if on_host || memory::model(device) == MemoryModel::HostWithJunk { 1 } else { LISTS };
+        let recent = (0..lists).map(|_| RecentDrops::default()).collect();
+        Self { device, source, on_host, cache: Mutex::new(Cache::new(source.can_split())), recent }
+    }
+
+    #[inline]
+    fn recent_of(&self, owner: Option<StreamId>) -> &RecentDrops {
+        &self.recent[owner.map_or(0, |it| it.get() as usize) & (self.recent.len() - 1)]
+    }
+
+    /// Locks the cache for `change`, with all drops so far in it.
+    fn with_cache<T>(&self, change: impl FnOnce(&mut Cache, &mut Vec<Use>) -> T) -> T {
+        self.with_drops_of(&self.recent, change)
     }
 
     /// Locks the cache for `change`, and drops the uses that it displaces once the lock is free.
-    #[inline]
-    fn with_cache<T>(&self, change: impl FnOnce(&mut Cache, &mut Vec<Use>) -> T) -> T {
+    fn with_drops_of<T>(
+        &self,
+        lists: &[RecentDrops],
+        change: impl FnOnce(&mut Cache, &mut Vec<Use>) -> T,
+    ) -> T {
         let mut displaced = Vec::new();
         let mut cache = self.cache.lock();
+        lists.iter().for_each(|list| list.drain_into(&mut cache, &mut displaced));
         let output = change(&mut cache, &mut displaced);
         drop(cache);
         output
     }
 
-    /// A block of at least `bytes`, which is not 0, and the uses that it inherits. With no `owner`,
-    /// it inherits none.
+    /// A block of at least `bytes`, with the uses that it inherits. With no `owner`, it inherits none.
     #[inline]
     pub(crate) fn allocate(
         &self,
         bytes: usize,
         owner: Option<StreamId>,
         site: Site,
-    ) -> Result<(Lease, Uses)> {
+    ) -> Result<Box<Lease>> {
         let request = Request { size: bytes.next_multiple_of(ALIGNMENT), owner, site };
-        match self.take(request) {
-            Some(found) => Ok(found),
-            None => self.allocate_slow(request)?.ok_or_else(|| self.out_of_memory(bytes)),
-        }
+        let Some(mut lease) = self.recent_of(owner).take(request) else {
+            return self.allocate_slow(bytes, request);
+        };
+        lease.owner = owner;
+        lease.history.pass_on(site);
+        Ok(lease)
     }
 
-    #[inline]
-    fn take(&self, request: Request) -> Option<(Lease, Uses)> {
+    #[inline(never)]
+    fn allocate_slow(&self, bytes: usize, request: Request) -> Result<Box<Lease>> {
+        let (block, uses) = match bytes {
+            0 => (Block::EMPTY, Uses::default()),
+            _ => self.find_block(request)?.ok_or_else(|| self.out_of_memory(bytes))?,
+        };
+        let kind = if self.on_host { "HostBuffer" } else { "DeviceBuffer" };
+        let history = SharedHistory::new(History::inheriting(uses), kind, request.site);
+        Ok(Box::new(Lease { block, history, owner: request.owner, dropped_at: 0 }))
+    }
+
+    fn take(&self, request: Request) -> Option<(Block, Uses)> {
         // The wait might be behind the gate, and the caller the one to open that.
         let may_wait = || !extension::has_shut_gate(self.device.device_type());
         self.with_cache(|cache, displaced| cache.take(request, may_wait, displaced))
     }
 
-    #[inline(never)]
-    fn allocate_slow(&self, request: Request) -> Result<Option<(Lease, Uses)>> {
+    fn find_block(&self, request: Request) -> Result<Option<(Block, Uses)>> {
+        // Other streams' drops are left alone if possible, or each miss would cause more.
+        let own = std::slice::from_ref(self.recent_of(request.owner));
+        let found = self.with_drops_of(own, |cache, displaced| {
+            if cache.may_pass_peak(request) {
+                None
+            } else {
+                cache.take(request, || false, displaced)
+            }
+        });
+        if let Some(found) = found.or_else(|| self.take(request)) {
+            return Ok(Some(found));
+        }
         let pending = self.cache.lock().uses_to_query(request.owner);
         self.reclaim(pending, Use::query);
         if let Some(found) = self.take(request) {
@@ -131,7 +179,7 @@ impl Pool {
     }
 
     /// Takes the block from a new segment. It is `None` if the driver or the limit refuses one.
-    fn grow(&self, request: Request) -> Result<Option<(Lease, Uses)>> {
+    fn grow(&self, request: Request) -> Result<Option<(Block, Uses)>> {
         let roomy = self.cache.lock().segment_size(request.size);
         for size in
             [Some(roomy), (request.size < roomy).then_some(request.size)].into_iter().flatten()
@@ -172,7 +220,7 @@ impl Pool {
 
     /// Waits until all free blocks are idle, except for those that a gate may be holding.
     fn wait_for_cache(&self) {
-        let pending = self.with_cache(Cache::all_uses);
+        let pending = self.with_cache(|cache, _| cache.all_uses());
         self.reclaim(pending, wait_unless_gated);
     }
 
@@ -191,9 +239,10 @@ impl Pool {
 
     /// Takes a block back, with the uses that may still touch it.
     #[inline]
-    pub(crate) fn free(&self, lease: Lease, history: History) {
-        // A history that the cache refuses is dropped after the lock is released.
-        let _refused = self.cache.lock().put(lease, history);
+    pub(crate) fn free(&self, lease: Box<Lease>) {
+        if lease.block.size > 0 {
+            self.recent_of(lease.owner).put(lease);
+        }
     }
 
     /// Gives every segment that holds no buffer back to the driver.
@@ -214,7 +263,7 @@ impl Pool {
         };
         unless_faulted(self.empty())?;
         if self.source != Source::Heap {
-            let (_dropped_unlocked, segments) = self.cache.lock().start_new_generation();
+            let (_dropped_unlocked, segments) = self.with_cache(|cache, _| cache.reset());
             unless_faulted(
                 self.free_segments(|_| if self.on_host { Vec::new() } else { segments }),
             )?;
@@ -223,12 +272,13 @@ impl Pool {
     }
 
     pub(crate) fn totals(&self) -> Totals {
-        self.cache.lock().totals
+        self.with_cache(|cache, _| cache.totals)
     }
 
     pub(crate) fn reset_peaks(&self) {
-        let totals = &mut self.cache.lock().totals;
-        (totals.peak_allocated, totals.peak_reserved) = (totals.allocated, totals.reserved);
+        self.with_cache(|Cache { totals, .. }, _| {
+            (totals.peak_allocated, totals.peak_reserved) = (totals.allocated, totals.reserved);
+        });
     }
 
     pub(crate) fn set_limit(&self, limit: Option<usize>) {
@@ -237,10 +287,11 @@ impl Pool {
 
     #[cold]
     fn out_of_memory(&self, bytes: usize) -> Error {
-        let (mut report, cache) =
-            (OutOfMemory::new(self.device, self.on_host, bytes), self.cache.lock());
-        (report.allocated, report.reserved) = (cache.totals.allocated, cache.totals.reserved);
-        (report.limit, report.holders) = (cache.limit, cache.largest_holders());
+        let mut report = OutOfMemory::new(self.device, self.on_host, bytes);
+        self.with_cache(|cache, _| {
+            (report.allocated, report.reserved) = (cache.totals.allocated, cache.totals.reserved);
+            (report.limit, report.holders) = (cache.limit, cache.holders.largest());
+        });
         Error::OutOfMemory(Arc::new(report))
     }
 }

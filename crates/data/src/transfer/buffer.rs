@@ -41,14 +41,14 @@ impl<T: Pod> DeviceBuffer<T> {
         let write = move || unsafe {
             std::ptr::with_exposed_provenance_mut::<u8>(address).write_bytes(JUNK, bytes)
         };
-        if self.raw.history.uses().iter().all(|it| it.has_ended()) {
+        if self.raw.history().uses().iter().all(|it| it.has_ended()) {
             write();
             return Ok(());
         }
         super::use_regions(stream, [(self.raw.whole(), Mode::Overwrite)], "fill", site, || {
             stream.enqueue(write)
         })?;
-        self.raw.history.forget_contents();
+        self.raw.history().forget_contents();
         Ok(())
     }
 

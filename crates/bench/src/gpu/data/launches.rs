@@ -14,6 +14,7 @@ use crate::report::{Report, Row};
 
 const ONE_STREAM: &str = "data: a launch with three buffers";
 const TWO_STREAMS: &str = "data: two such launches, crossing between two streams";
+const FLOOR: &str = "data: that launch, beside one that also checks the context and for a capture";
 /// Launches in a batch: few enough that the driver's queue never fills.
 const LAUNCHES: usize = 200;
 
@@ -37,7 +38,7 @@ fn add_slices(
 }
 
 pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
-    if !report.wants(ONE_STREAM) && !report.wants(TWO_STREAMS) {
+    if ![ONE_STREAM, FLOOR, TWO_STREAMS].into_iter().any(|name| report.wants(name)) {
         return Ok(());
     }
     let Lane { ours: [a, b], cudarc: [their_a, their_b], .. } = lane;
@@ -72,6 +73,21 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         }),
     ];
     report.row(row(ONE_STREAM, &[Within(1.03, DRIVER)]), drain, contenders)?;
+
+    // These are the driver calls that `launch` cannot do without.
+    let has_context = || (bare.current)(&mut std::ptr::null_mut()) == 0;
+    let contenders = [
+        batch(DRIVER, LAUNCHES, || {
+            (bare.is_capturing)(raw_a, &mut 0) == 0
+                && has_context()
+                && add(raw_a, [raw_x, raw_y, raw_z])
+                && has_context()
+        }),
+        batch(OURS, LAUNCHES, || {
+            matches!(a.access((&x, &y, &mut z)).launch(|it| add_views(bare, raw_a, it)), Ok(true))
+        }),
+    ];
+    report.row(row(FLOOR, &[]), drain, contenders)?;
 
     // Each launch reads what the last one wrote on the other stream.
     let contenders = [

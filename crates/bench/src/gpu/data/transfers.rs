@@ -16,6 +16,7 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     pageable(report, bare, lane)
 }
 
+/// Both sides end with the driver's spinning wait. What our sleeping one costs has its own row.
 fn pinned(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     const UPLOAD: &str = "data: a pinned upload of 128 MiB";
     const DOWNLOAD: &str = "data: a pinned download of 128 MiB";
@@ -34,7 +35,8 @@ fn pinned(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         unsafe { raw_device.upload(raw_host.0, raw) }?;
         check((bare.drain)(raw) == 0)
     });
-    let ours = millis(OURS, || Ok(stream.copy(&host, &mut buffer).and(stream.synchronize())?));
+    let ours =
+        millis(OURS, || check(stream.copy(&host, &mut buffer).is_ok() && (bare.drain)(raw) == 0));
     report.row(row(UPLOAD), &|| Ok(()), [driver, ours])?;
 
     let driver = millis(DRIVER, || {
@@ -42,7 +44,8 @@ fn pinned(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         unsafe { raw_device.download(raw_host.0, raw) }?;
         check((bare.drain)(raw) == 0)
     });
-    let ours = millis(OURS, || Ok(stream.copy(&buffer, &mut host).and(stream.synchronize())?));
+    let ours =
+        millis(OURS, || check(stream.copy(&buffer, &mut host).is_ok() && (bare.drain)(raw) == 0));
     report.row(row(DOWNLOAD), &|| Ok(()), [driver, ours])
 }
 

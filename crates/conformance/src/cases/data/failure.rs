@@ -1,12 +1,14 @@
 //! Failure follows data, and not memory.
 
+use std::sync::mpsc::{self, TryRecvError};
+
 use device_sync_core::Stream;
-use device_sync_data::{DeviceBuffer, HostBuffer, StreamDataExt};
+use device_sync_data::{DeviceBuffer, HostBuffer, StreamDataExt, Tracked};
 use pollster::block_on;
 
 use super::{LEN, assert_all, filled, on_host, streams};
 use crate::cases::failure::assert_panicked;
-use crate::rig::{Outcome, Rig, boom};
+use crate::rig::{Outcome, Rig, boom, eventually};
 
 cases![
     whoever_reads_what_failed_work_wrote_fails,
@@ -15,6 +17,8 @@ cases![
     a_failed_reader_harms_nobody,
     a_later_failure_leaves_earlier_output_good,
     a_blocks_next_owner_inherits_no_failure,
+    clearing_an_error_during_a_use_leaves_its_output_bad,
+    a_use_from_before_clear_error_is_not_held_by_a_later_gate,
 ];
 
 /// A buffer whose writer panics.
@@ -106,4 +110,32 @@ fn a_blocks_next_owner_inherits_no_failure(rig: &Rig) -> Outcome {
     }
     assert_panicked(failed.synchronize(), "writer");
     Ok(owner.synchronize()?)
+}
+
+fn clearing_an_error_during_a_use_leaves_its_output_bad(rig: &Rig) -> Outcome {
+    let ([stream], mut value) = (rig.streams()?, Tracked::new(()));
+    stream.access(&mut value).launch(|_| {
+        stream.enqueue(boom("writer"))?;
+        assert_panicked(stream.synchronize(), "writer");
+        stream.clear_error()
+    })??;
+    assert_panicked(value.read(), "writer");
+    Ok(stream.synchronize()?)
+}
+
+fn a_use_from_before_clear_error_is_not_held_by_a_later_gate(rig: &Rig) -> Outcome {
+    let ([stream], mut buffer) = (rig.streams()?, on_host(rig, 0)?);
+    let ((sender, dropped), gate) = (mpsc::channel::<()>(), rig.hold(&stream)?);
+    stream.fill(&mut buffer, 1)?;
+    stream.enqueue(boom("later"))?;
+    // This is dropped unrun, which shows the failure without asking the stream.
+    stream.enqueue(move || drop(sender))?;
+    gate.open();
+    // The simulator runs work only when it is asked about something.
+    let [other] = rig.streams()?;
+    eventually(|| other.query().map(|_| dropped.try_recv() == Err(TryRecvError::Disconnected)))?;
+    eventually(|| Ok(stream.clear_error().is_ok()))?;
+    let _gate = rig.hold(&stream)?;
+    assert_all(&buffer.read()?, 1);
+    Ok(())
 }

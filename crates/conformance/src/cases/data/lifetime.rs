@@ -20,6 +20,7 @@ cases![
     forgetting_a_guard_or_a_future_frees_nothing,
     a_tracked_value_is_dropped_by_a_worker_after_its_uses,
     a_replaced_value_outlives_its_readers,
+    dropping_many_values_and_then_their_busy_stream_frees_them_all,
 ];
 
 fn nothing_overwrites_a_buffer_that_is_dropped_under_a_reader(rig: &Rig) -> Outcome {
@@ -72,7 +73,6 @@ fn a_launch_that_panics_still_counts_as_a_use(rig: &Rig) -> Outcome {
 fn forgetting_a_guard_or_a_future_frees_nothing(rig: &Rig) -> Outcome {
     let ([stream], mut buffer) = (rig.streams()?, HostBuffer::zeroed(rig.device, LEN)?);
     mem::forget(buffer.write()?);
-    mem::forget(stream.access(&mut buffer));
     let gate = rig.hold(&stream)?;
     stream.fill(&mut buffer, 1)?;
     let (mut cancelled, mut forgotten) = (buffer.ready(), buffer.ready());
@@ -114,4 +114,17 @@ fn a_replaced_value_outlives_its_readers(rig: &Rig) -> Outcome {
     gate.open();
     assert_eq!(*value.into_inner()?, 2);
     eventually(|| Ok(Arc::strong_count(&old) == 1))
+}
+
+fn dropping_many_values_and_then_their_busy_stream_frees_them_all(rig: &Rig) -> Outcome {
+    let ([stream], value, mut out) = (rig.streams()?, Arc::new(()), on_host(rig, 0)?);
+    let mut values: Vec<_> = (0..2000).map(|_| Tracked::new(Arc::clone(&value))).collect();
+    let gate = rig.hold(&stream)?;
+    stream.access(&mut values).launch(|_| ())?;
+    stream.fill(&mut out, 1)?;
+    drop((values, stream));
+    assert_err!(out.read_timeout(Duration::from_millis(1)).map(drop), Error::Timeout { .. });
+    gate.open();
+    pollster::block_on(out.ready())?;
+    eventually(|| Ok(Arc::strong_count(&value) == 1))
 }

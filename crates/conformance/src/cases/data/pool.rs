@@ -16,6 +16,8 @@ cases![
     varying_sizes_reserve_little_more_than_their_peak,
     behind_a_gate_the_pool_neither_waits_nor_frees,
     the_cache_gives_way_and_then_the_error_names_the_holders,
+    a_refused_request_leaves_other_streams_blocks_alone,
+    the_peak_and_the_holders_count_live_buffers_only,
 ];
 
 /// A size that is a whole number of segments.
@@ -141,5 +143,33 @@ fn the_cache_gives_way_and_then_the_error_names_the_holders(rig: &Rig) -> Outcom
     assert_err!(DeviceBuffer::<u8>::new(&first, 1 << 50), Error::OutOfMemory(_));
     drop(large);
     assert_eq!(DeviceBuffer::from_slice(&first, &[1, 2])?.to_vec(&second)?, [1, 2]);
+    Ok(())
+}
+
+fn a_refused_request_leaves_other_streams_blocks_alone(rig: &Rig) -> Outcome {
+    let ([held, other], device) = (streams(rig)?, rig.device);
+    device.set_memory_limit(Some(3 * BLOCK));
+    let _gate = rig.hold(&held)?;
+    drop([DeviceBuffer::<u8>::zeroed(&held, BLOCK)?, DeviceBuffer::zeroed(&held, BLOCK)?]);
+    assert_err!(DeviceBuffer::<u8>::new(&other, 2 * BLOCK), Error::OutOfMemory(_));
+    rig.if_stuck("the stream was given a block that is in use behind a gate".into());
+    drop(DeviceBuffer::<u8>::zeroed(&other, BLOCK)?);
+    Ok(other.synchronize()?)
+}
+
+fn the_peak_and_the_holders_count_live_buffers_only(rig: &Rig) -> Outcome {
+    let (streams, device) = (streams::<3>(rig)?, rig.device);
+    for stream in streams.iter().cycle().take(9) {
+        drop(DeviceBuffer::<u8>::new(stream, 1024)?);
+    }
+    let (_kept, line) = (DeviceBuffer::<u8>::new(&streams[2], 1024)?, line!());
+    let Err(Error::OutOfMemory(it)) = DeviceBuffer::<u8>::new(&streams[0], 1 << 50) else {
+        panic!("expected no memory");
+    };
+    assert_eq!(
+        Vec::from_iter(it.holders.iter().map(|(at, bytes)| (at.line(), *bytes))),
+        [(line, 1024)]
+    );
+    assert_eq!(device.memory_stats().peak_allocated, 1024);
     Ok(())
 }

@@ -31,6 +31,7 @@ fn a_forked_child_is_refused_its_parents_data_and_frees_none(rig: &Rig) -> Outco
         let outcomes = [
             out.write().map(drop),
             pollster::block_on(x.ready()),
+            tracked.read().map(drop),
             stream.fill(&mut x, 2),
             stream.access(&tracked).launch(|_| ()),
             DeviceBuffer::<u8>::new(&stream, 1).map(drop),
