@@ -2,7 +2,8 @@
 //!
 //! cudarc's own declarations return Rust enums, and a newer driver's code that an enum lacks would
 //! be undefined behaviour. Its loader also panics on a missing symbol, and some of its names depend
-//! on version features that are the application's to choose. So only its handle types are used here.
+//! on version features that are the application's to choose. So only its handle types are used
+//! here.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 

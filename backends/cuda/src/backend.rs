@@ -16,7 +16,8 @@ use crate::event::CudaEvent;
 use crate::gate;
 use crate::stream::CudaStream;
 
-/// The CUDA backend. `device-sync` registers one as `cuda`; see also [`device_type`](crate::device_type).
+/// The CUDA backend. `device-sync` registers one as `cuda`; see also
+/// [`device_type`](crate::device_type).
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Cuda;
@@ -137,7 +138,8 @@ unsafe impl DeviceGuardImpl for Cuda {
         Ok(RecordOutcome::new(matches!(stream.is_capturing(), Ok(true))))
     }
 
-    /// Unlike `record_event`, it does not ask whether the source is being captured, as nobody needs to know.
+    /// Unlike `record_event`, it does not ask whether the source is being captured, as nobody needs
+    /// to know.
     #[inline(always)]
     fn join_streams(
         &self,

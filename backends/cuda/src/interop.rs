@@ -27,7 +27,8 @@ mod sealed {
     impl<B: device_sync_core::Dispatch> Sealed for device_sync_core::Event<B> {}
 }
 
-/// The ways from a [`Stream`] to CUDA. Each is [`Error::WrongBackend`] for another backend's stream.
+/// The ways from a [`Stream`] to CUDA. Each is [`Error::WrongBackend`] for another backend's
+/// stream.
 pub trait CudaStreamExt: sealed::Sealed {
     /// The `CUstream`, valid while any clone of this stream lives. The default stream's is null,
     /// and means this stream only under a guard for its device.
@@ -36,14 +37,15 @@ pub trait CudaStreamExt: sealed::Sealed {
 
     /// The same stream for cudarc. The native stream lives for as long as either side needs it.
     ///
-    /// A stream from [`from_cudarc`] gives the very stream that it came from, unless that was a default
-    /// stream. All others of a device share one `CudaContext`, in which cudarc orders each slice's uses
-    /// by itself, as it does for its own streams. cudarc's calls leave their context current; a guard
-    /// undoes that.
+    /// A stream from [`from_cudarc`] gives the very stream that it came from, unless that was a
+    /// default stream. All others of a device share one `CudaContext`, in which cudarc orders each
+    /// slice's uses by itself, as it does for its own streams. cudarc's calls leave their context
+    /// current; a guard undoes that.
     ///
-    /// Two of cudarc's rules follow. A slice is tracked only if the context that allocated it has more
-    /// than the default stream. And a capture is ruined by a tracked slice that was last used before
-    /// it began, so allocate such slices after the context's unsafe `disable_event_tracking`.
+    /// Two of cudarc's rules follow. A slice is tracked only if the context that allocated it has
+    /// more than the default stream. And a capture is ruined by a tracked slice that was last used
+    /// before it began, so allocate such slices after the context's unsafe
+    /// `disable_event_tracking`.
     fn to_cudarc(&self) -> Result<Arc<cudarc::driver::CudaStream>>;
 }
 
@@ -137,7 +139,8 @@ fn not_primary(device: Device) -> Error {
     Error::InvalidHandle { problem: problem.into() }
 }
 
-/// Another library's event as a [shared](Event#shared-events) [`Event`]. It is never destroyed here.
+/// Another library's event as a [shared](Event#shared-events) [`Event`]. It is never destroyed
+/// here.
 ///
 /// `owner` is dropped with the result; pass `()` if there is none.
 ///

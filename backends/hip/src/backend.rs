@@ -28,7 +28,8 @@ use crate::{abi, gate};
 /// with no lock. Relaxed: the lock of core's pool orders this before any question about that event.
 static HAS_CAPTURED: AtomicBool = AtomicBool::new(false);
 
-/// The HIP backend. `device-sync` registers one as `hip`; see also [`device_type`](crate::device_type).
+/// The HIP backend. `device-sync` registers one as `hip`; see also
+/// [`device_type`](crate::device_type).
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Hip;

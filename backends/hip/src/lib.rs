@@ -8,8 +8,8 @@
 //! 3. `libamdhip64.so.7`, `.6`, `.5` and `libamdhip64.so`, on the library path;
 //! 4. the same under `ROCM_PATH`, or `/opt/rocm`.
 //!
-//! With the feature `hip-sys` the runtime is linked through that crate instead, and [`RawStream`] and
-//! [`RawEvent`] convert to and from its handles. That needs ROCm to build and to start.
+//! With the feature `hip-sys` the runtime is linked through that crate instead, and [`RawStream`]
+//! and [`RawEvent`] convert to and from its handles. That needs ROCm to build and to start.
 //!
 //! device-sync orders work and launches none. To launch, take the native stream:
 //!

@@ -18,7 +18,8 @@ use crate::memory;
 use crate::stream::{after_implied_waits, finish, share};
 use crate::{OpenClEvent, OpenClQueue};
 
-/// The OpenCL backend. `device-sync` registers one as `opencl`; see also [`device_type`](crate::device_type).
+/// The OpenCL backend. `device-sync` registers one as `opencl`; see also
+/// [`device_type`](crate::device_type).
 #[derive(Debug)]
 pub struct OpenCl {
     index: Option<usize>,

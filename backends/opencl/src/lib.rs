@@ -1,7 +1,7 @@
 //! The OpenCL backend of device-sync. It needs OpenCL 1.2, which it loads at run time.
 //!
-//! A stream is an in-order queue, an event is a marker, and a gate is a user event. `auto` never picks
-//! this backend. One backend is one platform, with all its devices in one [`context`].
+//! A stream is an in-order queue, an event is a marker, and a gate is a user event. `auto` never
+//! picks this backend. One backend is one platform, with all its devices in one [`context`].
 //!
 //! OpenCL has no default stream, so the backend adds the waits that one implies. For your own
 //! commands it adds them in [`opencl_queue`](OpenClStreamExt::opencl_queue): call that for each.

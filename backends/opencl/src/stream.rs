@@ -52,7 +52,8 @@ impl OpenClQueue {
 
     /// Queues a marker, which also waits for `after`, and sends it to the device.
     fn push(&self, last: &mut Option<Arc<Handle>>, after: Option<&Handle>) -> Result<Arc<Handle>> {
-        // Anyone can call the backend's methods, and one vendor's driver cannot read another's event.
+        // Anyone can call the backend's methods, and one vendor's driver cannot read another's
+        // event.
         if after.is_some_and(|event| event.1 != self.context) {
             return Err(Error::InvalidHandle { problem: "the event is of another context".into() });
         }
@@ -115,8 +116,8 @@ impl OpenClQueue {
         start.when_ended(move |status| threads.spawn(move || run(status)))
     }
 
-    /// OpenCL cannot query a queue. To find other libraries' commands, this queues a marker and sees
-    /// whether it ends soon.
+    /// OpenCL cannot query a queue. To find other libraries' commands, this queues a marker and
+    /// sees whether it ends soon.
     pub(crate) fn query(&self) -> Result<Progress> {
         let last = self.last.lock().clone();
         let ours = last.map_or(Ok(Progress::Done), |last| last.query())?;

@@ -31,8 +31,9 @@ impl Plugin {
     /// Loads the library at `path`, which must be absolute: no variable and no folder is searched.
     /// It is never unloaded.
     ///
-    /// A file that does not load is [`Error::DriverNotFound`]. One that is no plugin, has another ABI
-    /// version or lacks an entry that it needs is [`Error::IncompatibleDriver`], which says which.
+    /// A file that does not load is [`Error::DriverNotFound`]. One that is no plugin, has another
+    /// ABI version or lacks an entry that it needs is [`Error::IncompatibleDriver`], which says
+    /// which.
     ///
     /// # Safety
     ///

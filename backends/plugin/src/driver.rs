@@ -154,7 +154,8 @@ impl Table {
                 "a plugin's path must be absolute, so that nothing is searched".into(),
             ));
         }
-        // SAFETY: the caller's promise. The library stays loaded, since it may have started threads.
+        // SAFETY: the caller's promise. The library stays loaded, since it may have started
+        // threads.
         let loaded = Box::leak(Box::new(unsafe { Library::new(path) }.map_err(|error| {
             let detail = std::error::Error::source(&error).unwrap_or(&error).to_string().into();
             Error::DriverNotFound { library: library(), detail }

@@ -1,7 +1,7 @@
 //! Backends for device-sync that are loaded from a shared library, so that a vendor writes no Rust.
 //!
-//! The interface is `include/device_sync_plugin.h` in this crate, and `example/threads.c` is a whole
-//! plugin. The program `device-sync-plugin-kit` runs the conformance kit against any plugin.
+//! The interface is `include/device_sync_plugin.h` in this crate, and `example/threads.c` is a
+//! whole plugin. The program `device-sync-plugin-kit` runs the conformance kit against any plugin.
 //!
 //! ```no_run
 //! // SAFETY: we trust this file.

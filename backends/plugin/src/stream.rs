@@ -109,7 +109,8 @@ pub(crate) fn after_implied_waits(stream: &Member<PluginStream>) -> Result<&Plug
     Ok(stream)
 }
 
-/// Waits for the work that is now queued on these streams of one device, and for none that comes later.
+/// Waits for the work that is now queued on these streams of one device, and for none that comes
+/// later.
 pub(crate) fn finish(streams: &[Arc<PluginStream>]) -> Result<()> {
     if let [only] = streams {
         return only.synchronize();

@@ -7,8 +7,9 @@ use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use device_sync_core::extension::{self, TimerLease};
 use device_sync_core::sync::{Mutex, PerProcess};
-use device_sync_core::{DeviceType, Result, extension};
+use device_sync_core::{DeviceType, Result};
 
 use crate::order::{History, Mode, Ready, SharedHistory, Site, Use};
 
@@ -41,14 +42,17 @@ pub struct Tracked<T: Send + 'static> {
     made_at: Site,
     /// The backend of the first stream that used it.
     backend: OnceLock<DeviceType>,
+    /// Taken at its first use, so that its drop gets a worker even if the system refuses one at
+    /// first.
+    timer: OnceLock<TimerLease>,
 }
 
 impl<T: Send + 'static> Tracked<T> {
     /// Starts to track `value`, on which no work may be pending.
     #[track_caller]
     pub fn new(value: T) -> Self {
-        let (replaced, history, backend) = Default::default();
-        Self { value: Some(value), replaced, history, made_at: Location::caller(), backend }
+        let (replaced, history, backend, timer) = Default::default();
+        Self { value: Some(value), replaced, history, made_at: Location::caller(), backend, timer }
     }
 
     /// The value, with no wait, for what does not depend on its memory, such as its shape.
@@ -87,9 +91,7 @@ impl<T: Send + 'static> Tracked<T> {
 
     /// In a forked child this refuses a value that the parent used, since that work may be pending.
     fn check_usable(&self) -> Result<()> {
-        self.backend
-            .get()
-            .map_or_else(extension::check_thread, |&it| extension::check_backend(it).map(drop))
+        self.backend.get().map_or_else(extension::check_thread, |&it| extension::check_backend(it))
     }
 
     #[track_caller]
@@ -101,6 +103,11 @@ impl<T: Send + 'static> Tracked<T> {
     #[inline]
     pub(crate) fn history(&self) -> &SharedHistory {
         self.history.get_or_init(|| SharedHistory::new(History::default(), "Tracked", self.made_at))
+    }
+
+    #[inline]
+    pub(crate) fn timer(&self) -> Option<&OnceLock<TimerLease>> {
+        mem::needs_drop::<T>().then_some(&self.timer)
     }
 
     /// The value, and the list for values that are replaced.

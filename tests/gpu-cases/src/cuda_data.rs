@@ -99,9 +99,10 @@ fn a_tracked_slice_is_ordered_with_cudarcs_tracking_off(device: Device) -> Outco
     a.synchronize()?;
     let (mut source, mut copy) = (Tracked::new(source), Tracked::new(copy));
     let gate = slow.hold()?;
-    // SAFETY: the call only queues work.
-    slow.access((&source, &mut copy))
-        .launch(|(from, mut to)| a.memcpy_dtod(from, unsafe { to.get_mut() }))??;
+    slow.access((&source, &mut copy)).launch(|(from, mut to)| {
+        // SAFETY: the call only queues work.
+        a.memcpy_dtod(from, unsafe { to.get_mut() })
+    })??;
     // SAFETY: as above.
     writer.access(&mut source).launch(|mut it| b.memset_zeros(unsafe { it.get_mut() }))??;
     assert!(!writer.query()?);

@@ -43,8 +43,8 @@ impl Fence {
             .filter(|_| ty.table().has_device_fence())
     }
 
-    /// For freeing memory, which may wait as a fence does, but has no other way to fall back on. It is
-    /// `None` only while a gate is shut.
+    /// For freeing memory, which may wait as a fence does, but has no other way to fall back on. It
+    /// is `None` only while a gate is shut.
     pub(crate) fn begin_free(ty: DeviceType) -> Option<Self> {
         Self::begin_if(ty, |state| state.gates == 0)
     }

@@ -14,6 +14,7 @@ use crate::marker::Marker;
 pub use crate::progress::Point;
 use crate::stream::Stream;
 pub use crate::stream::StreamExtension;
+pub use crate::threading::TimerLease;
 use crate::values::{RecordSite, Site};
 
 /// The device's extension, which `new` makes on first use. It is `None` after a fork or at exit.
@@ -41,17 +42,10 @@ pub fn of_stream<T: StreamExtension + Default>(stream: &Stream) -> &T {
     }
 }
 
-/// Refuses a call after a fork, at exit and in host work. Otherwise it gives the backend's handle
-/// epoch.
+/// Refuses a call after a fork, at exit and in host work.
 #[inline]
-pub fn check_backend(ty: DeviceType) -> Result<u32> {
-    ty.check_usable().map(|()| ty.epoch())
-}
-
-/// The backend's handle epoch.
-#[inline]
-pub fn epoch(ty: DeviceType) -> u32 {
-    ty.epoch()
+pub fn check_backend(ty: DeviceType) -> Result<()> {
+    ty.check_usable()
 }
 
 /// Whether the backend's locks and driver may never be touched again.
@@ -103,6 +97,11 @@ pub fn mark(stream: &Stream, site: Site) -> Result<Marker> {
         stream.report_record(version, site);
     }
     Ok(marker)
+}
+
+/// Keeps the timer thread alive. Take one before accepting work that will need a thread later.
+pub fn lease_timer() -> Result<TimerLease> {
+    crate::device::lease_timer()
 }
 
 /// Calls `attempt` on one of the backend's workers, again and again until it succeeds.

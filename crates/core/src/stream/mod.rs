@@ -102,7 +102,8 @@ impl Stream {
         Ok(Self::from_native(native, options, None))
     }
 
-    /// `import` is `None` for a stream that core has created, and else whether `native` keeps it alive.
+    /// `import` is `None` for a stream that core has created, and else whether `native` keeps it
+    /// alive.
     pub(crate) fn from_native(
         native: NativeHandle,
         options: StreamOptions,
@@ -222,8 +223,8 @@ impl Stream {
         if progress == Progress::Pending {
             return Err(Error::StreamBusy { stream: self.id() });
         }
-        // The new timeline counts earlier uses as ended and makes no record for them, so the old one
-        // must know that too.
+        // The new timeline counts earlier uses as ended and makes no record for them, so the old
+        // one must know that too.
         let _ = self.0.mark_idle(&timeline, position);
         self.replace_timeline(&timeline, position);
         Ok(())
@@ -249,8 +250,9 @@ impl Stream {
         }
     }
 
-    /// The runtime's own handle, such as a `CUstream`, a `hipStream_t` or a `cl_command_queue`. It is
-    /// valid while any clone of this stream lives. On OpenCL and plugins, ask again for each launch.
+    /// The runtime's own handle, such as a `CUstream`, a `hipStream_t` or a `cl_command_queue`. It
+    /// is valid while any clone of this stream lives. On OpenCL and plugins, ask again for each
+    /// launch.
     ///
     /// The CPU backend's and the simulator's streams have none, which is [`Error::NoNativeHandle`].
     #[doc(alias = "getStreamNativeHandle")]

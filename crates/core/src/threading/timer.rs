@@ -39,7 +39,8 @@ struct State {
 }
 
 /// Keeps the timer thread running until it is dropped.
-pub(crate) struct TimerLease(ForkEpoch);
+#[derive(Debug)]
+pub struct TimerLease(ForkEpoch);
 
 impl TimerLease {
     /// Fails if the thread is not running and the system refuses it.

@@ -7,8 +7,10 @@
 #![allow(missing_debug_implementations, reason = "nobody outside can name these")]
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use bytemuck::Pod;
+use device_sync_core::extension::{self, TimerLease};
 use device_sync_core::{Error, Result, Stream};
 
 use super::{BufferView, BufferViewMut, TrackedMut};
@@ -41,7 +43,8 @@ pub struct Named<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Target<'a> {
     Buffer(Region<'a>),
-    Tracked(&'a SharedHistory),
+    /// The second is there if the value has a drop, which will need a thread.
+    Tracked(&'a SharedHistory, Option<&'a OnceLock<TimerLease>>),
 }
 
 impl Target<'_> {
@@ -49,21 +52,27 @@ impl Target<'_> {
     pub(super) fn history(&self) -> &SharedHistory {
         match self {
             Self::Buffer(region) => region.buffer.history(),
-            Self::Tracked(history) => history,
+            Self::Tracked(history, _) => history,
         }
     }
 
     pub(super) fn range(&self) -> Range<usize> {
         match self {
             Self::Buffer(region) => region.range(),
-            Self::Tracked(_) => 0..usize::MAX,
+            Self::Tracked(..) => 0..usize::MAX,
         }
     }
 
     /// Refuses a buffer that a user's work on `stream` could not address.
     #[inline]
     pub(super) fn check_for(&self, stream: &Stream, is_host_work: bool) -> Result<()> {
-        let Self::Buffer(Region { buffer, .. }) = self else { return Ok(()) };
+        let buffer = match self {
+            Self::Buffer(region) => region.buffer,
+            Self::Tracked(_, Some(timer)) if timer.get().is_none() => {
+                return extension::lease_timer().map(|lease| drop(timer.set(lease)));
+            }
+            Self::Tracked(..) => return Ok(()),
+        };
         buffer.check_usable()?;
         if !buffer.pool.on_host && buffer.device() != stream.device() {
             return Err(Error::WrongDevice { buffer: buffer.device(), stream: stream.device() });
@@ -158,7 +167,7 @@ impl<T: Pod> Lend for BufferSlice<'_, T> {
 impl<T: Send + 'static> Names for Tracked<T> {
     #[inline]
     fn visit(&self, mode: Mode, visitor: &mut impl FnMut(Named<'_>)) {
-        visitor(Named { target: Target::Tracked(self.history()), mode });
+        visitor(Named { target: Target::Tracked(self.history(), self.timer()), mode });
     }
 
     #[inline]

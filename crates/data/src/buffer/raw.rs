@@ -16,8 +16,8 @@ pub(crate) struct RawBuffer {
     /// Only `drop` takes it out.
     lease: ManuallyDrop<Box<Lease>>,
     pub(crate) bytes: usize,
-    /// The backend's handle epoch at the allocation.
-    epoch: u32,
+    /// The pool's, at the allocation.
+    generation: u32,
 }
 
 impl RawBuffer {
@@ -30,8 +30,8 @@ impl RawBuffer {
         owner: Option<StreamId>,
         site: Site,
     ) -> Result<Self> {
-        let (epoch, element_size) =
-            (extension::check_backend(pool.device.device_type())?, size_of::<T>());
+        extension::check_backend(pool.device.device_type())?;
+        let element_size = size_of::<T>();
         if align_of::<T>() > ALIGNMENT {
             return Err(Error::Overaligned { needed: align_of::<T>(), offered: ALIGNMENT });
         }
@@ -41,7 +41,7 @@ impl RawBuffer {
             return Err(Error::SizeOverflow { len, element_size });
         };
         let lease = ManuallyDrop::new(pool.allocate(bytes, owner, site)?);
-        Ok(Self { pool, lease, bytes, epoch })
+        Ok(Self { pool, lease, bytes, generation: pool.generation() })
     }
 
     #[inline]
@@ -58,7 +58,8 @@ impl RawBuffer {
     #[inline]
     pub(crate) fn check_usable(&self) -> Result<()> {
         let backend = self.device().device_type();
-        if extension::check_backend(backend)? == self.epoch {
+        extension::check_backend(backend)?;
+        if self.pool.generation() == self.generation {
             Ok(())
         } else {
             Err(Error::released(backend))
@@ -87,7 +88,7 @@ impl Drop for RawBuffer {
         }
         lease.history.report_drop_mut();
         // `release_all` has taken every block of a driver away from the pool.
-        if extension::epoch(backend) == self.epoch || self.pool.source == Source::Heap {
+        if self.pool.generation() == self.generation || self.pool.source == Source::Heap {
             self.pool.free(lease);
         }
     }

@@ -83,12 +83,17 @@ impl History {
 
     /// Makes `new`, which comes after all of its uses, the last write.
     fn replace_all_with(&mut self, new: &Use, displaced: &mut Vec<Use>) {
-        let first = displaced.len();
-        self.stale.absorb(mem::take(&mut self.reads), displaced);
-        if let Some(old) = self.write.replace(new.clone()) {
-            self.stale.add_owned(old, displaced);
+        let (first, is_elsewhere) =
+            (displaced.len(), |it: &Use| it.device() != new.device() && !it.has_ended());
+        self.stale.retain(is_elsewhere, displaced);
+        self.reads.retain(is_elsewhere, displaced);
+        if !self.reads.is_empty() {
+            self.stale.absorb(mem::take(&mut self.reads), displaced);
         }
-        self.stale.retain(|it| it.device() != new.device() && !it.has_ended(), displaced);
+        match self.write.replace(new.clone()) {
+            Some(old) if is_elsewhere(&old) => self.stale.add_owned(old, displaced),
+            old => displaced.extend(old),
+        }
         let is_covered = |it: &&Use| it.stream_id() != new.stream_id() && it.may_have_host_work();
         let covered: Vec<Use> = displaced[first..].iter().filter(is_covered).cloned().collect();
         for earlier in covered {
@@ -145,7 +150,9 @@ impl SharedHistory {
         if let Some(write) = &history.write {
             let timeline = &write.record.timeline;
             let inherits = mode != Mode::Overwrite && !timeline.is_current_on(stream);
-            consider(write, inherits && timeline.may_fail(write.point));
+            // Another device's fault may come to light only during the wait.
+            let may_fault = || write.device() != stream.device() && !write.has_ended();
+            consider(write, inherits && (may_fault() || timeline.may_fail(write.point)));
         }
         if !history.stale.is_empty() {
             history.stale.iter().for_each(|stale| consider(stale, false));

@@ -114,7 +114,8 @@ impl Use {
     /// Its record, which this makes if need be, or `None` if the use has ended without one.
     ///
     /// It is pending while the device has faulted and its host work is still running, or while a
-    /// worker has yet to make the last record of a dropped stream. So a worker must not wait for it.
+    /// worker has yet to make the last record of a dropped stream. So a worker must not wait for
+    /// it.
     fn poll_recorded(&self) -> Result<Poll<Option<&Recorded>>> {
         let LazyRecord { timeline, recorded, .. } = &*self.record;
         extension::check_backend(self.device().device_type())?;

@@ -15,7 +15,7 @@
 //! # Invariants
 //!
 //! - A use leaves a history only when it has ended, or when a later use on the same device comes
-//!   after it.
+//!   after it. Pending host work stays even then, for other devices to wait for.
 //! - No driver call is made under a lock. Dropping a use can make one, so displaced uses are
 //!   collected and dropped afterwards.
 //! - A history's lock comes before that of a stream's [`StreamOrder`].

@@ -97,8 +97,8 @@ impl StreamOrder {
 
     /// The use for the work that has just been queued on `stream`.
     ///
-    /// It lies on the timeline that it `began_on`. If another thread has cleared an error meanwhile,
-    /// the work may have been skipped, and only that timeline knows.
+    /// It lies on the timeline that it `began_on`. If another thread has cleared an error
+    /// meanwhile, the work may have been skipped, and only that timeline knows.
     #[inline]
     pub(crate) fn add_use(
         &self,

@@ -30,6 +30,7 @@ mod recent;
 mod source;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use cache::{Cache, Request};
@@ -72,6 +73,8 @@ pub(crate) struct Pool {
     pub(crate) on_host: bool,
     cache: Mutex<Cache>,
     recent: Box<[RecentDrops]>,
+    /// The count of `release` calls. Relaxed: no other thread uses the backend during one.
+    generation: AtomicU32,
 }
 
 impl Pool {
@@ -81,7 +84,20 @@ impl Pool {
         let lists =
             if on_host || memory::model(device) == MemoryModel::HostWithJunk { 1 } else { LISTS };
         let recent = (0..lists).map(|_| RecentDrops::default()).collect();
-        Self { device, source, on_host, cache: Mutex::new(Cache::new(source.can_split())), recent }
+        Self {
+            device,
+            source,
+            on_host,
+            cache: Mutex::new(Cache::new(source.can_split())),
+            recent,
+            generation: AtomicU32::new(0),
+        }
+    }
+
+    /// A buffer from an earlier generation may not be used.
+    #[inline]
+    pub(crate) fn generation(&self) -> u32 {
+        self.generation.load(Ordering::Relaxed)
     }
 
     #[inline]
@@ -108,7 +124,8 @@ impl Pool {
         output
     }
 
-    /// A block of at least `bytes`, with the uses that it inherits. With no `owner`, it inherits none.
+    /// A block of at least `bytes`, with the uses that it inherits. With no `owner`, it inherits
+    /// none.
     #[inline]
     pub(crate) fn allocate(
         &self,
@@ -262,6 +279,7 @@ impl Pool {
             outcome => outcome,
         };
         unless_faulted(self.empty())?;
+        self.generation.fetch_add(1, Ordering::Relaxed);
         if self.source != Source::Heap {
             let (_dropped_unlocked, segments) = self.with_cache(|cache, _| cache.reset());
             unless_faulted(

@@ -5,7 +5,7 @@ use std::panic::Location;
 use bytemuck::Pod;
 use device_sync_core::backend::MemoryModel;
 use device_sync_core::extension::{self, memory};
-use device_sync_core::{Result, Stream};
+use device_sync_core::{Error, OutOfMemory, Result, Stream};
 
 use super::{CHUNK, copy, fill};
 use crate::buffer::{DeviceBuffer, HostBuffer};
@@ -20,7 +20,7 @@ impl<T: Pod> DeviceBuffer<T> {
     ///
     /// Any of the device's streams may use it. `stream` should be the first to, since the pool
     /// prefers memory for which that one need not wait. When memory runs out, the cache gives way,
-    /// and then this is [`Error::OutOfMemory`](device_sync_core::Error::OutOfMemory).
+    /// and then this is [`Error::OutOfMemory`].
     #[inline]
     #[track_caller]
     #[doc(alias = "alloc", alias = "empty")]
@@ -86,7 +86,10 @@ impl<T: Pod> DeviceBuffer<T> {
     pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
         let (site, whole) = (Location::caller(), self.raw.whole());
         extension::check_stream(stream).and(self.raw.check_usable())?;
-        let (staging, mut elements) = (self.staging(stream, site)?, vec![T::zeroed(); self.len]);
+        let no_room =
+            |()| Error::OutOfMemory(OutOfMemory::new(self.device(), true, whole.bytes).into());
+        let mut elements = bytemuck::try_zeroed_vec(self.len).map_err(no_room)?;
+        let staging = self.staging(stream, site)?;
         let download = |index: usize| {
             let from = whole.part(index * CHUNK, CHUNK);
             copy(
