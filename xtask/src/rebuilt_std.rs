@@ -31,7 +31,7 @@ pub(crate) fn tsan() -> Result {
     ] {
         run(with_std_source(&task, "target/tsan")?
             .env("RUSTFLAGS", "-Zsanitizer=thread -Cdebuginfo=line-tables-only")
-            .env("TSAN_OPTIONS", "halt_on_error=1"))?;
+            .env("TSAN_OPTIONS", "halt_on_error=1 allocator_may_return_null=1"))?;
     }
     Ok(())
 }

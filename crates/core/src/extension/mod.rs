@@ -6,14 +6,14 @@ mod timeline;
 
 use std::any::Any;
 
-pub use timeline::{HeldTimeline, StreamTimeline};
+pub use timeline::StreamTimeline;
 
 pub use crate::device::DeviceExtension;
 use crate::device::{Device, DeviceType, Result, refuse_in_host_fn};
 use crate::marker::Marker;
 pub use crate::progress::Point;
 use crate::stream::Stream;
-pub use crate::stream::StreamExtension;
+pub use crate::stream::{StreamExtension, UseGuard};
 pub use crate::threading::TimerLease;
 use crate::values::{RecordSite, Site};
 
@@ -64,6 +64,12 @@ pub fn check_thread() -> Result<()> {
 pub fn check_stream(stream: &Stream) -> Result<()> {
     stream.check_usable()?;
     stream.device().fault().map_or(Ok(()), Err)
+}
+
+/// Keeps the stream on its present timeline while a use is being queued.
+#[inline]
+pub fn open_use(stream: &Stream) -> UseGuard<'_> {
+    stream.0.open_uses.enter()
 }
 
 /// Refuses a stream that is being captured into a graph.

@@ -1,6 +1,5 @@
 //! A stream's progress and failure, for the uses that lie on it.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::task::Poll;
@@ -8,33 +7,10 @@ use std::time::{Duration, Instant};
 
 use crate::device::{Device, Error, HandleEpoch, Result, lease_timer};
 use crate::diagnostics::timed_out_at;
-use crate::progress::{Point, StreamState, Timeline, TimelineOwner};
+use crate::progress::{Point, StreamState, Timeline};
 use crate::stream::{DeferredDrop, Stream};
 use crate::threading::{Backoff, Timer};
 use crate::values::StreamId;
-
-/// The timeline that a stream had when this was made.
-#[allow(missing_debug_implementations, reason = "it lives inside one call")]
-pub struct HeldTimeline<'a>(Cow<'a, TimelineOwner>);
-
-impl<'a> HeldTimeline<'a> {
-    /// The stream's current timeline.
-    #[inline]
-    pub fn of(stream: &'a Stream) -> Self {
-        Self(stream.0.timeline())
-    }
-
-    /// The same timeline, to keep. `stream` is its stream.
-    pub fn share(&self, stream: &Stream) -> StreamTimeline {
-        StreamTimeline {
-            timeline: Arc::clone(&self.0),
-            state: Arc::clone(&stream.0.state),
-            id: stream.id(),
-            stream: Arc::downgrade(&stream.0),
-            epoch: stream.device().device_type().epoch(),
-        }
-    }
-}
 
 /// A stream's timeline, which does not keep the native stream alive.
 pub struct StreamTimeline {
@@ -53,10 +29,15 @@ impl fmt::Debug for StreamTimeline {
 }
 
 impl StreamTimeline {
-    /// Whether the two are the same timeline.
-    #[inline]
-    pub fn is(&self, other: &HeldTimeline<'_>) -> bool {
-        Arc::ptr_eq(&self.timeline, &other.0)
+    /// The stream's current timeline.
+    pub fn of(stream: &Stream) -> Self {
+        Self {
+            timeline: Arc::clone(&stream.0.timeline()),
+            state: Arc::clone(&stream.0.state),
+            id: stream.id(),
+            stream: Arc::downgrade(&stream.0),
+            epoch: stream.device().device_type().epoch(),
+        }
     }
 
     /// Whether this is `stream`'s current timeline.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::hint::cold_path;
 use std::sync::{Arc, Weak};
 
+use super::uses::OpenUses;
 use crate::device::{DynBackend, Error, NativeHandle, Result};
 use crate::progress::{Point, StreamProbe, StreamState, Timeline, TimelineOwner, Version};
 use crate::threading::sync::{AtomicBool, Mutex, Ordering, thread};
@@ -22,6 +23,7 @@ pub(crate) struct StreamInner {
     /// lock.
     pub(super) initial_timeline: TimelineOwner,
     pub(super) error_was_cleared: AtomicBool,
+    pub(crate) open_uses: OpenUses,
     pub(super) current_timeline: Mutex<TimelineOwner>,
 }
 
@@ -42,6 +44,7 @@ impl StreamInner {
             is_imported,
             initial_timeline: timeline.clone(),
             error_was_cleared: AtomicBool::new(false),
+            open_uses: OpenUses::default(),
             current_timeline: Mutex::new(timeline),
         }
     }

@@ -41,7 +41,7 @@ pub use gate::Gate;
 use inner::StreamInner;
 use release::GatedWait;
 pub(crate) use release::{CrossWaits, ReleasePoint};
-pub use uses::StreamExtension;
+pub use uses::{StreamExtension, UseGuard};
 use wait::log_implied_wait;
 
 use crate::device::{Device, Error, NativeHandle, Result};
@@ -220,13 +220,15 @@ impl Stream {
         if timeline.failure_before(position).is_none() {
             return Ok(());
         }
-        if progress == Progress::Pending {
+        let clear = || {
+            // The new timeline counts earlier uses as ended and makes no record for them, so the old
+            // one must know that too.
+            let _ = self.0.mark_idle(&timeline, position);
+            self.replace_timeline(&timeline, position);
+        };
+        if progress == Progress::Pending || !self.0.open_uses.if_none(clear) {
             return Err(Error::StreamBusy { stream: self.id() });
         }
-        // The new timeline counts earlier uses as ended and makes no record for them, so the old
-        // one must know that too.
-        let _ = self.0.mark_idle(&timeline, position);
-        self.replace_timeline(&timeline, position);
         Ok(())
     }
 

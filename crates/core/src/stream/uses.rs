@@ -6,6 +6,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::StreamInner;
 use crate::device::{Error, Result};
@@ -17,6 +18,52 @@ use crate::values::RecordSite;
 pub trait StreamExtension: Any + Send + Sync {
     /// Calls `mark` for a marker if any use after the position `ended` has none.
     fn record_uses(&self, ended: u64, mark: &dyn Fn() -> Result<Marker>) -> Result<()>;
+}
+
+/// Counts the uses that are being queued on a stream. `clear_error` is refused while there is one:
+/// it would let work run on failed input, or let skipped work count as done.
+#[derive(Debug, Default)]
+pub(crate) struct OpenUses(AtomicU32);
+
+/// One count of [`OpenUses`].
+#[derive(Debug)]
+pub struct UseGuard<'a>(&'a OpenUses);
+
+/// The bit that is set while the timeline is being replaced.
+const CLEARING: u32 = 1 << 31;
+
+// Acquire and Release, as for a reader-writer lock.
+impl OpenUses {
+    #[inline]
+    pub(crate) fn enter(&self) -> UseGuard<'_> {
+        let mut count = self.0.fetch_add(1, Ordering::Acquire);
+        while count & CLEARING != 0 {
+            std::thread::yield_now();
+            count = self.0.load(Ordering::Acquire);
+        }
+        UseGuard(self)
+    }
+
+    /// Calls `clear` unless a use is open, and keeps new ones back meanwhile. Returns whether it did.
+    pub(super) fn if_none(&self, clear: impl FnOnce()) -> bool {
+        loop {
+            match self.0.compare_exchange(0, CLEARING, Ordering::Acquire, Ordering::Relaxed) {
+                Ok(_) => break,
+                Err(CLEARING) => crate::threading::sync::thread::yield_now(),
+                Err(_) => return false,
+            }
+        }
+        clear();
+        self.0.fetch_sub(CLEARING, Ordering::Release);
+        true
+    }
+}
+
+impl Drop for UseGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Ordering::Release);
+    }
 }
 
 impl StreamInner {

@@ -11,7 +11,7 @@ mod view;
 use std::fmt;
 use std::panic::Location;
 
-use device_sync_core::extension::{self, HeldTimeline, report};
+use device_sync_core::extension::{self, UseGuard, report};
 use device_sync_core::observe::TaskId;
 use device_sync_core::{DeviceGuard, Result, Stream};
 pub use host_item::HostItem;
@@ -127,7 +127,7 @@ impl<I> fmt::Debug for Accesses<'_, I> {
 /// panic.
 pub(crate) struct OpenUse<'s, I: Names> {
     stream: &'s Stream,
-    timeline: HeldTimeline<'s>,
+    _open: UseGuard<'s>,
     order: &'s StreamOrder,
     hot_sites: &'static HotSites,
     items: I,
@@ -150,7 +150,7 @@ impl<'s, I: Names> OpenUse<'s, I> {
         extension::refuse_capture(stream)?;
         let (order, hot_sites) =
             (StreamOrder::of(stream), &DeviceData::of(stream.device())?.hot_sites);
-        let (timeline, mut needs, mut refusal) = (HeldTimeline::of(stream), Vec::new(), None);
+        let (_open, mut needs, mut refusal) = (extension::open_use(stream), Vec::new(), None);
         items.visit(Mode::Write, &mut |Named { target, mode }| match check(&target) {
             Ok(()) => target.history().collect_needs(stream, order, mode, &mut needs),
             Err(error) => _ = refusal.get_or_insert(error),
@@ -170,7 +170,7 @@ impl<'s, I: Names> OpenUse<'s, I> {
         });
         Ok(Self {
             stream,
-            timeline,
+            _open,
             order,
             hot_sites,
             items,
@@ -199,10 +199,8 @@ impl<I: Names> Drop for OpenUse<'_, I> {
             report::use_ended(self.stream, id);
         }
         if self.has_queued_work {
-            let (new, mut displaced) = (
-                self.order.add_use(self.stream, &self.timeline, self.site, self.hot_sites),
-                Vec::new(),
-            );
+            let (new, mut displaced) =
+                (self.order.add_use(self.stream, self.site, self.hot_sites), Vec::new());
             self.items.visit(Mode::Write, &mut |it| {
                 it.target.history().add(&new, it.mode, &mut displaced)
             });

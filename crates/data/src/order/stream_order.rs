@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use device_sync_core::extension::{self, HeldTimeline, StreamExtension, report};
+use device_sync_core::extension::{self, StreamExtension, StreamTimeline, report};
 use device_sync_core::sync::SpinMutex;
 use device_sync_core::{Marker, Result, Stream, StreamId};
 
@@ -67,8 +67,10 @@ impl StreamOrder {
 
     /// Makes `stream` wait for the uses that it needs, at most once for each other stream.
     pub(crate) fn wait_for(&self, stream: &Stream, mut needs: Vec<Need>, site: Site) -> Result<()> {
-        needs
-            .sort_unstable_by_key(|it| (it.earlier.stream_id(), Reverse(it.earlier.record.number)));
+        // A stream's latest use stands for its others, except in passing on a failure.
+        needs.sort_unstable_by_key(|it| {
+            (it.earlier.stream_id(), Reverse(it.earlier.point.position))
+        });
         needs.dedup_by(|older, newer| {
             older.earlier.stream_id() == newer.earlier.stream_id() && !older.passes_failure
         });
@@ -96,34 +98,21 @@ impl StreamOrder {
     }
 
     /// The use for the work that has just been queued on `stream`.
-    ///
-    /// It lies on the timeline that it `began_on`. If another thread has cleared an error
-    /// meanwhile, the work may have been skipped, and only that timeline knows.
     #[inline]
-    pub(crate) fn add_use(
-        &self,
-        stream: &Stream,
-        began_on: &HeldTimeline<'_>,
-        site: Site,
-        hot_sites: &'static HotSites,
-    ) -> Use {
+    pub(crate) fn add_use(&self, stream: &Stream, site: Site, hot_sites: &'static HotSites) -> Use {
         let mut state = self.0.lock();
         let open =
             state.unrecorded.last().filter(|_| state.is_open).and_then(|(_, it)| it.upgrade());
         let record = match open {
-            Some(open) if open.timeline.is(began_on) => open,
-            _ => state.open_new(LazyRecord::new(began_on.share(stream), hot_sites)),
+            Some(open) if open.timeline.is_current_on(stream) => open,
+            _ => state.open_new(LazyRecord::new(StreamTimeline::of(stream), hot_sites)),
         };
         let point = record.timeline.take_point();
         state.last_position = point.position;
         drop(state);
 
         let is_hot = hot_sites.is_hot(site);
-        if is_hot
-            || !record.timeline.is_current_on(stream)
-            || !extension::may_record_late(stream)
-            || report::is_observed()
-        {
+        if is_hot || !extension::may_record_late(stream) || report::is_observed() {
             if is_hot {
                 let _ = record.guessed_for.set(site);
             }

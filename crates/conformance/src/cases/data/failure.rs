@@ -2,13 +2,13 @@
 
 use std::sync::mpsc::{self, TryRecvError};
 
-use device_sync_core::Stream;
+use device_sync_core::{Error, Stream};
 use device_sync_data::{DeviceBuffer, HostBuffer, StreamDataExt, Tracked};
 use pollster::block_on;
 
 use super::{LEN, assert_all, filled, on_host, streams};
 use crate::cases::failure::assert_panicked;
-use crate::rig::{Outcome, Rig, boom, eventually};
+use crate::rig::{Outcome, Rig, assert_err, boom, eventually};
 
 cases![
     whoever_reads_what_failed_work_wrote_fails,
@@ -17,7 +17,7 @@ cases![
     a_failed_reader_harms_nobody,
     a_later_failure_leaves_earlier_output_good,
     a_blocks_next_owner_inherits_no_failure,
-    clearing_an_error_during_a_use_leaves_its_output_bad,
+    an_error_cannot_be_cleared_while_a_use_is_being_queued,
     a_use_from_before_clear_error_is_not_held_by_a_later_gate,
 ];
 
@@ -112,13 +112,15 @@ fn a_blocks_next_owner_inherits_no_failure(rig: &Rig) -> Outcome {
     Ok(owner.synchronize()?)
 }
 
-fn clearing_an_error_during_a_use_leaves_its_output_bad(rig: &Rig) -> Outcome {
+fn an_error_cannot_be_cleared_while_a_use_is_being_queued(rig: &Rig) -> Outcome {
     let ([stream], mut value) = (rig.streams()?, Tracked::new(()));
     stream.access(&mut value).launch(|_| {
         stream.enqueue(boom("writer"))?;
         assert_panicked(stream.synchronize(), "writer");
-        stream.clear_error()
+        assert_err!(stream.clear_error(), Error::StreamBusy { .. });
+        Ok::<_, Error>(())
     })??;
+    stream.clear_error()?;
     assert_panicked(value.read(), "writer");
     Ok(stream.synchronize()?)
 }
