@@ -61,7 +61,7 @@ impl<T: Pod> DeviceBuffer<T> {
     }
 
     /// As [`new`](Self::new), and queues an upload of `elements` on `stream`. They are staged in
-    /// host buffers first, so the slice is free again on return. Past 8 MiB, that waits for the
+    /// host buffers first, so the slice is free again on return. Past 2 MiB, that waits for the
     /// stream.
     #[track_caller]
     pub fn from_slice(stream: &Stream, elements: &[T]) -> Result<Self> {

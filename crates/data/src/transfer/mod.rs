@@ -16,7 +16,8 @@ use crate::buffer::Region;
 use crate::order::{Mode, Site};
 
 /// The size of a staging buffer. Two take turns, so a slice of up to twice this needs no host wait.
-const CHUNK: usize = 4 << 20;
+/// They are small enough to stay in the cache: with 4 MiB, an upload took up to 1.4 times as long.
+const CHUNK: usize = 1 << 20;
 
 /// How a write to `region` uses its buffer.
 pub(crate) fn write_mode(region: Region<'_>) -> Mode {
