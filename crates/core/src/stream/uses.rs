@@ -25,7 +25,7 @@ pub trait StreamExtension: Any + Send + Sync {
 #[derive(Debug, Default)]
 pub(crate) struct OpenUses(AtomicU32);
 
-/// One count of [`OpenUses`].
+/// While this lives, its stream counts as busy for `clear_error`.
 #[derive(Debug)]
 pub struct UseGuard<'a>(&'a OpenUses);
 
