@@ -133,10 +133,12 @@ fn a_use_from_before_clear_error_is_not_held_by_a_later_gate(rig: &Rig) -> Outco
     // This is dropped unrun, which shows the failure without asking the stream.
     stream.enqueue(move || drop(sender))?;
     gate.open();
-    // The simulator runs work only when it is asked about something.
-    let [other] = rig.streams()?;
-    eventually(|| other.query().map(|_| dropped.try_recv() == Err(TryRecvError::Disconnected)))?;
-    eventually(|| Ok(stream.clear_error().is_ok()))?;
+    // The simulator may run a stream only when it is asked about. Unlike a query, `clear_error` asks
+    // without noting how far a healthy or busy stream has got.
+    eventually(|| {
+        let has_failed = dropped.try_recv() == Err(TryRecvError::Disconnected);
+        Ok(stream.clear_error().is_ok() && has_failed)
+    })?;
     let _gate = rig.hold(&stream)?;
     assert_all(&buffer.read()?, 1);
     Ok(())
