@@ -123,7 +123,7 @@ unsafe impl DeviceGuardImpl for Cuda {
     }
 
     fn hold(&self, stream: &CudaStream) -> Result<Box<dyn NativeGate>> {
-        stream.gpu.in_context(|| stream.gpu.driver.relaxed(|| gate::hold(stream)))
+        stream.gpu.beside_captures(|| gate::hold(stream))
     }
 
     fn create_event(&self, device: usize, options: &EventOptions) -> Result<CudaEvent> {

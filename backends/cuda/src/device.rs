@@ -119,10 +119,15 @@ impl Gpu {
         calls()
     }
 
+    /// Makes `calls` in the primary context, in a way that ruins nobody's capture.
+    pub(crate) fn beside_captures<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.in_context(|| self.driver.relaxed(calls))
+    }
+
     pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: the call takes no argument.
         let wait = || unsafe { call!(self.driver, cuCtxSynchronize()) };
-        self.in_context(|| self.driver.relaxed(wait))
+        self.beside_captures(wait)
     }
 
     /// Waits for the whole device by freeing memory, which, unlike `cuCtxSynchronize`, ruins no capture.
@@ -141,7 +146,7 @@ impl Gpu {
                 _ => self.synchronize(),
             }
         };
-        self.in_context(|| driver.relaxed(fence))
+        self.beside_captures(fence)
     }
 }
 

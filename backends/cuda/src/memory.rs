@@ -28,11 +28,6 @@ impl Driver {
 }
 
 impl Gpu {
-    /// Makes `calls` in the primary context, in a way that ruins nobody's capture.
-    fn beside_captures<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.in_context(|| self.driver.relaxed(calls))
-    }
-
     pub(crate) fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Option<usize>> {
         let (table, mut host, mut device) = (&self.driver.table, ptr::null_mut(), 0);
         self.beside_captures(|| {

@@ -33,7 +33,7 @@ impl Gpu {
         if let Some(context) = self.cudarc.get() {
             return Ok(context);
         }
-        let context = self.in_context(|| self.driver.relaxed(|| self.new_tracking_context()))?;
+        let context = self.beside_captures(|| self.new_tracking_context())?;
         Ok(self.cudarc.get_or_init(|| context))
     }
 

@@ -138,7 +138,7 @@ unsafe impl DeviceGuardImpl for Hip {
     }
 
     fn hold(&self, stream: &HipStream) -> Result<Box<dyn NativeGate>> {
-        stream.gpu.with_device_current(|| stream.gpu.runtime.relaxed(|| gate::hold(stream)))
+        stream.gpu.beside_captures(|| gate::hold(stream))
     }
 
     fn create_event(&self, device: usize, options: &EventOptions) -> Result<HipEvent> {

@@ -68,10 +68,15 @@ impl Gpu {
         outcome
     }
 
+    /// Makes `calls` with this device current, in a way that ruins nobody's capture.
+    pub(crate) fn beside_captures<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.with_device_current(|| self.runtime.relaxed(calls))
+    }
+
     pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: the call takes no argument.
         let wait = || unsafe { call!(self.runtime, hipDeviceSynchronize()) };
-        self.with_device_current(|| self.runtime.relaxed(wait))
+        self.beside_captures(wait)
     }
 
     /// Waits for the whole device by freeing memory, which AMD documents to do so. Unlike
@@ -87,7 +92,7 @@ impl Gpu {
                 _ => self.synchronize(),
             }
         };
-        self.with_device_current(|| runtime.relaxed(fence))
+        self.beside_captures(fence)
     }
 }
 

@@ -24,11 +24,6 @@ impl Runtime {
 }
 
 impl Gpu {
-    /// Makes `calls` with this device current, in a way that ruins nobody's capture.
-    fn beside_captures<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.with_device_current(|| self.runtime.relaxed(calls))
-    }
-
     pub(crate) fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Option<usize>> {
         let (runtime, mut address) = (self.runtime, ptr::null_mut());
         let flags = abi::hipHostMallocPortable | abi::hipHostMallocMapped;

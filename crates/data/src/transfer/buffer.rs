@@ -7,7 +7,7 @@ use device_sync_core::backend::MemoryModel;
 use device_sync_core::extension::{self, memory};
 use device_sync_core::{Error, OutOfMemory, Result, Stream};
 
-use super::{CHUNK, copy, fill};
+use super::{CHUNK, copy, fill, staging_buffers};
 use crate::buffer::{DeviceBuffer, HostBuffer};
 use crate::order::{Mode, Site};
 
@@ -108,12 +108,11 @@ impl<T: Pod> DeviceBuffer<T> {
         Ok(elements)
     }
 
-    /// One host buffer for each of its first two chunks.
+    /// The host buffers that its contents go through.
     fn staging(&self, stream: &Stream, site: Site) -> Result<Vec<HostBuffer<u8>>> {
         let device =
             if self.raw.pool.source.is_host_memory() { stream.device() } else { self.device() };
-        let new = |_| HostBuffer::allocate(device, self.raw.bytes.min(CHUNK), site);
-        (0..self.raw.bytes.div_ceil(CHUNK).min(2)).map(new).collect()
+        staging_buffers(device, self.raw.bytes, site)
     }
 }
 

@@ -5,8 +5,8 @@ use std::ptr;
 use device_sync_core::extension::{self, memory};
 use device_sync_core::{Result, Stream};
 
-use super::{CHUNK, is_remote, join_remote, stream_for, use_regions};
-use crate::buffer::{HostBuffer, Region};
+use super::{CHUNK, is_remote, join_remote, staging_buffers, stream_for, use_regions};
+use crate::buffer::Region;
 use crate::order::{Mode, Site};
 
 /// Copies `from` to `to`, which is as long and does not overlap it. `mode` is how `to`'s buffer is
@@ -60,8 +60,7 @@ fn staged(
     from.buffer.check_usable().and(to.buffer.check_usable())?;
     let (reader, writer) = (stream_for(from, stream)?, stream_for(to, stream)?);
     let device = if from.buffer.pool.source.is_host_memory() { to } else { from }.buffer.device();
-    let new = |_| HostBuffer::<u8>::allocate(device, from.bytes.min(CHUNK), site);
-    let staging = (0..from.bytes.div_ceil(CHUNK).min(2)).map(new).collect::<Result<Vec<_>>>()?;
+    let staging = staging_buffers(device, from.bytes, site)?;
     for (offset, staging) in (0..from.bytes).step_by(CHUNK).zip(staging.iter().cycle()) {
         let (from, to) = (from.part(offset, CHUNK), to.part(offset, CHUNK));
         let staging = staging.raw.whole().part(0, from.bytes);

@@ -8,16 +8,22 @@ mod copy;
 mod fill;
 
 pub(crate) use copy::copy;
-use device_sync_core::{Result, Stream};
+use device_sync_core::{Device, Result, Stream};
 pub(crate) use fill::fill;
 
 use crate::access::{Named, OpenUse, Target};
-use crate::buffer::Region;
+use crate::buffer::{HostBuffer, Region};
 use crate::order::{Mode, Site};
 
 /// The size of a staging buffer. Two take turns, so a slice of up to twice this needs no host wait.
 /// They are small enough to stay in the cache: with 4 MiB, an upload took up to 1.4 times as long.
 const CHUNK: usize = 1 << 20;
+
+/// One host buffer of `device` for each of the first two chunks of `bytes`.
+fn staging_buffers(device: Device, bytes: usize, site: Site) -> Result<Vec<HostBuffer<u8>>> {
+    let new = |_| HostBuffer::allocate(device, bytes.min(CHUNK), site);
+    (0..bytes.div_ceil(CHUNK).min(2)).map(new).collect()
+}
 
 /// How a write to `region` uses its buffer.
 pub(crate) fn write_mode(region: Region<'_>) -> Mode {
