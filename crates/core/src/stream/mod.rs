@@ -211,7 +211,8 @@ impl Stream {
 
     /// Revives a stream that a panic in host work has failed. Its earlier versions stay failed.
     ///
-    /// A healthy stream is left alone. A failed one must be idle, or this is [`Error::StreamBusy`].
+    /// A healthy stream is left alone. A failed one must be idle, and no call may be queueing work
+    /// that names data on it, or this is [`Error::StreamBusy`].
     /// A device fault cannot be cleared, and is returned.
     pub fn clear_error(&self) -> Result<()> {
         self.check_usable()?;
