@@ -53,7 +53,7 @@ mod loom_tests;
 pub use completion::{Completion, CompletionFuture};
 pub use device::{
     Backend, Cause, Device, DeviceGuardImpl, DeviceSpec, DeviceType, Dispatch, DriverError, Dyn,
-    Error, Link, OutOfMemory, PendingWork, Result, Status, registry,
+    Error, Link, OtherError, OutOfMemory, PendingWork, Result, Status, registry,
 };
 pub use diagnostics::pending;
 pub use event::Event;

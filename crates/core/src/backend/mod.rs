@@ -26,7 +26,9 @@ pub use current_device::CurrentDevice;
 pub use stream_set::{Member, StreamSet};
 pub use thread_pool::ThreadPool;
 
-pub use crate::device::{Backend, DeviceGuardImpl, HostFn, NativeGate, unless_exiting};
+pub use crate::device::{
+    Backend, DeviceGuardImpl, HostFn, NativeGate, NativeGraph, unless_exiting,
+};
 pub use crate::threading::Job;
 pub use crate::values::{
     Address, Capabilities, EventFlags, EventOptions, IpcHandle, MemoryInfo, MemoryKind,

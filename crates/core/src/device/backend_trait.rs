@@ -1,5 +1,6 @@
 //! The trait that a backend implements.
 
+use std::any::Any;
 use std::ffi::c_void;
 use std::task::Waker;
 use std::time::Instant;
@@ -310,7 +311,82 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     ) -> Result<()> {
         Err(Error::NoDeviceMemory)
     }
+
+    /// Whether the device has graphs of its own, which needs [`Capabilities::CAPTURE`]. Must not
+    /// initialise the device. The methods below are called only if it has, and always with the
+    /// device current. Without them, core records a graph's work and replays it by ordinary calls.
+    fn has_native_graphs(&self, _device: usize) -> bool {
+        false
+    }
+
+    /// Begins to capture a stream that is not a default one, in a mode that forbids nothing to any
+    /// thread. A stream that waits for a captured record joins the capture.
+    ///
+    /// # Safety
+    ///
+    /// No other thread makes a call on the stream meanwhile.
+    unsafe fn begin_capture(&self, _stream: &Self::Stream) -> Result<()> {
+        Err(Error::NoNativeGraphs)
+    }
+
+    /// Ends the capture that began on this stream and this thread, and gives a graph that is ready
+    /// to launch. After an error too, no stream is being captured any more.
+    ///
+    /// # Safety
+    ///
+    /// No other thread makes a call on a captured stream meanwhile.
+    unsafe fn end_capture(&self, _stream: &Self::Stream) -> Result<NativeGraph> {
+        Err(Error::NoNativeGraphs)
+    }
+
+    /// Adds a node to a captured stream that calls `call(data)` once in each launch, unless the
+    /// device has faulted. Later nodes wait until it has returned.
+    ///
+    /// # Safety
+    ///
+    /// That call is sound on any thread, for as long as a launch of the graph is pending.
+    unsafe fn capture_host_fn(
+        &self,
+        _stream: &Self::Stream,
+        _call: unsafe extern "C" fn(*mut c_void),
+        _data: *mut c_void,
+    ) -> Result<()> {
+        Err(Error::NoNativeGraphs)
+    }
+
+    /// Adds a node to a captured stream that records the timed `event` in each launch. Once a launch
+    /// has ended, `query_event` and `elapsed_ms` answer as after `record_event`.
+    ///
+    /// # Safety
+    ///
+    /// The event is of the stream's device, and outlives every launch of the graph.
+    unsafe fn capture_record(&self, _event: &Self::Event, _stream: &Self::Stream) -> Result<()> {
+        Err(Error::NoNativeGraphs)
+    }
+
+    /// Adds a node to a captured stream that does all of `graph`'s work.
+    ///
+    /// # Safety
+    ///
+    /// `graph` is of the stream's device. It and all that it uses outlive every launch of the outer graph.
+    unsafe fn capture_graph(&self, _graph: &NativeGraph, _stream: &Self::Stream) -> Result<()> {
+        Err(Error::NoNativeGraphs)
+    }
+
+    /// Queues the graph's work on a stream that is not being captured.
+    ///
+    /// # Safety
+    ///
+    /// `graph` is of the stream's device. It and all that it uses stay valid until that work has
+    /// ended, and no other thread uses `graph` during the call.
+    unsafe fn launch_graph(&self, _graph: &NativeGraph, _stream: &Self::Stream) -> Result<()> {
+        Err(Error::NoNativeGraphs)
+    }
 }
+
+/// A backend's own graph, of any type that it likes. Dropping it destroys it, and must not spoil
+/// anyone's capture. Core drops one only when no launch of it is pending.
+pub type NativeGraph = Box<dyn Any + Send + Sync>;
 
 /// A backend's half of a [`Gate`](crate::Gate).
 pub trait NativeGate: Send + Sync + 'static {

@@ -8,7 +8,10 @@ use std::ffi::c_void;
 use std::task::Waker;
 use std::time::Instant;
 
-use super::{BoxedHandle, DeviceGuardImpl, Error, HostFn, NativeGate, NativeHandle, Result, erase};
+use super::{
+    BoxedHandle, DeviceGuardImpl, Error, HostFn, NativeGate, NativeGraph, NativeHandle, Result,
+    erase,
+};
 use crate::threading::catch_panic;
 use crate::values::{
     Address, Capabilities, EventOptions, IpcHandle, MemoryInfo, MemoryKind, MemoryModel, Progress,
@@ -34,7 +37,9 @@ pub(crate) fn guarded<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result
 macro_rules! table {
     (
         infallible { $(fn $getter:ident() -> $value:ty = $after_panic:expr;)* }
-        unsafe { $(fn $risky:ident($($risky_arg:ident: $risky_ty:ty),*) = ($($risky_passed:expr),*);)* }
+        unsafe {
+            $(fn $risky:ident($($risky_arg:ident: $risky_ty:ty),*) -> $risky_out:ty = ($($risky_passed:expr),*);)*
+        }
         $(fn $name:ident($($arg:ident: $ty:ty),*) -> $out:ty = ($($passed:expr),*) $(then $then:expr)?;)*
     ) => {
         pub(crate) trait DynBackend: Any + Send + Sync {
@@ -44,7 +49,7 @@ macro_rules! table {
                 /// # Safety
                 ///
                 /// As for the backend's method of the same name.
-                unsafe fn $risky(&self, $($risky_arg: $risky_ty),*) -> Result<()>;
+                unsafe fn $risky(&self, $($risky_arg: $risky_ty),*) -> Result<$risky_out>;
             )*
 
             /// # Safety
@@ -61,7 +66,7 @@ macro_rules! table {
                 catch_panic(|| DeviceGuardImpl::name(self)).unwrap_or("an unnamed runtime")
             }
 
-            $(unsafe fn $risky(&self, $($risky_arg: $risky_ty),*) -> Result<()> {
+            $(unsafe fn $risky(&self, $($risky_arg: $risky_ty),*) -> Result<$risky_out> {
                 // SAFETY: the caller's promise is the one needed.
                 guarded(stringify!($risky), || unsafe { DeviceGuardImpl::$risky(self, $($risky_passed),*) })
             })*
@@ -96,14 +101,22 @@ table! {
     }
 
     unsafe {
-        fn restore_device(saved: SavedDevice) = (saved);
-        fn free_memory(device: usize, kind: MemoryKind, allocation: usize) = (device, kind, allocation);
-        fn queue_copy(stream: &NativeHandle, from: Address, to: Address, bytes: usize) =
+        fn restore_device(saved: SavedDevice) -> () = (saved);
+        fn free_memory(device: usize, kind: MemoryKind, allocation: usize) -> () = (device, kind, allocation);
+        fn queue_copy(stream: &NativeHandle, from: Address, to: Address, bytes: usize) -> () =
             (stream.get()?, from, to, bytes);
-        fn queue_fill(stream: &NativeHandle, to: Address, bytes: usize, pattern: [u8; 4]) =
+        fn queue_fill(stream: &NativeHandle, to: Address, bytes: usize, pattern: [u8; 4]) -> () =
             (stream.get()?, to, bytes, pattern);
+        fn begin_capture(stream: &NativeHandle) -> () = (stream.get()?);
+        fn end_capture(stream: &NativeHandle) -> NativeGraph = (stream.get()?);
+        fn capture_host_fn(stream: &NativeHandle, call: unsafe extern "C" fn(*mut c_void), data: *mut c_void) -> () =
+            (stream.get()?, call, data);
+        fn capture_record(event: &NativeHandle, stream: &NativeHandle) -> () = (event.get()?, stream.get()?);
+        fn capture_graph(graph: &NativeHandle, stream: &NativeHandle) -> () = (graph.get()?, stream.get()?);
+        fn launch_graph(graph: &NativeHandle, stream: &NativeHandle) -> () = (graph.get()?, stream.get()?);
     }
 
+    fn has_native_graphs(device: usize) -> bool = (device) then Ok;
     fn memory_model(device: usize) -> MemoryModel = (device) then Ok;
     fn allocate_memory(device: usize, kind: MemoryKind, bytes: usize) -> Option<usize> = (device, kind, bytes);
     fn memory_info(device: usize) -> MemoryInfo = (device);

@@ -1,10 +1,11 @@
 //! The one error type.
 
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Device, DeviceType, OutOfMemory, PendingWork};
+use super::{Device, DeviceType, OtherError, OutOfMemory, PendingWork};
 use crate::values::{Capabilities, CompletionStatus, EventFlags, StreamId};
 
 /// `Result` with [`Error`] as its default error.
@@ -238,12 +239,36 @@ pub enum Error {
     )]
     NotHostMemory { device: Device },
 
-    /// The stream is being captured into a graph, or the version was recorded while it was.
+    /// The call would ruin a graph capture on a GPU. It has done nothing, and the capture goes on.
     #[error(
-        "the host cannot wait for, ask about or add to work that is captured into a graph; \
-         end the capture, and record again"
+        "this cannot be part of a graph capture: the host cannot wait for or ask about captured \
+         work, other threads cannot add to it, and a default stream cannot take part; \
+         do it before or after the capture"
     )]
     Capturing,
+
+    /// Native work cannot be captured, because this backend would run it at once.
+    #[error(
+        "this backend has no graphs of its own, so `launch` cannot be captured; \
+         use `run`, `copy` and `fill`, or launch outside the graph"
+    )]
+    NoNativeGraphs,
+
+    /// A graph was given a stream, a device buffer or an arena of another device.
+    #[error("the graph belongs to {graph}, and cannot use {found}; use one graph for each device")]
+    WrongGraphDevice { graph: Device, found: Device },
+
+    /// Graphs are launched inside each other's captures too deeply.
+    #[error("graphs can be nested only {limit} deep; capture their work directly")]
+    NestedTooDeeply { limit: usize },
+
+    /// A graph and the host want the same data, and waiting would not help.
+    #[error("the data made at {made_at} is in use: {problem}")]
+    InUse { made_at: &'static Location<'static>, problem: &'static str },
+
+    /// Another library's error, from [`Error::other`].
+    #[error(transparent)]
+    Other(OtherError),
 
     /// This process was forked from one that had already started the backend.
     #[error(
@@ -290,6 +315,11 @@ impl Error {
     /// A fault that ends all work on the device. Core remembers it and stops asking the driver.
     pub fn fault(call: &str, code: i64, message: impl fmt::Display) -> Self {
         Self::DeviceFault(DriverError::new(call, code, &message))
+    }
+
+    /// Wraps another library's error, or a message, so that a graph's body can return it.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(OtherError(error.into().into()))
     }
 
     /// A wait that can be shown never to end.

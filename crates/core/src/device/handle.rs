@@ -30,6 +30,7 @@ pub(crate) struct DeviceState {
     index: usize,
     capabilities: Capabilities,
     pub(crate) memory_model: MemoryModel,
+    has_native_graphs: bool,
     pools_events: bool,
     needs_timer_lease: bool,
     pub(super) faults: Faults,
@@ -46,6 +47,7 @@ impl DeviceState {
             index,
             capabilities: ty.table().capabilities(index)?,
             memory_model: ty.table().memory_model(index)?,
+            has_native_graphs: ty.table().has_native_graphs(index)?,
             pools_events: ty.table().pools_events(),
             needs_timer_lease: !ty.table().runs_host_work_without_threads()
                 || ty.table().has_device_fence(),
@@ -84,6 +86,13 @@ impl Device {
     #[inline]
     pub fn capabilities(self) -> Capabilities {
         self.0.capabilities
+    }
+
+    /// Whether it has graphs of its own, so that kernels can be captured. Other devices' graphs
+    /// hold host work, copies and fills.
+    #[inline]
+    pub fn has_native_graphs(self) -> bool {
+        self.0.has_native_graphs
     }
 
     #[inline]
