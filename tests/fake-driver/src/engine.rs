@@ -38,6 +38,12 @@ pub(crate) enum Work {
     AtLeast(&'static AtomicU64, u64),
 }
 
+impl Work {
+    pub(crate) fn run(work: impl Fn(&mut Driver) + Send + Sync + 'static) -> Self {
+        Self::Run(Box::new(work))
+    }
+}
+
 pub(crate) struct Operation {
     after: Vec<Point>,
     work: Work,

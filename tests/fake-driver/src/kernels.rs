@@ -12,9 +12,9 @@ const KERNELS: [&CStr; 3] = [c"stamp", c"count", c"fault"];
 pub(crate) fn run(
     name: &'static str,
     stream: usize,
-    work: impl FnOnce(&mut Driver) + Send + 'static,
+    work: impl Fn(&mut Driver) + Send + Sync + 'static,
 ) -> Code {
-    submit(name, stream, Work::Run(Box::new(work)))
+    submit(name, stream, Work::run(work))
 }
 
 #[unsafe(no_mangle)]
