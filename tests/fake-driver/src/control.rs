@@ -46,6 +46,23 @@ extern "C" fn fake_live_events() -> u64 {
     lock().events.len() as u64
 }
 
+/// Graphs and execs that have not been destroyed. A graph and its exec count as two.
+#[unsafe(no_mangle)]
+extern "C" fn fake_live_graphs() -> u64 {
+    lock().graphs.live() as u64
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fake_live_captures() -> u64 {
+    lock().captures.len() as u64
+}
+
+/// Sets what `hipRuntimeGetVersion` gives, before the backend starts.
+#[unsafe(no_mangle)]
+extern "C" fn fake_set_hip_version(version: i32) {
+    lock().hip_version = Some(version);
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn fake_violations() -> u64 {
     lock().violations

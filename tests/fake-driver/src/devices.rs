@@ -120,9 +120,9 @@ pub(crate) extern "C" fn cuCtxGetDevice(out: &mut i32) -> Code {
 pub(crate) extern "C" fn cuCtxSynchronize() -> Code {
     call("cuCtxSynchronize", |driver| {
         let context = driver.current()?;
-        if driver.capture.queues.iter().any(|&queue| driver.queues[queue].context == context) {
-            return driver.ruin(UNSUPPORTED);
-        }
+        driver.ruin(UNSUPPORTED, |capture, queues| {
+            capture.tails.keys().any(|&queue| queues[queue].context == context)
+        })?;
         driver.may_ask()?;
         let tails = driver.tails(|_, queue| queue.context == context);
         wait_for(driver, &tails);

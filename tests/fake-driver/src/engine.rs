@@ -4,13 +4,14 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{LazyLock, Once};
+use std::sync::{Arc, LazyLock, Once};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::capture::Capture;
+use crate::graphs::Graphs;
 use crate::ipc::Page;
 
 pub(crate) type Code = u32;
@@ -19,28 +20,40 @@ pub(crate) type Status<T = ()> = Result<T, Code>;
 pub(crate) const INVALID_VALUE: Code = 1;
 pub(crate) const INVALID_CONTEXT: Code = 201;
 pub(crate) const INVALID_HANDLE: Code = 400;
+pub(crate) const ILLEGAL_STATE: Code = 401;
 pub(crate) const NOT_READY: Code = 600;
 pub(crate) const LAUNCH_FAILED: Code = 719;
 pub(crate) const NOT_PERMITTED: Code = 800;
+pub(crate) const NOT_SUPPORTED: Code = 801;
 
 /// The lowest address that a stream, an event or a context has.
 pub(crate) const FIRST_HANDLE: usize = 0x1000;
 
 pub(crate) type Callback = extern "C" fn(usize, Code, *mut c_void);
 
+pub(crate) type HostFn = extern "C" fn(*mut c_void);
+
 /// A queue, and how many of its operations must be done.
 pub(crate) type Point = (usize, u64);
 
+#[derive(Clone)]
 pub(crate) enum Work {
     Nothing,
-    Run(Box<dyn FnOnce(&mut Driver) + Send>),
+    Run(Arc<dyn Fn(&mut Driver) + Send + Sync>),
+    /// A stream callback, which is told of a fault.
     Callback(Callback, usize),
+    /// A graph's host node, which is skipped after a fault.
+    Host(HostFn, usize),
     AtLeast(&'static AtomicU64, u64),
 }
 
 impl Work {
     pub(crate) fn run(work: impl Fn(&mut Driver) + Send + Sync + 'static) -> Self {
-        Self::Run(Box::new(work))
+        Self::Run(Arc::new(work))
+    }
+
+    fn is_for_host(&self) -> bool {
+        matches!(self, Self::Callback(..) | Self::Host(..))
     }
 }
 
@@ -64,10 +77,14 @@ pub(crate) struct Queue {
 #[derive(Default)]
 pub(crate) struct Event {
     pub(crate) context: usize,
+    /// What tells it from an earlier event with the same handle.
+    pub(crate) serial: usize,
     pub(crate) timed: bool,
     pub(crate) record: Option<Point>,
-    /// The number of the capture that it was recorded in.
-    pub(crate) captured: Option<u64>,
+    /// When the record was reached, if the event is timed.
+    pub(crate) time: Option<Instant>,
+    /// The capture that it was recorded in, and the nodes that it stands for there.
+    pub(crate) captured: Option<(usize, Vec<usize>)>,
     pub(crate) page: Option<Page>,
     /// A thread is inside `hipEventSynchronize` on it.
     pub(crate) locked: bool,
@@ -82,6 +99,7 @@ pub(crate) struct Context {
 #[derive(Default)]
 pub(crate) struct Driver {
     pub(crate) devices: Option<i32>,
+    pub(crate) hip_version: Option<i32>,
     pub(crate) contexts: BTreeMap<usize, Context>,
     /// Never removed from, so that a `Point` outlives its stream.
     pub(crate) queues: Vec<Queue>,
@@ -91,8 +109,10 @@ pub(crate) struct Driver {
     /// The legacy and per-thread streams, by context.
     implicit: Vec<(usize, Option<ThreadId>, usize)>,
     pub(crate) events: BTreeMap<usize, Event>,
-    pub(crate) capture: Capture,
-    pub(crate) times: BTreeMap<Point, Instant>,
+    /// The captures that are under way, by the handle of the graph that each will give.
+    pub(crate) captures: BTreeMap<usize, Capture>,
+    pub(crate) graphs: Graphs,
+    serials: usize,
     pub(crate) calls: BTreeMap<&'static str, u64>,
     pub(crate) failures: Vec<(String, Code)>,
     /// Device and pinned memory, by address.
@@ -159,6 +179,12 @@ pub(crate) fn wait_for(driver: &mut MutexGuard<'_, Driver>, points: &[Point]) {
 }
 
 impl Driver {
+    /// A handle that is never used again.
+    pub(crate) fn serial(&mut self) -> usize {
+        self.serials += 1;
+        FIRST_HANDLE + self.serials
+    }
+
     pub(crate) fn healthy(&self, context: usize) -> Status<usize> {
         self.contexts.get(&context).ok_or(INVALID_CONTEXT)?.fault.map_or(Ok(context), Err)
     }
@@ -192,7 +218,7 @@ impl Driver {
         busy.map(|&index| (index, self.queues[index].queued)).collect()
     }
 
-    pub(crate) fn push(&mut self, index: usize, wait: Option<Point>, work: Work) -> Point {
+    pub(crate) fn push(&mut self, index: usize, wait: &[Point], work: Work) -> Point {
         let this = &self.queues[index];
         let mut after = self.tails(|_, other| {
             let coupled = this.blocking && other.blocking && this.legacy != other.legacy;
@@ -221,10 +247,9 @@ impl Driver {
         (free || self.fault(queue).is_some()).then_some(work)
     }
 
-    fn due_callback(&self) -> Option<(usize, Callback, usize)> {
-        self.busy.iter().find_map(|&queue| match self.ready(queue)? {
-            Work::Callback(callback, data) => Some((queue, *callback, *data)),
-            _ => None,
+    fn due_callback(&self) -> Option<(usize, Work)> {
+        self.busy.iter().find_map(|&queue| {
+            self.ready(queue).filter(|work| work.is_for_host()).map(|work| (queue, work.clone()))
         })
     }
 
@@ -240,9 +265,8 @@ impl Driver {
 
     /// Runs all that can run, but for callbacks.
     fn advance(&mut self) {
-        let runnable = |driver: &Self, queue| {
-            driver.ready(queue).is_some_and(|work| !matches!(work, Work::Callback(..)))
-        };
+        let runnable =
+            |driver: &Self, queue| driver.ready(queue).is_some_and(|work| !work.is_for_host());
         while let Some(queue) = self.busy.iter().copied().find(|&queue| runnable(self, queue)) {
             if let (Some(Work::Run(run)), None) = (self.finish(queue), self.fault(queue)) {
                 run(self);
@@ -260,9 +284,13 @@ fn run_callbacks() {
     loop {
         driver.advance();
         match driver.due_callback() {
-            Some((queue, callback, data)) => {
+            Some((queue, work)) => {
                 let status = driver.fault(queue).unwrap_or(0);
-                MutexGuard::unlocked(&mut driver, || callback(0, status, data as *mut c_void));
+                MutexGuard::unlocked(&mut driver, || match work {
+                    Work::Callback(callback, data) => callback(0, status, data as *mut c_void),
+                    Work::Host(host, data) if status == 0 => host(data as *mut c_void),
+                    _ => {}
+                });
                 driver.finish(queue);
             }
             None if driver.busy.is_empty() => WORK.wait(&mut driver),

@@ -26,7 +26,8 @@ pub(crate) extern "C" fn cuEventCreate(out: &mut usize, flags: u32) -> Code {
         let (context, handle) = (driver.current()?, free_handle(&driver.events));
         let timed = flags & DISABLE_TIMING == 0;
         let page = (flags & INTERPROCESS != 0).then(Page::create).transpose()?;
-        driver.events.insert(handle, Event { context, timed, page, ..Event::default() });
+        let serial = driver.serial();
+        driver.events.insert(handle, Event { context, serial, timed, page, ..Event::default() });
         put(out, handle)
     })
 }
@@ -36,29 +37,46 @@ pub(crate) extern "C" fn cuEventDestroy_v2(event: usize) -> Code {
     call("cuEventDestroy", |driver| driver.events.remove(&event).map(drop).ok_or(INVALID_HANDLE))
 }
 
+impl Driver {
+    /// Points a live event at the queue's next operation, and gives the work for that operation.
+    pub(crate) fn record_next(&mut self, handle: usize, queue: usize) -> Work {
+        let point = Some((queue, self.queues[queue].queued + 1));
+        let event = self.events.get_mut(&handle).expect("the caller has checked the event");
+        (event.record, event.time, event.captured) = (point, None, None);
+        match &event.page {
+            Some(Page { counters, .. }) => {
+                let (counters, count) = (*counters, counters.recorded.fetch_add(1, SeqCst) + 1);
+                Work::run(move |_| _ = counters.reached.fetch_max(count, SeqCst))
+            }
+            None if event.timed => Work::run(move |driver| {
+                if let Some(event) = driver.events.get_mut(&handle).filter(|it| it.record == point)
+                {
+                    event.time = Some(Instant::now());
+                }
+            }),
+            None => Work::Nothing,
+        }
+    }
+}
+
 #[unsafe(no_mangle)]
 pub(crate) extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
     call("cuEventRecord", |driver| {
         let queue = driver.queue(stream)?;
         let Queue { context, queued, .. } = driver.queues[queue];
-        let (point, captured) =
-            ((queue, queued + 1), driver.live_capture().filter(|_| driver.is_capturing(queue)));
-        driver.capture.listed.extend(captured.map(|_| (queue, event)));
-        let event = driver.events.get_mut(&event).filter(|event| event.context == context);
-        let event = event.ok_or(INVALID_HANDLE)?;
-        (event.record, event.captured) = (Some(point), captured);
-        let work = match &event.page {
-            _ if captured.is_some() => return Ok(()),
-            Some(Page { counters, .. }) => {
-                let (counters, count) = (*counters, counters.recorded.fetch_add(1, SeqCst) + 1);
-                Work::Run(Box::new(move |_| _ = counters.reached.fetch_max(count, SeqCst)))
-            }
-            None if event.timed => {
-                Work::Run(Box::new(move |driver| _ = driver.times.insert(point, Instant::now())))
-            }
-            None => Work::Nothing,
-        };
-        driver.push(queue, None, work);
+        driver.events.get(&event).filter(|it| it.context == context).ok_or(INVALID_HANDLE)?;
+        let key = driver.capture_of(queue);
+        if let Some(capture) = driver.capture_for_work(queue)? {
+            capture.listed.push((queue, event));
+            let captured = key.map(|key| (key, capture.tails[&queue].clone()));
+            driver.events.entry(event).and_modify(|event| {
+                (event.record, event.time, event.captured) =
+                    (Some((queue, queued + 1)), None, captured);
+            });
+        } else {
+            let work = driver.record_next(event, queue);
+            driver.push(queue, &[], work);
+        }
         Ok(())
     })
 }
@@ -67,35 +85,37 @@ pub(crate) extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
 pub(crate) extern "C" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> Code {
     call("cuStreamWaitEvent", |driver| {
         let (queue, point) = (driver.queue(stream)?, record(driver, event)?);
-        let Event { captured, ref page, .. } = driver.events[&event];
-        match page.as_ref().map(|page| page.counters) {
-            _ if captured.is_some() && captured != driver.live_capture() => {
-                return Err(INVALID_VALUE);
-            }
-            _ if captured.is_some() => driver.capture.queues.push(queue),
-            _ if driver.is_capturing(queue) => return driver.ruin(ISOLATION),
-            Some(shared) => {
-                _ = driver.push(
-                    queue,
-                    None,
-                    Work::AtLeast(&shared.reached, shared.recorded.load(SeqCst)),
-                )
-            }
-            None => _ = driver.push(queue, point, Work::Nothing),
+        if let Some((key, nodes)) = driver.events[&event].captured.clone() {
+            return driver.join(queue, key, &nodes);
         }
+        if let Some(capture) = driver.capture_for_work(queue)? {
+            return capture.ruin(ISOLATION);
+        }
+        match driver.events[&event].page.as_ref().map(|page| page.counters) {
+            Some(shared) => driver.push(
+                queue,
+                &[],
+                Work::AtLeast(&shared.reached, shared.recorded.load(SeqCst)),
+            ),
+            None => driver.push(queue, point.as_slice(), Work::Nothing),
+        };
         Ok(())
     })
+}
+
+/// A question about a captured record ruins its capture, and is invalid once that has ended.
+fn refuse_if_captured(driver: &mut Driver, event: usize) -> Status {
+    let Some((key, _)) = driver.events.get(&event).ok_or(INVALID_HANDLE)?.captured else {
+        return Ok(());
+    };
+    driver.captures.get_mut(&key).ok_or(INVALID_VALUE)?.ruin(CAPTURED_EVENT)
 }
 
 #[unsafe(no_mangle)]
 pub(crate) extern "C" fn cuEventQuery(event: usize) -> Code {
     call("cuEventQuery", |driver| {
         let point = record(driver, event)?;
-        match driver.events[&event].captured {
-            None => {}
-            captured if captured == driver.live_capture() => return driver.ruin(CAPTURED_EVENT),
-            Some(_) => return Err(INVALID_VALUE),
-        }
+        refuse_if_captured(driver, event)?;
         driver.may_ask()?;
         let reached = match &driver.events[&event].page {
             Some(Page { counters, .. }) => {
@@ -111,6 +131,7 @@ pub(crate) extern "C" fn cuEventQuery(event: usize) -> Code {
 pub(crate) extern "C" fn cuEventSynchronize(event: usize) -> Code {
     call("cuEventSynchronize", |driver| {
         let point = record(driver, event)?;
+        refuse_if_captured(driver, event)?;
         wait_for(driver, point.as_slice());
         record(driver, event).map(drop)
     })
@@ -119,9 +140,10 @@ pub(crate) extern "C" fn cuEventSynchronize(event: usize) -> Code {
 #[unsafe(no_mangle)]
 pub(crate) extern "C" fn cuEventElapsedTime(out: &mut f32, start: usize, end: usize) -> Code {
     call("cuEventElapsedTime", |driver| {
-        let time = |event| {
-            let point = record(driver, event)?.filter(|_| driver.events[&event].timed);
-            driver.times.get(&point.ok_or(INVALID_HANDLE)?).copied().ok_or(NOT_READY)
+        let mut time = |event| {
+            record(driver, event)?.filter(|_| driver.events[&event].timed).ok_or(INVALID_HANDLE)?;
+            refuse_if_captured(driver, event)?;
+            driver.events[&event].time.ok_or(NOT_READY)
         };
         let (start, end) = (time(start)?, time(end)?);
         put(out, ((end - start).as_secs_f32() - (start - end).as_secs_f32()) * 1e3)

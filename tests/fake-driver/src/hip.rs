@@ -13,6 +13,7 @@ use crate::engine::{
     CURRENT, Callback, Code, INVALID_HANDLE, INVALID_VALUE, NOT_READY, Work, call, lock, wait_for,
 };
 use crate::events::*;
+use crate::graphs::*;
 use crate::ipc::*;
 use crate::kernels::*;
 use crate::memory::*;
@@ -81,7 +82,9 @@ macro_rules! exports {
 exports! {
     hipGetLastError() { LAST_ERROR.take() }
     hipPeekAtLastError() { LAST_ERROR.get() }
-    hipRuntimeGetVersion(out: &mut i32) { call("hipRuntimeGetVersion", |_| put(out, 70_051_831)) }
+    hipRuntimeGetVersion(out: &mut i32) {
+        call("hipRuntimeGetVersion", |driver| put(out, driver.hip_version.unwrap_or(70_051_831)))
+    }
     hipGetDeviceCount(out: &mut i32) {
         kept(call("cuDeviceGetCount", |driver| match count(driver) {
             0 => Err(NO_DEVICE),
@@ -137,7 +140,8 @@ exports! {
         if is_interprocess(event) {
             pause_while(|| cuEventQuery(event) == NOT_READY);
         }
-        let driver = lock();
+        let mut driver = lock();
+        driver.list_branch(stream, event);
         let recorded_on = driver.events.get(&event).and_then(|event| event.record);
         let is_gone = recorded_on.is_some_and(|(queue, _)| driver.queues[queue].destroyed);
         drop(driver);
@@ -181,7 +185,51 @@ exports! {
     hipStreamIsCapturing(stream: usize, out: &mut u32) { on_stream(stream, || cuStreamIsCapturing(stream, out)) }
     hipStreamBeginCapture(stream: usize, mode: u32) { on_stream(stream, || cuStreamBeginCapture_v2(stream, mode)) }
     hipStreamEndCapture(stream: usize, graph: &mut usize) { on_stream(stream, || cuStreamEndCapture(stream, graph)) }
+    hipStreamGetCaptureInfo_v2(
+        stream: usize, status: &mut u32, id: Option<&mut u64>, graph: Option<&mut usize>,
+        nodes: Option<&mut *const usize>, count: Option<&mut usize>
+    ) {
+        on_stream(stream, || cuStreamGetCaptureInfo_v2(stream, status, id, graph, nodes, count))
+    }
+    hipStreamUpdateCaptureDependencies(stream: usize, nodes: *const usize, count: usize, flags: u32) {
+        // SAFETY: the caller's promise is the twin's.
+        on_stream(stream, || unsafe { cuStreamUpdateCaptureDependencies(stream, nodes, count, flags) })
+    }
 
+    hipGraphAddEmptyNode(out: &mut usize, graph: usize, after: *const usize, count: usize) {
+        // SAFETY: as above.
+        kept(unsafe { cuGraphAddEmptyNode(out, graph, after, count) })
+    }
+    hipGraphAddHostNode(out: &mut usize, graph: usize, after: *const usize, count: usize, host: &HostNodeParams) {
+        // SAFETY: as above.
+        kept(unsafe { cuGraphAddHostNode(out, graph, after, count, host) })
+    }
+    hipGraphAddEventRecordNode(out: &mut usize, graph: usize, after: *const usize, count: usize, event: usize) {
+        // SAFETY: as above.
+        kept(unsafe { cuGraphAddEventRecordNode(out, graph, after, count, event) })
+    }
+    hipGraphAddChildGraphNode(out: &mut usize, graph: usize, after: *const usize, count: usize, inner: usize) {
+        let mut driver = lock();
+        driver.violations += u64::from(is_unfit_for_amd(&driver, inner));
+        drop(driver);
+        // SAFETY: as above.
+        kept(unsafe { cuGraphAddChildGraphNode(out, graph, after, count, inner) })
+    }
+    hipGraphGetNodes(graph: usize, nodes: *mut usize, count: &mut usize) {
+        // SAFETY: as above.
+        kept(unsafe { cuGraphGetNodes(graph, nodes, count) })
+    }
+    hipGraphNodeGetType(node: usize, out: &mut u32) { kept(cuGraphNodeGetType(node, out)) }
+    hipGraphInstantiateWithFlags(out: &mut usize, graph: usize, flags: u64) {
+        on_device(|| cuGraphInstantiateWithFlags(out, graph, flags))
+    }
+    hipGraphLaunch(exec: usize, stream: usize) { on_stream(stream, || cuGraphLaunch(exec, stream)) }
+    hipGraphExecDestroy(exec: usize) { kept(cuGraphExecDestroy(exec)) }
+    hipGraphDestroy(graph: usize) { kept(cuGraphDestroy(graph)) }
+
+    hipMallocAsync(out: &mut usize, bytes: usize, stream: usize) {
+        on_stream(stream, || cuMemAllocAsync(out, bytes, stream))
+    }
     hipMalloc(out: &mut usize, bytes: usize) { on_device(|| cuMemAlloc_v2(out, bytes)) }
     hipHostMalloc(out: &mut usize, bytes: usize, flags: u32) { on_device(|| cuMemHostAlloc(out, bytes, flags)) }
     hipExtMallocWithFlags(out: &mut usize, bytes: usize, flags: u32) {

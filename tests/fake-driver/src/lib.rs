@@ -14,6 +14,7 @@ mod control;
 mod devices;
 mod engine;
 mod events;
+mod graphs;
 mod hip;
 mod ipc;
 mod kernels;

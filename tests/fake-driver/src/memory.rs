@@ -17,6 +17,7 @@ fn unallocated(driver: &Driver) -> usize {
 
 fn allocate(name: &'static str, out: &mut usize, bytes: usize) -> Code {
     call(name, |driver| {
+        driver.may_ask()?;
         driver.current()?;
         if bytes > unallocated(driver) {
             return Err(OUT_OF_MEMORY);

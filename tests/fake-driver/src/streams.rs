@@ -9,6 +9,7 @@ use crate::engine::{
     Callback, Code, Driver, INVALID_HANDLE, NOT_READY, Point, Queue, Status, Work, call,
     free_handle, wait_for,
 };
+use crate::graphs::Action;
 
 pub(crate) fn create(driver: &mut Driver, out: &mut usize, flags: u32, priority: i32) -> Status {
     let (context, handle) = (driver.current()?, free_handle(&driver.streams));
@@ -17,12 +18,14 @@ pub(crate) fn create(driver: &mut Driver, out: &mut usize, flags: u32, priority:
     put(out, handle)
 }
 
-/// Queues work on a stream.
+/// Queues work on a stream, or adds it to the stream's capture.
 pub(crate) fn submit(name: &'static str, stream: usize, work: Work) -> Code {
     call(name, |driver| {
         let queue = driver.queue(stream)?;
-        if !driver.is_capturing(queue) {
-            driver.push(queue, None, work);
+        match (driver.capture_for_work(queue)?, work) {
+            (Some(capture), Work::Callback(..) | Work::AtLeast(..)) => capture.ruin(UNSUPPORTED)?,
+            (Some(capture), work) => capture.append(queue, Action::Work(work)),
+            (None, work) => _ = driver.push(queue, &[], work),
         }
         Ok(())
     })
@@ -31,9 +34,7 @@ pub(crate) fn submit(name: &'static str, stream: usize, work: Work) -> Code {
 /// What keeps the stream from being idle. For the legacy stream, that takes in blocking streams.
 fn backlog(driver: &mut Driver, stream: usize) -> Status<Vec<Point>> {
     let own = driver.queue(stream)?;
-    if driver.is_capturing(own) {
-        driver.ruin(UNSUPPORTED)?;
-    }
+    driver.refuse_if_captured(own)?;
     driver.may_ask()?;
     let Queue { legacy, context, .. } = driver.queues[own];
     Ok(driver.tails(|index, other| {
@@ -44,8 +45,8 @@ fn backlog(driver: &mut Driver, stream: usize) -> Status<Vec<Point>> {
 fn read<T>(name: &'static str, stream: usize, out: &mut T, field: fn(&Queue) -> T) -> Code {
     call(name, |driver| {
         let queue = driver.queue(stream)?;
-        if driver.is_capturing(queue) && name != "cuStreamGetCtx" {
-            driver.ruin(UNSUPPORTED)?;
+        if name != "cuStreamGetCtx" {
+            driver.refuse_if_captured(queue)?;
         }
         put(out, field(&driver.queues[queue]))
     })
