@@ -7,7 +7,11 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use cudarc::driver::sys::{CUcontext, CUdevice, CUdeviceptr, CUevent, CUipcEventHandle, CUstream};
+use cudarc::driver::sys::{
+    CUcontext, CUdevice, CUdeviceptr, CUevent, CUgraph, CUgraphExec, CUgraphNode, CUipcEventHandle,
+    CUstream,
+};
+use device_sync_driver_api::HostNodeParams;
 
 /// A `CUresult`.
 pub(crate) type Code = u32;
@@ -47,6 +51,13 @@ device_sync_driver_api::function_table! {
     optional {
         cuEventElapsedTime(*mut f32, CUevent, CUevent) -> Code;
         cuEventElapsedTime_v2(*mut f32, CUevent, CUevent) -> Code;
+        cuGraphAddChildGraphNode(*mut CUgraphNode, CUgraph, *const CUgraphNode, usize, CUgraph) -> Code;
+        cuGraphAddEventRecordNode(*mut CUgraphNode, CUgraph, *const CUgraphNode, usize, CUevent) -> Code;
+        cuGraphAddHostNode(*mut CUgraphNode, CUgraph, *const CUgraphNode, usize, *const HostNodeParams) -> Code;
+        cuGraphDestroy(CUgraph) -> Code;
+        cuGraphExecDestroy(CUgraphExec) -> Code;
+        cuGraphInstantiateWithFlags(*mut CUgraphExec, CUgraph, u64) -> Code;
+        cuGraphLaunch(CUgraphExec, CUstream) -> Code;
         cuIpcGetEventHandle(*mut CUipcEventHandle, CUevent) -> Code;
         cuIpcOpenEventHandle(*mut CUevent, CUipcEventHandle) -> Code;
         cuMemAlloc_v2(*mut CUdeviceptr, usize) -> Code;
@@ -60,8 +71,12 @@ device_sync_driver_api::function_table! {
         cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream) -> Code;
         cuMemsetD32Async(CUdeviceptr, c_uint, usize, CUstream) -> Code;
         cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream) -> Code;
+        cuStreamBeginCapture_v2(CUstream, c_uint) -> Code;
         cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int) -> Code;
+        cuStreamEndCapture(CUstream, *mut CUgraph) -> Code;
+        cuStreamGetCaptureInfo_v2(CUstream, *mut c_uint, *mut u64, *mut CUgraph, *mut *const CUgraphNode, *mut usize) -> Code;
         cuStreamGetPriority(CUstream, *mut c_int) -> Code;
+        cuStreamUpdateCaptureDependencies(CUstream, *mut CUgraphNode, usize, c_uint) -> Code;
         cuStreamWaitValue64_v2(CUstream, CUdeviceptr, u64, c_uint) -> Code;
     }
 }

@@ -4,11 +4,11 @@ use std::env;
 use std::ffi::c_void;
 
 use device_sync_core::backend::{
-    Address, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate, Progress,
-    RecordOutcome, SavedDevice, StreamOptions,
+    Address, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate, NativeGraph,
+    Progress, RecordOutcome, SavedDevice, StreamOptions,
 };
 use device_sync_core::{Capabilities, DeviceGuardImpl, MemoryInfo, Result};
-use device_sync_driver_api::call;
+use device_sync_driver_api::{HostNodeParams, call, own_graph};
 
 use crate::device::Gpu;
 use crate::driver::Driver;
@@ -237,5 +237,45 @@ unsafe impl DeviceGuardImpl for Cuda {
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { stream.fill(to, bytes, pattern) }
+    }
+
+    fn has_native_graphs(&self, _device: usize) -> bool {
+        Driver::get().is_ok_and(Driver::has_graphs)
+    }
+
+    unsafe fn begin_capture(&self, stream: &CudaStream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.begin_capture() }
+    }
+
+    unsafe fn end_capture(&self, stream: &CudaStream) -> Result<NativeGraph> {
+        // SAFETY: the caller's promise.
+        Ok(Box::new(unsafe { stream.end_capture() }?))
+    }
+
+    unsafe fn capture_host_fn(
+        &self,
+        stream: &CudaStream,
+        call: unsafe extern "C" fn(*mut c_void),
+        data: *mut c_void,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.capture_host_fn(&HostNodeParams { call, data }) }
+    }
+
+    unsafe fn capture_record(&self, event: &CudaEvent, stream: &CudaStream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.capture_record(event) }
+    }
+
+    unsafe fn capture_graph(&self, graph: &NativeGraph, stream: &CudaStream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.capture_graph(own_graph(graph)?) }
+    }
+
+    #[inline]
+    unsafe fn launch_graph(&self, graph: &NativeGraph, stream: &CudaStream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.launch_graph(own_graph(graph)?) }
     }
 }

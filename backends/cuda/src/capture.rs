@@ -10,7 +10,7 @@ use device_sync_driver_api::call;
 use crate::driver::Driver;
 
 /// `CU_STREAM_CAPTURE_MODE_RELAXED`.
-const RELAXED: c_uint = 2;
+pub(crate) const RELAXED: c_uint = 2;
 
 impl Driver {
     /// # Safety

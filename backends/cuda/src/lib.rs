@@ -28,6 +28,7 @@ mod device;
 mod driver;
 mod event;
 mod gate;
+mod graph;
 mod interop;
 mod memory;
 mod stream;

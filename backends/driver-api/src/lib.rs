@@ -5,10 +5,11 @@
 #![doc(hidden)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 
+use std::ffi::c_void;
 use std::path::Path;
 use std::sync::Arc;
 
-use device_sync_core::backend::{StreamKind, StreamOptions};
+use device_sync_core::backend::{NativeGraph, StreamKind, StreamOptions};
 use device_sync_core::{Error, Result};
 
 /// A driver's shared library. It is never unloaded, not even when a backend refuses it, because its
@@ -87,7 +88,7 @@ macro_rules! function_table {
 
 /// Calls a function in `driver.table`, and has `driver.check` turn its code into a `Result`. A call
 /// of an optional function names the capability that it belongs to, which is the error without it,
-/// or says `for memory`.
+/// or says `for memory` or `for graphs`.
 #[macro_export]
 macro_rules! call {
     ($driver:expr, $name:ident($($argument:expr),*)) => {
@@ -99,12 +100,43 @@ macro_rules! call {
             None => Err(device_sync_core::Error::NoDeviceMemory),
         }
     };
+    ($driver:expr, $name:ident($($argument:expr),*) for graphs) => {
+        match $driver.table.$name {
+            Some(function) => $driver.check(stringify!($name), function($($argument),*)),
+            None => Err(device_sync_core::Error::NoNativeGraphs),
+        }
+    };
     ($driver:expr, $name:ident($($argument:expr),*) for $ability:ident) => {
         match $driver.table.$name {
             Some(function) => $driver.check(stringify!($name), function($($argument),*)),
             None => Err(device_sync_core::Error::unsupported(device_sync_core::Capabilities::$ability)),
         }
     };
+}
+
+/// Whether the table has every one of these optional functions.
+#[macro_export]
+macro_rules! has_all {
+    ($table:expr, $($name:ident),+) => { $($table.$name.is_some())&&+ };
+}
+
+/// What a graph's host node calls: a `CUDA_HOST_NODE_PARAMS`, or a `hipHostNodeParams`.
+#[derive(Debug)]
+#[repr(C)]
+pub struct HostNodeParams {
+    /// The function.
+    pub call: unsafe extern "C" fn(*mut c_void),
+    /// Its argument.
+    pub data: *mut c_void,
+}
+
+/// The backend's own graph inside `graph`. Another backend's graph is an invalid handle.
+#[inline(always)]
+pub fn own_graph<G: 'static>(graph: &NativeGraph) -> Result<&G> {
+    const INVALID_HANDLE: u32 = 400;
+    graph.downcast_ref().ok_or_else(|| {
+        Error::driver("using a graph", INVALID_HANDLE.into(), "it belongs to another backend")
+    })
 }
 
 /// Whatever keeps an imported handle alive.

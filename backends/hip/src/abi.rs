@@ -4,8 +4,9 @@
 
 #![allow(non_upper_case_globals, non_snake_case, reason = "the runtime's names")]
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_ulonglong, c_void};
 
+pub(crate) use device_sync_driver_api::HostNodeParams;
 use device_sync_driver_api::function_table;
 
 /// A `hipStream_t`.
@@ -27,6 +28,21 @@ unsafe impl Send for RawEvent {}
 // SAFETY: as above.
 unsafe impl Sync for RawEvent {}
 
+/// A `hipGraph_t`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct RawGraph(pub(crate) *mut c_void);
+
+/// A `hipGraphExec_t`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct RawExec(pub(crate) *mut c_void);
+
+/// A `hipGraphNode_t`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct RawNode(pub(crate) *mut c_void);
+
 /// A `hipError_t`. Not an enum, since newer runtimes have codes that older headers lack.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
@@ -43,6 +59,9 @@ pub(crate) struct CaptureStatus(pub(crate) u32);
 
 #[repr(transparent)]
 pub(crate) struct CopyKind(pub(crate) u32);
+
+#[repr(transparent)]
+pub(crate) struct NodeType(pub(crate) u32);
 
 #[repr(C)]
 pub(crate) struct RawIpcHandle(pub(crate) [u8; 64]);
@@ -64,16 +83,20 @@ constants! {
     hipErrorNoDevice = 100,
     hipErrorInvalidDevice = 101,
     hipErrorECCNotCorrectable = 214,
+    hipErrorIllegalState = 401,
     hipErrorNotReady = 600,
     hipErrorIllegalAddress = 700,
     hipErrorLaunchTimeOut = 702,
     hipErrorAssert = 710,
     hipErrorLaunchFailure = 719,
+    hipErrorNotSupported = 801,
+    hipErrorStreamCaptureInvalidated = 901,
     hipErrorStreamCaptureImplicit = 906,
     hipDeviceAttributeCanUseStreamWaitValue = 10013,
     hipEventBlockingSync = 1,
     hipEventDisableTiming = 2,
     hipEventInterprocess = 4,
+    hipGraphInstantiateFlagAutoFreeOnLaunch = 1,
     hipHostMallocPortable = 1,
     hipHostMallocMapped = 2,
     hipHostMallocCoherent = 0x4000_0000,
@@ -83,7 +106,9 @@ constants! {
     hipMemcpyDeviceToDevice = 3,
     hipStreamCaptureModeRelaxed = 2,
     hipStreamCaptureStatusNone = 0,
+    hipStreamCaptureStatusActive = 1,
     hipStreamNonBlocking = 1,
+    hipStreamSetCaptureDependencies = 1,
     hipStreamWaitValueGte = 0,
 }
 
@@ -119,6 +144,16 @@ macro_rules! functions {
                 hipEventElapsedTime(*mut f32, RawEvent, RawEvent) -> Code;
                 hipExtMallocWithFlags(*mut *mut c_void, usize, c_uint) -> Code;
                 hipFree(*mut c_void) -> Code;
+                hipGraphAddChildGraphNode(*mut RawNode, RawGraph, *const RawNode, usize, RawGraph) -> Code;
+                hipGraphAddEmptyNode(*mut RawNode, RawGraph, *const RawNode, usize) -> Code;
+                hipGraphAddEventRecordNode(*mut RawNode, RawGraph, *const RawNode, usize, RawEvent) -> Code;
+                hipGraphAddHostNode(*mut RawNode, RawGraph, *const RawNode, usize, *const HostNodeParams) -> Code;
+                hipGraphDestroy(RawGraph) -> Code;
+                hipGraphExecDestroy(RawExec) -> Code;
+                hipGraphGetNodes(RawGraph, *mut RawNode, *mut usize) -> Code;
+                hipGraphInstantiateWithFlags(*mut RawExec, RawGraph, c_ulonglong) -> Code;
+                hipGraphLaunch(RawExec, RawStream) -> Code;
+                hipGraphNodeGetType(RawNode, *mut NodeType) -> Code;
                 hipHostFree(*mut c_void) -> Code;
                 hipHostGetDevicePointer(*mut *mut c_void, *mut c_void, c_uint) -> Code;
                 hipHostMalloc(*mut *mut c_void, usize, c_uint) -> Code;
@@ -129,9 +164,13 @@ macro_rules! functions {
                 hipMemcpyAsync(*mut c_void, *const c_void, usize, CopyKind, RawStream) -> Code;
                 hipMemsetD32Async(*mut c_void, c_int, usize, RawStream) -> Code;
                 hipMemsetD8Async(*mut c_void, u8, usize, RawStream) -> Code;
+                hipStreamBeginCapture(RawStream, CaptureMode) -> Code;
                 hipStreamCreateWithPriority(*mut RawStream, c_uint, c_int) -> Code;
+                hipStreamEndCapture(RawStream, *mut RawGraph) -> Code;
+                hipStreamGetCaptureInfo_v2(RawStream, *mut CaptureStatus, *mut c_ulonglong, *mut RawGraph, *mut *const RawNode, *mut usize) -> Code;
                 hipStreamGetPriority(RawStream, *mut c_int) -> Code;
                 hipStreamIsCapturing(RawStream, *mut CaptureStatus) -> Code;
+                hipStreamUpdateCaptureDependencies(RawStream, *mut RawNode, usize, c_uint) -> Code;
                 hipStreamWaitValue64(RawStream, *mut c_void, u64, c_uint, u64) -> Code;
                 hipThreadExchangeStreamCaptureMode(*mut CaptureMode) -> Code;
             }

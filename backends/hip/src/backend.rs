@@ -9,11 +9,11 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use device_sync_core::backend::{
-    Address, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate, Progress,
-    RecordOutcome, SavedDevice, StreamOptions,
+    Address, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate, NativeGraph,
+    Progress, RecordOutcome, SavedDevice, StreamOptions,
 };
 use device_sync_core::{Capabilities, DeviceGuardImpl, MemoryInfo, Result};
-use device_sync_driver_api::call;
+use device_sync_driver_api::{HostNodeParams, call, own_graph};
 
 use crate::device::{self, Gpu};
 use crate::driver::Runtime;
@@ -154,6 +154,13 @@ unsafe impl DeviceGuardImpl for Hip {
         if captured {
             HAS_CAPTURED.store(true, Ordering::Relaxed);
         }
+        if HAS_CAPTURED.load(Ordering::Relaxed) {
+            let has_tail = captured && event.runtime.has_graphs();
+            // SAFETY: a live handle.
+            event
+                .captured
+                .set(has_tail.then(|| unsafe { event.runtime.tail(stream.raw) }.ok()).flatten());
+        }
         Ok(RecordOutcome::new(captured))
     }
 
@@ -174,7 +181,14 @@ unsafe impl DeviceGuardImpl for Hip {
     #[inline]
     fn block_event(&self, event: &HipEvent, stream: &HipStream) -> Result<()> {
         // SAFETY: live handles.
-        unsafe { call!(event.runtime, hipStreamWaitEvent(stream.raw, event.raw, 0)) }
+        unsafe {
+            if HAS_CAPTURED.load(Ordering::Relaxed)
+                && event.captured.order(event.runtime, stream.raw)?
+            {
+                return Ok(());
+            }
+            call!(event.runtime, hipStreamWaitEvent(stream.raw, event.raw, 0))
+        }
     }
 
     #[inline]
@@ -240,5 +254,45 @@ unsafe impl DeviceGuardImpl for Hip {
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { stream.fill(to, bytes, pattern) }
+    }
+
+    fn has_native_graphs(&self, _device: usize) -> bool {
+        Runtime::get().is_ok_and(Runtime::has_graphs)
+    }
+
+    unsafe fn begin_capture(&self, stream: &HipStream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.begin_capture() }
+    }
+
+    unsafe fn end_capture(&self, stream: &HipStream) -> Result<NativeGraph> {
+        // SAFETY: the caller's promise.
+        Ok(Box::new(unsafe { stream.end_capture() }?))
+    }
+
+    unsafe fn capture_host_fn(
+        &self,
+        stream: &HipStream,
+        call: unsafe extern "C" fn(*mut c_void),
+        data: *mut c_void,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.capture_host_fn(&HostNodeParams { call, data }) }
+    }
+
+    unsafe fn capture_record(&self, event: &HipEvent, stream: &HipStream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.capture_record(event) }
+    }
+
+    unsafe fn capture_graph(&self, graph: &NativeGraph, stream: &HipStream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.capture_graph(own_graph(graph)?) }
+    }
+
+    #[inline]
+    unsafe fn launch_graph(&self, graph: &NativeGraph, stream: &HipStream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { stream.launch_graph(own_graph(graph)?) }
     }
 }

@@ -1,6 +1,6 @@
 //! The loaded runtime, and reading its return codes.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 
 use device_sync_core::backend::Progress;
@@ -43,11 +43,25 @@ impl Runtime {
         }
     }
 
-    pub(crate) fn version(&self) -> Option<String> {
+    /// The major and the minor version.
+    pub(crate) fn release(&self) -> Option<(c_int, c_int)> {
         let mut version = 0;
         // SAFETY: `version` is valid to write.
         unsafe { call!(self, hipRuntimeGetVersion(&mut version)) }.ok()?;
-        Some(format!("{}.{}", version / 10_000_000, version / 100_000 % 100))
+        Some((version / 10_000_000, version / 100_000 % 100))
+    }
+
+    pub(crate) fn version(&self) -> Option<String> {
+        self.release().map(|(major, minor)| format!("{major}.{minor}"))
+    }
+
+    /// Whether this is AMD's layer over CUDA, which gives CUDA's names for its codes.
+    pub(crate) fn is_over_cuda(&self) -> bool {
+        // SAFETY: it takes any code, and gives null or a static C string.
+        unsafe {
+            let name = (self.table.hipGetErrorName)(Code(abi::hipSuccess));
+            !name.is_null() && CStr::from_ptr(name) == c"cudaSuccess"
+        }
     }
 
     /// What it has the calls for. A device may still lack gates.

@@ -7,12 +7,14 @@ use device_sync_core::{EventFlags, Result};
 use device_sync_driver_api::{Owner, call};
 
 use crate::abi::{self, RawEvent, RawIpcHandle};
+use crate::capture::CapturedRecord;
 use crate::driver::Runtime;
 
 /// The HIP backend's native event. [`HipEventExt`](crate::HipEventExt) gives its handle.
 pub struct HipEvent {
     pub(crate) raw: RawEvent,
     pub(crate) runtime: &'static Runtime,
+    pub(crate) captured: CapturedRecord,
     /// `None` if the event is ours to destroy.
     owner: Option<Owner>,
 }
@@ -28,7 +30,7 @@ impl HipEvent {
         let mut raw = RawEvent(ptr::null_mut());
         // SAFETY: `raw` is valid to write.
         unsafe { call!(runtime, hipEventCreateWithFlags(&mut raw, bits)) }?;
-        Ok(Self { raw, runtime, owner: None })
+        Ok(Self { raw, runtime, captured: CapturedRecord::default(), owner: None })
     }
 
     pub(crate) fn ipc_handle(&self) -> Result<IpcHandle> {
@@ -47,14 +49,16 @@ impl HipEvent {
         runtime.relaxed(|| unsafe {
             call!(runtime, hipIpcOpenEventHandle(&mut raw, handle) for IPC)
         })?;
-        Ok(Self { raw, runtime, owner: None })
+        Ok(Self { raw, runtime, captured: CapturedRecord::default(), owner: None })
     }
 
     /// # Safety
     ///
     /// `raw` stays valid for as long as the result.
     pub(crate) unsafe fn borrowed(runtime: &'static Runtime, raw: RawEvent, owner: Owner) -> Self {
-        Self { raw, runtime, owner: Some(owner) }
+        let captured = CapturedRecord::default();
+        captured.share();
+        Self { raw, runtime, captured, owner: Some(owner) }
     }
 }
 

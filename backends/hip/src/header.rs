@@ -10,19 +10,26 @@ fn in_c(rust: &str) -> String {
     if let Some(target) = rust.strip_prefix("*mut") {
         return in_c(target) + "*";
     }
+    if let Some(target) = rust.strip_prefix("*const") {
+        return in_c(target) + " const*";
+    }
     match &*rust {
-        "*constc_char" => "const char*",
-        "*constc_void" => "const void*",
         "Attribute" => "hipDeviceAttribute_t",
         "Callback" => "hipStreamCallback_t",
         "CaptureMode" => "hipStreamCaptureMode",
         "CaptureStatus" => "hipStreamCaptureStatus",
         "Code" => "hipError_t",
         "CopyKind" => "hipMemcpyKind",
+        "HostNodeParams" => "hipHostNodeParams",
+        "NodeType" => "hipGraphNodeType",
         "RawEvent" => "hipEvent_t",
+        "RawExec" => "hipGraphExec_t",
+        "RawGraph" => "hipGraph_t",
         "RawIpcHandle" => "hipIpcEventHandle_t",
+        "RawNode" => "hipGraphNode_t",
         "RawStream" => "hipStream_t",
         "c_uint" => "unsigned",
+        "c_ulonglong" => "unsigned long long",
         "f32" => "float",
         "u8" => "unsigned char",
         "u64" => "uint64_t",
@@ -54,6 +61,10 @@ fn claims() -> Vec<String> {
     claims.extend(
         sizes!(Attribute Callback CaptureMode CaptureStatus Code CopyKind RawEvent RawIpcHandle RawStream),
     );
+    claims.extend(sizes!(HostNodeParams NodeType RawExec RawGraph RawNode));
+    claims.push(has_type("hipHostFn_t", &["*mut c_void"], "c_void"));
+    let data = std::mem::offset_of!(abi::HostNodeParams, data);
+    claims.push(format!("__builtin_offsetof(hipHostNodeParams, userData) == {data}"));
     claims.extend(abi::CONSTANTS.iter().map(|(name, value)| format!("{name} == {value}u")));
     claims.push(format!("(size_t)hipStreamPerThread == {}", device_sync_driver_api::PER_THREAD));
     claims

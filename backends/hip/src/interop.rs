@@ -59,7 +59,9 @@ pub trait HipEventExt: sealed::Sealed {
 
 impl<B: Dispatch> HipEventExt for Event<B> {
     fn hip_event(&self) -> Result<RawEvent> {
-        Ok(self.device_type().downcast::<Hip>()?.export_event(self)?.raw)
+        let event = self.device_type().downcast::<Hip>()?.export_event(self)?;
+        event.captured.share();
+        Ok(event.raw)
     }
 }
 

@@ -26,10 +26,12 @@
 
 mod abi;
 mod backend;
+mod capture;
 mod device;
 mod driver;
 mod event;
 mod gate;
+mod graph;
 #[cfg(test)]
 mod header;
 mod interop;

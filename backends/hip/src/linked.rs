@@ -1,6 +1,6 @@
 //! Filling the table from hip-sys, at link time. Each signature is checked against that crate's.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_ulonglong, c_void};
 use std::mem::transmute;
 
 use device_sync_core::{Error, Result};
@@ -8,8 +8,8 @@ use device_sync_driver_api::Library;
 use hip_sys::hiprt;
 
 use crate::abi::{
-    Attribute, Callback, CaptureMode, CaptureStatus, Code, CopyKind, RawEvent, RawIpcHandle,
-    RawStream, Table, functions,
+    Attribute, Callback, CaptureMode, CaptureStatus, Code, CopyKind, HostNodeParams, NodeType,
+    RawEvent, RawExec, RawGraph, RawIpcHandle, RawNode, RawStream, Table, functions,
 };
 
 /// One of our types, and hip-sys's for the same C type.
@@ -19,6 +19,10 @@ trait Twin {
 
 impl<T: Twin> Twin for *mut T {
     type Theirs = *mut T::Theirs;
+}
+
+impl<T: Twin> Twin for *const T {
+    type Theirs = *const T::Theirs;
 }
 
 macro_rules! twins {
@@ -39,11 +43,14 @@ twins! {
     CaptureStatus => hiprt::hipStreamCaptureStatus,
     Code => hiprt::hipError_t,
     CopyKind => hiprt::hipMemcpyKind,
+    HostNodeParams => hiprt::hipHostNodeParams,
+    NodeType => hiprt::hipGraphNodeType,
     RawEvent => hiprt::hipEvent_t,
+    RawExec => hiprt::hipGraphExec_t,
+    RawGraph => hiprt::hipGraph_t,
     RawIpcHandle => hiprt::hipIpcEventHandle_t,
+    RawNode => hiprt::hipGraphNode_t,
     RawStream => hiprt::hipStream_t,
-    *const c_char => *const c_char,
-    *const c_void => *const c_void,
     c_char => c_char,
     c_int => c_int,
     c_uint => c_uint,
@@ -106,9 +113,11 @@ conversions! {
 mod tests {
     use hiprt::hipDeviceAttribute_t::*;
     use hiprt::hipError_t::*;
+    use hiprt::hipGraphInstantiateFlags::*;
     use hiprt::hipMemcpyKind::*;
     use hiprt::hipStreamCaptureMode::*;
     use hiprt::hipStreamCaptureStatus::*;
+    use hiprt::hipStreamUpdateCaptureDependenciesFlags::*;
     use hiprt::*;
 
     use super::{RawEvent, RawStream, hiprt};
@@ -120,12 +129,15 @@ mod tests {
         }
         let theirs = theirs!(
             hipSuccess hipErrorOutOfMemory hipErrorNoDevice hipErrorInvalidDevice hipErrorECCNotCorrectable
-            hipErrorNotReady hipErrorIllegalAddress hipErrorLaunchTimeOut hipErrorAssert
-            hipErrorLaunchFailure hipErrorStreamCaptureImplicit hipDeviceAttributeCanUseStreamWaitValue
-            hipEventBlockingSync hipEventDisableTiming hipEventInterprocess hipHostMallocPortable
+            hipErrorIllegalState hipErrorNotReady hipErrorIllegalAddress hipErrorLaunchTimeOut hipErrorAssert
+            hipErrorLaunchFailure hipErrorNotSupported hipErrorStreamCaptureInvalidated
+            hipErrorStreamCaptureImplicit hipDeviceAttributeCanUseStreamWaitValue
+            hipEventBlockingSync hipEventDisableTiming hipEventInterprocess
+            hipGraphInstantiateFlagAutoFreeOnLaunch hipHostMallocPortable
             hipHostMallocMapped hipHostMallocCoherent hipMallocSignalMemory hipMemcpyHostToDevice
             hipMemcpyDeviceToHost hipMemcpyDeviceToDevice hipStreamCaptureModeRelaxed
-            hipStreamCaptureStatusNone hipStreamNonBlocking hipStreamWaitValueGte
+            hipStreamCaptureStatusNone hipStreamCaptureStatusActive hipStreamNonBlocking
+            hipStreamSetCaptureDependencies hipStreamWaitValueGte
         );
         assert_eq!(crate::abi::CONSTANTS, theirs);
     }
