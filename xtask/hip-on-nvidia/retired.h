@@ -17,9 +17,6 @@ CUresult retired_in_driver(...);
 #define cudaLaunchCooperativeKernelMultiDevice retired
 #define cudaMemAdvise retired
 #define cudaMemPrefetchAsync retired
-#define cudaStreamGetCaptureInfo retired
-#define cudaStreamGetCaptureInfo_v2 retired
-#define cudaStreamUpdateCaptureDependencies retired
 #define cudaUnbindTexture retired
 #undef cuCtxCreate
 #define cuCtxCreate retired_in_driver
@@ -32,3 +29,7 @@ struct WithRetiredFields : cudaDeviceProp {
     int clockRate, computeMode, cooperativeMultiDeviceLaunch, kernelExecTimeoutEnabled, memoryClockRate;
 };
 #define cudaDeviceProp WithRetiredFields
+
+// Two calls that graphs need have only gained an argument for the data of edges, which may be null.
+#define cudaStreamGetCaptureInfo_v2(a, b, c, d, e, f) cudaStreamGetCaptureInfo(a, b, c, d, e, nullptr, f)
+#define cudaStreamUpdateCaptureDependencies(a, b, c, d) cudaStreamUpdateCaptureDependencies(a, b, nullptr, c, d)
