@@ -14,6 +14,8 @@ pub(crate) struct Faults {
     faulted: AtomicBool,
     /// All host work that was running at the fault has been seen to return.
     pub(crate) host_work_returned: AtomicBool,
+    /// How many host nodes of graphs are running. They have no ticket to say so.
+    pub(crate) running_nodes: AtomicUsize,
     /// The callbacks from `add_callback` that the driver has yet to run.
     pub(crate) callbacks_in_driver: PendingCount,
     /// Those that came after the fault, and that a worker has yet to run.

@@ -6,8 +6,8 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Once;
 
 use super::{
-    AttachedToDevice, DeviceType, DynBackend, Error, EventPool, Faults, Result, in_host_fn,
-    watch_exit,
+    AttachedToDevice, Captures, DeviceType, DynBackend, Error, EventPool, Faults, Result,
+    in_host_fn, watch_exit,
 };
 use crate::threading::StaticRef;
 use crate::values::{Capabilities, MemoryModel, SavedDevice};
@@ -34,6 +34,7 @@ pub(crate) struct DeviceState {
     pools_events: bool,
     needs_timer_lease: bool,
     pub(super) faults: Faults,
+    pub(super) captures: Captures,
     /// Registers the exit handler again once the driver has initialised this device.
     used: Once,
     pub(super) events: EventPool,
@@ -52,6 +53,7 @@ impl DeviceState {
             needs_timer_lease: !ty.table().runs_host_work_without_threads()
                 || ty.table().has_device_fence(),
             faults: Faults::default(),
+            captures: Captures::default(),
             used: Once::new(),
             events: EventPool::default(),
             attached: AttachedToDevice::default(),

@@ -23,6 +23,7 @@
 mod attached;
 mod backend_trait;
 mod background;
+mod captures;
 mod device_type;
 mod dyn_backend;
 mod error;
@@ -46,6 +47,8 @@ use attached::{AttachedToBackend, AttachedToDevice};
 pub use backend_trait::{DeviceGuardImpl, NativeGate, NativeGraph};
 use background::Background;
 pub(crate) use background::{JobGuard, lease_timer};
+use captures::Captures;
+pub(crate) use captures::RunningCapture;
 pub use device_type::DeviceType;
 pub(crate) use device_type::HandleEpoch;
 use device_type::{BackendState, DEAD_EPOCH};

@@ -1,5 +1,6 @@
 //! What `device-sync-data` needs of core beyond its public API. None of this is stable.
 
+pub mod graph;
 pub mod memory;
 pub mod report;
 mod timeline;
@@ -66,10 +67,10 @@ pub fn check_stream(stream: &Stream) -> Result<()> {
     stream.device().fault().map_or(Ok(()), Err)
 }
 
-/// Keeps the stream on its present timeline while a use is being queued.
+/// Keeps the stream on its present timeline, and out of captures, while a use is being queued.
 #[inline]
-pub fn open_use(stream: &Stream) -> UseGuard<'_> {
-    stream.0.open_uses.enter()
+pub fn open_use(stream: &Stream) -> Result<UseGuard<'_>> {
+    stream.0.open_use()
 }
 
 /// Refuses a stream that is being captured into a graph.

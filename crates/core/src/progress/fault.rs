@@ -18,7 +18,9 @@ impl Device {
         // Acquire and Release make that work's effects visible to whoever is told that it has
         // ended.
         let returned = &self.faults().host_work_returned;
-        if !returned.load(Ordering::Acquire) && self.timelines().iter().any(is_running) {
+        if !returned.load(Ordering::Acquire)
+            && (self.is_running_host_node() || self.timelines().iter().any(is_running))
+        {
             return false;
         }
         returned.store(true, Ordering::Release);

@@ -28,6 +28,17 @@ pub struct Point {
 impl Point {
     /// For a record that is part of a graph, and so is never reached.
     pub(crate) const CAPTURED: Self = Self { position: Position::MAX, host_work_before: 0 };
+
+    /// The same for a capture of ours. It counts no host work, so that field holds the number by
+    /// which the capture knows the record, which is not 0.
+    pub(crate) fn captured_as(number: u64) -> Self {
+        Self { host_work_before: number, ..Self::CAPTURED }
+    }
+
+    /// What `captured_as` was given.
+    pub(crate) fn capture_number(self) -> Option<u64> {
+        Some(self.host_work_before).filter(|&it| self.position == Position::MAX && it > 0)
+    }
 }
 
 /// A stream's progress and failure since its creation or its last `clear_error`. Clearing an error

@@ -18,7 +18,7 @@ impl Device {
     /// On CUDA and HIP it waits as `cuMemFree` does. That ruins no capture, but other threads'
     /// launches and records stall until it returns, so no running kernel may depend on one. While
     /// the backend has a shut [gate](crate::Gate) or pending host work it is the driver's own wait
-    /// instead, which stalls nobody, and ruins any capture that it could not see.
+    /// instead, which stalls nobody, and ruins another library's capture that it could not see.
     #[track_caller]
     #[doc(alias = "synchronizeDevice", alias = "deviceSynchronize")]
     pub fn synchronize(self) -> Result<()> {
@@ -27,14 +27,21 @@ impl Device {
         let span = QuerySpan::ask(|point| Observation::DeviceAsked { device: self, point });
         let outcome = match Fence::begin(self.device_type()) {
             Some(_running) => self.with_device_current(|table| table.fence_device(self.index())),
-            None => self.with_device_current(|table| table.synchronize_device(self.index())),
+            None => self.synchronize_between_captures(),
         };
         span.answer(self.wait_for_host_work_after_fault(outcome))
     }
 
+    fn synchronize_between_captures(self) -> Result<()> {
+        let blocker = || self.block_captures().ok_or(Error::Capturing);
+        let _blocker = self.has_native_graphs().then(blocker).transpose()?;
+        self.with_device_current(|table| table.synchronize_device(self.index()))
+    }
+
     fn refuse_capture(self) -> Result<()> {
-        let is_captured = self.capabilities().contains(Capabilities::CAPTURE)
-            && self.timelines().iter().any(|it| it.stream().is_capturing() == Some(true));
+        let is_captured = self.has_running_capture()
+            || (self.capabilities().contains(Capabilities::CAPTURE)
+                && self.timelines().iter().any(|it| it.stream().is_capturing() == Some(true)));
         if is_captured { Err(Error::Capturing) } else { Ok(()) }
     }
 }

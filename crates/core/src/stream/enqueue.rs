@@ -124,7 +124,7 @@ impl Stream {
 
     #[inline]
     #[track_caller]
-    fn launch(
+    pub(crate) fn launch(
         &self,
         kind: TaskKind<'_>,
         work: impl FnOnce(Result<()>) + Send + 'static,

@@ -53,6 +53,7 @@ impl Stream {
         self.0.record_uses()?;
         let (blocker, _operation) =
             (FenceBlocker::gate(device.device_type()), self.0.begin_operation());
+        let _call = self.0.begin_call()?;
         let native = device.with_device_current(|table| table.hold(&self.0.native))?;
         let (stream, position) = (Arc::clone(&self.0.state), self.0.state.take_position());
         let signal = site.and_then(|site| {

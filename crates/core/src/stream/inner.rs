@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::hint::cold_path;
 use std::sync::{Arc, Weak};
 
+use super::capture_lock::CaptureLock;
 use super::uses::OpenUses;
 use crate::device::{DynBackend, Error, NativeHandle, Result};
 use crate::progress::{Point, StreamProbe, StreamState, Timeline, TimelineOwner, Version};
@@ -23,7 +24,8 @@ pub(crate) struct StreamInner {
     /// lock.
     pub(super) initial_timeline: TimelineOwner,
     pub(super) error_was_cleared: AtomicBool,
-    pub(crate) open_uses: OpenUses,
+    pub(super) open_uses: OpenUses,
+    pub(super) capture_lock: CaptureLock,
     pub(super) current_timeline: Mutex<TimelineOwner>,
 }
 
@@ -45,6 +47,7 @@ impl StreamInner {
             initial_timeline: timeline.clone(),
             error_was_cleared: AtomicBool::new(false),
             open_uses: OpenUses::default(),
+            capture_lock: CaptureLock::default(),
             current_timeline: Mutex::new(timeline),
         }
     }
@@ -90,6 +93,16 @@ impl StreamInner {
         &self,
         call: impl FnOnce(&dyn DynBackend, &NativeHandle) -> Result<T>,
     ) -> Result<T> {
+        let _call = self.begin_call()?;
+        self.ask(call)
+    }
+
+    /// As `call`, for a question that any thread may ask during a capture.
+    #[inline(always)]
+    pub(super) fn ask<T>(
+        &self,
+        call: impl FnOnce(&dyn DynBackend, &NativeHandle) -> Result<T>,
+    ) -> Result<T> {
         let device = self.native.device();
         if self.has_explicit_handle() {
             device.call(|table| call(table, &self.native))
@@ -106,8 +119,18 @@ impl StreamInner {
 
     #[inline(always)]
     pub(super) fn is_capturing(&self) -> Result<bool> {
-        let possible = self.native.device().capabilities().contains(Capabilities::CAPTURE);
-        Ok(possible && self.call(|table, stream| table.is_capturing(stream))?)
+        let device = self.native.device();
+        if self.capture_lock.is_captured() {
+            return Ok(true);
+        }
+        // Relaxed: a call that races with the start of a capture may count as before it.
+        if self.kind == StreamKind::Default
+            && device.captures().blocking_streams.load(Ordering::Relaxed) > 0
+        {
+            return Err(Error::Capturing);
+        }
+        let possible = device.capabilities().contains(Capabilities::CAPTURE);
+        Ok(possible && self.ask(|table, stream| table.is_capturing(stream))?)
     }
 
     /// For calls that have no meaning in a graph, and that the driver would answer by ruining it.
@@ -170,6 +193,11 @@ impl StreamInner {
         version: &mut Version,
         origin: RecordSite,
     ) -> Result<()> {
+        if self.capture_lock.is_captured() {
+            let point = self.record_in_capture(table, version.native())?;
+            version.set_record(timeline, point, origin);
+            return Ok(());
+        }
         let _operation = self.begin_operation();
         let point = timeline.point(self.state.take_position());
         if self.record(table, version.native())?.captured {

@@ -15,6 +15,8 @@
 //!   *implied*.
 
 mod builder;
+mod capture;
+mod capture_lock;
 mod deferred_drop;
 mod device_streams;
 mod device_wait;
@@ -35,6 +37,7 @@ use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 
 pub use builder::StreamBuilder;
+pub use capture::{Capture, Edge};
 pub(crate) use deferred_drop::DeferredDrop;
 pub(crate) use device_streams::DeviceStreams;
 pub use gate::Gate;
@@ -261,12 +264,12 @@ impl Stream {
     #[doc(alias = "getStreamNativeHandle")]
     pub fn native_handle(&self) -> Result<*mut c_void> {
         self.check_usable()?;
-        let handle = self.0.call(|table, stream| table.stream_handle(stream))?;
+        let handle = self.0.ask(|table, stream| table.stream_handle(stream))?;
         handle.ok_or_else(|| Error::NoNativeHandle { backend: self.device().device_type() })
     }
 
-    /// Whether anyone is capturing the stream into a graph. While they are, records and waits work,
-    /// and whatever involves the host is [`Error::Capturing`].
+    /// Whether anyone is capturing the stream into a graph, this library or another. While they are,
+    /// records and waits work, and whatever involves the host is [`Error::Capturing`].
     pub fn is_capturing(&self) -> Result<bool> {
         self.check_usable()?;
         self.0.is_capturing()

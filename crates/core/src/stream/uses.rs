@@ -32,11 +32,15 @@ pub struct UseGuard<'a>(&'a OpenUses);
 /// The bit that is set while the timeline is being replaced.
 const CLEARING: u32 = 1 << 31;
 
-// Acquire and Release, as for a reader-writer lock.
+// Acquire and Release, as for a reader-writer lock. The reason for SeqCst is in `CaptureLock`.
 impl OpenUses {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.load(Ordering::SeqCst) == 0
+    }
+
     #[inline]
-    pub(crate) fn enter(&self) -> UseGuard<'_> {
-        let mut count = self.0.fetch_add(1, Ordering::Acquire);
+    fn enter(&self) -> UseGuard<'_> {
+        let mut count = self.0.fetch_add(1, Ordering::SeqCst);
         while count & CLEARING != 0 {
             std::thread::yield_now();
             count = self.0.load(Ordering::Acquire);
@@ -67,6 +71,16 @@ impl Drop for UseGuard<'_> {
 }
 
 impl StreamInner {
+    /// Refuses a use that a capture would swallow.
+    #[inline]
+    pub(crate) fn open_use(&self) -> Result<UseGuard<'_>> {
+        let guard = self.open_uses.enter();
+        if self.capture_lock.is_claimed() {
+            return Err(Error::Capturing);
+        }
+        self.refuse_capture().map(|()| guard)
+    }
+
     #[inline]
     pub(crate) fn extension(&self) -> Option<&dyn StreamExtension> {
         self.state.extension()?.downcast_ref::<Box<dyn StreamExtension>>().map(|it| &**it)
@@ -83,8 +97,7 @@ impl StreamInner {
         match extension.record_uses(self.timeline().ended(), &|| {
             self.mark_outside_capture(RecordSite::first())
         }) {
-            // Another library is capturing the stream, so the record must be left until it has
-            // done.
+            // The stream is being captured, so the record must be left until that has ended.
             Err(Error::Capturing) => Ok(()),
             outcome => outcome,
         }

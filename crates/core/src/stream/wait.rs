@@ -98,7 +98,9 @@ impl Stream {
         // The usual case needs only one backend call. That keeps it within a quarter of the
         // driver's cost.
         let is_usual = |stream: &Stream| {
-            stream.has_live_explicit_handle() && !stream.0.error_was_cleared.load(Ordering::Acquire)
+            stream.has_live_explicit_handle()
+                && !stream.0.error_was_cleared.load(Ordering::Acquire)
+                && !stream.0.capture_lock.is_captured()
         };
         if here == source
             && self != other
@@ -112,6 +114,7 @@ impl Stream {
             let _operations = (other.0.begin_operation(), self.0.begin_operation());
             let awaited = end_of(theirs);
             scratch_event::with(here, |event| {
+                let _calls = (self.0.begin_call()?, other.0.begin_call()?);
                 here.call(|table| table.join_streams(self.native(), other.native(), event))
             })?;
             after_join(ours, theirs, awaited, origin);
@@ -147,7 +150,8 @@ impl Stream {
     #[track_caller]
     fn wait_stream_by_event(&self, other: &Stream) -> Result<()> {
         let (here, source, origin) = (self.device(), other.device(), RecordSite::first());
-        if source.device_type() != here.device_type() || observe::is_active() {
+        let is_in_our_capture = [self, other].iter().any(|it| it.0.capture_lock.is_captured());
+        if source.device_type() != here.device_type() || is_in_our_capture || observe::is_active() {
             return self.wait(&other.mark()?);
         }
         let (operation, theirs) = (other.0.begin_operation(), other.0.timeline());
@@ -216,6 +220,9 @@ impl Stream {
     fn queue_wait<T: DynBackend + ?Sized>(&self, table: &T, version: &Version) -> Result<()> {
         self.check_usable()?;
         version.native().check_usable()?;
+        if self.wait_in_capture(version)? {
+            return Ok(());
+        }
         // On a default stream a wait is also a barrier between the blocking streams.
         if version.has_finished() && !self.is_default() {
             return Ok(());
@@ -270,7 +277,10 @@ impl Stream {
     fn wait_shared_in_capture(&self, version: &Version) -> Result<()> {
         let probe = Stream::new(self.device())?;
         probe.driver_wait(self.device().table(), version.native())?;
-        if probe.0.is_capturing()? { self.wait_stream(&probe) } else { self.wait_on_host(version) }
+        if !probe.0.is_capturing()? {
+            return self.wait_on_host(version);
+        }
+        self.join_capture(self.device().table(), probe.0.mark(RecordSite::first())?.native())
     }
 
     /// Makes the driver's wait. If the event's device has faulted, that fails this stream instead.
