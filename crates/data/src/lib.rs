@@ -1,5 +1,6 @@
 //! Data that orders itself. You name what each piece of work reads (`&`) and writes (`&mut`), and
-//! this crate places every wait and pools the memory. Applications use it through `device-sync`.
+//! this crate places every wait, pools the memory and replays the work as a [`Graph`]. Applications
+//! use it through `device-sync`.
 //!
 //! ```
 //! # use device_sync_core::*;
@@ -22,6 +23,9 @@ mod order;
 mod pool;
 
 mod device;
+mod program;
+
+mod capture;
 
 mod buffer;
 mod tracked;
@@ -30,6 +34,7 @@ mod access;
 
 mod transfer;
 
+mod graph;
 mod stream;
 
 #[cfg(all(test, device_sync_loom))]
@@ -39,6 +44,7 @@ pub use access::{Accesses, BufferView, BufferViewMut, HostItem, Item, TrackedMut
 pub use buffer::{BufferSlice, BufferSliceMut, DeviceBuffer, HostBuffer, ReadGuard, WriteGuard};
 pub use bytemuck::{self, Pod};
 pub use device::{DeviceMemoryExt, MemoryStats};
+pub use graph::{Graph, GraphArena, Stopwatch};
 pub use order::Ready;
 pub use stream::StreamDataExt;
 pub use tracked::Tracked;

@@ -17,8 +17,9 @@ mod sealed {
 /// Work on a [`Stream`] that names its data, and so needs no wait from you.
 ///
 /// A program means what it would mean if each use ran to its end when it was queued. Readers wait
-/// for the last writer and not for each other, and a writer waits for all of them. While another
-/// library is capturing the stream into a graph, each use is [`Error::Capturing`].
+/// for the last writer and not for each other, and a writer waits for all of them. In a
+/// [`Graph`](crate::Graph)'s body the work is captured and not run. While another thread or
+/// library is capturing the stream, each use is [`Error::Capturing`].
 pub trait StreamDataExt: sealed::Sealed {
     /// Names the data of some work: `&` to read it, and `&mut` to read and write it. See [`Item`]
     /// for what can be named. Then [`launch`](Accesses::launch) or [`run`](Accesses::run) queues

@@ -18,6 +18,7 @@
 //! | choose a device | [`select`], [`default_device`], [`explain`], [`backends`] |
 //! | hold data | [`DeviceBuffer`], [`HostBuffer`], [`Tracked`]; [`DeviceMemoryExt`] for the pool |
 //! | copy it, or launch work on it | [`StreamDataExt`] |
+//! | capture work once and replay it | [`Graph`], [`GraphArena`], [`Stopwatch`] |
 //! | order work by hand | [`Stream`], [`Event`], [`Marker`], [`Gate`] |
 //! | wait without blocking | `.await` a [`Marker`] or a [`Completion`]; [`Marker::on_complete`] |
 //! | drop any value in stream order | [`Stream::keep_alive`] |
@@ -52,8 +53,8 @@ pub use device_sync_cuda as cuda;
 pub use device_sync_cuda::CudaViewExt;
 pub use device_sync_data::{
     Accesses, BufferSlice, BufferSliceMut, BufferView, BufferViewMut, DeviceBuffer,
-    DeviceMemoryExt, HostBuffer, HostItem, Item, MemoryStats, Pod, ReadGuard, Ready, StreamDataExt,
-    Tracked, TrackedMut, WriteGuard, bytemuck,
+    DeviceMemoryExt, Graph, GraphArena, HostBuffer, HostItem, Item, MemoryStats, Pod, ReadGuard,
+    Ready, Stopwatch, StreamDataExt, Tracked, TrackedMut, WriteGuard, bytemuck,
 };
 #[cfg(feature = "hip")]
 pub use device_sync_hip as hip;

@@ -7,16 +7,14 @@
 #![allow(missing_debug_implementations, reason = "nobody outside can name these")]
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use bytemuck::Pod;
-use device_sync_core::extension::{self, TimerLease};
 use device_sync_core::{Error, Result, Stream};
 
 use super::{BufferView, BufferViewMut, TrackedMut};
 use crate::buffer::{BufferSlice, BufferSliceMut, DeviceBuffer, HostBuffer, Region};
 use crate::order::{Mode, SharedHistory};
-use crate::tracked::Tracked;
+use crate::tracked::{Tracked, Tracking};
 
 /// Data that work can name: `&` or `&mut` to a buffer or a [`Tracked`] value, a slice of a buffer,
 /// or a tuple (up to 12), array, slice or `Vec` of those. It is sealed.
@@ -43,8 +41,7 @@ pub struct Named<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Target<'a> {
     Buffer(Region<'a>),
-    /// The second is there if the value has a drop, which will need a thread.
-    Tracked(&'a SharedHistory, Option<&'a OnceLock<TimerLease>>),
+    Tracked(&'a Tracking),
 }
 
 impl Target<'_> {
@@ -52,7 +49,7 @@ impl Target<'_> {
     pub(super) fn history(&self) -> &SharedHistory {
         match self {
             Self::Buffer(region) => region.buffer.history(),
-            Self::Tracked(history, _) => history,
+            Self::Tracked(tracking) => tracking.history(),
         }
     }
 
@@ -68,10 +65,7 @@ impl Target<'_> {
     pub(super) fn check_for(&self, stream: &Stream, is_host_work: bool) -> Result<()> {
         let buffer = match self {
             Self::Buffer(region) => region.buffer,
-            Self::Tracked(_, Some(timer)) if timer.get().is_none() => {
-                return extension::lease_timer().map(|lease| drop(timer.set(lease)));
-            }
-            Self::Tracked(..) => return Ok(()),
+            Self::Tracked(tracking) => return tracking.prepare_use_on(stream.device()),
         };
         buffer.check_usable()?;
         if !buffer.pool.on_host && buffer.device() != stream.device() {
@@ -167,7 +161,7 @@ impl<T: Pod> Lend for BufferSlice<'_, T> {
 impl<T: Send + 'static> Names for Tracked<T> {
     #[inline]
     fn visit(&self, mode: Mode, visitor: &mut impl FnMut(Named<'_>)) {
-        visitor(Named { target: Target::Tracked(self.history(), self.timer()), mode });
+        visitor(Named { target: Target::Tracked(&self.tracking), mode });
     }
 
     #[inline]
@@ -183,14 +177,12 @@ impl<T: Send + 'static> Views for Tracked<T> {
 
 impl<T: Send + 'static> Lend for Tracked<T> {
     #[inline]
-    fn lend_shared<'v>(&'v self, stream: &'v Stream) -> &'v T {
-        self.note_use_on(stream.device().device_type());
+    fn lend_shared<'v>(&'v self, _: &'v Stream) -> &'v T {
         self.get()
     }
 
     #[inline]
-    fn lend<'v>(&'v mut self, stream: &'v Stream) -> TrackedMut<'v, T> {
-        self.note_use_on(stream.device().device_type());
+    fn lend<'v>(&'v mut self, _: &'v Stream) -> TrackedMut<'v, T> {
         let (value, replaced) = self.parts();
         TrackedMut { value, replaced }
     }

@@ -2,26 +2,31 @@
 //!
 //! Every use takes the same three steps: wait for the earlier uses that it conflicts with, queue
 //! the work, and enter itself in the history of each item. No lock is held while the work is
-//! queued. The borrows keep conflicting uses out meanwhile.
+//! queued. The borrows keep conflicting uses out meanwhile, and a claim on each item keeps replays
+//! out. In a graph's body the same steps are taken against the capture.
 
+mod captured;
 mod host_item;
 mod item;
+mod open_use;
 mod view;
 
 use std::fmt;
 use std::panic::Location;
 
-use device_sync_core::extension::{self, UseGuard, report};
-use device_sync_core::observe::TaskId;
+use captured::CapturedLaunch;
+pub(crate) use captured::{capture_use, check_capture};
 use device_sync_core::{DeviceGuard, Result, Stream};
 pub use host_item::HostItem;
 use host_item::Pointers;
 pub use item::Item;
 pub(crate) use item::{Named, Names, Target};
+pub(crate) use open_use::OpenUse;
 pub use view::{BufferView, BufferViewMut, TrackedMut};
 
-use crate::device::DeviceData;
-use crate::order::{HotSites, Mode, Site, StreamOrder};
+use crate::capture;
+use crate::order::Site;
+use crate::program::{HostNode, Work};
 
 /// Data that some work is about to use, from [`access`](crate::StreamDataExt::access).
 #[must_use = "nothing happens until `launch` or `run` is called"]
@@ -39,6 +44,10 @@ impl<I: Item> Accesses<'_, I> {
     /// use, also if it then panics. It blocks only for work of another backend. A `DeviceBuffer` of
     /// another device is [`Error::WrongDevice`](device_sync_core::Error::WrongDevice).
     ///
+    /// In a [`Graph`](crate::Graph)'s body, `queue` is called once and its work is captured. On a
+    /// device without native graphs that is
+    /// [`Error::NoNativeGraphs`](device_sync_core::Error::NoNativeGraphs).
+    ///
     /// No view can leave the closure:
     ///
     /// ```compile_fail
@@ -50,12 +59,16 @@ impl<I: Item> Accesses<'_, I> {
     #[inline]
     #[track_caller]
     pub fn launch<O>(self, queue: impl for<'v> FnOnce(I::View<'v>) -> O) -> Result<O> {
-        let stream = self.stream;
-        let mut open = OpenUse::begin(stream, self.items, "launch", Location::caller(), |it| {
-            it.check_for(stream, false)
-        })?;
+        let Self { stream, items } = self;
+        let (site, mut eager, mut captured) = (Location::caller(), None, None);
+        let items = if capture::is_active() {
+            &mut captured.insert(CapturedLaunch::begin(stream, items, site)?).items
+        } else {
+            let check = |it: &Target<'_>| it.check_for(stream, false);
+            &mut eager.insert(OpenUse::begin(stream, items, "launch", site, check)?).items
+        };
         let _current = DeviceGuard::new(stream.device())?;
-        Ok(queue(open.items.lend(stream)))
+        Ok(capture::in_launch(|| queue(items.lend(stream))))
     }
 }
 
@@ -105,106 +118,41 @@ impl<I: HostItem> Accesses<'_, I> {
         self,
         mut work: impl for<'v> FnMut(<I::Pointers as Pointers>::Slices<'v>) + Send + 'static,
     ) -> Result<()> {
-        let stream = self.stream;
-        let open = OpenUse::begin(stream, self.items, "run", Location::caller(), |it| {
-            it.check_for(stream, true)
-        })?;
-        let pointers = open.items.pointers();
-        // SAFETY: the work runs after the uses that it conflicts with, and before any later one or
-        // any host access. Its memory is not handed out again, or freed, until it has ended.
-        let outcome = stream.enqueue(move || work(unsafe { pointers.slices() }));
-        open.keep_if(outcome)
+        let Self { stream, items } = self;
+        let check = |it: &Target<'_>| it.check_for(stream, true);
+        let to_work = |items: &I| {
+            let pointers = items.pointers();
+            // SAFETY: the work runs after the uses that it conflicts with, and before any later one
+            // or any host access. Its memory is not handed out again, or freed, until it has ended.
+            move || work(unsafe { pointers.slices() })
+        };
+        use_on_host(stream, items, ("run", Location::caller()), check, to_work)
     }
+}
+
+/// Makes a use whose work is host work, or captures one. `check` looks at every item, and only then
+/// is `to_work` called, since a buffer's address can change until its capture has ended.
+#[inline]
+#[track_caller]
+pub(crate) fn use_on_host<I: Names, W: FnMut() + Send + 'static>(
+    stream: &Stream,
+    items: I,
+    (name, site): (&'static str, Site),
+    check: impl Fn(&Target<'_>) -> Result<()>,
+    to_work: impl FnOnce(&I) -> W,
+) -> Result<()> {
+    if capture::is_active() {
+        let to_work = || Work::Host(HostNode::new(to_work(&items)));
+        // SAFETY: the closure is safe to call as this use.
+        return unsafe { capture_use(stream, &items, (name, site), &check, to_work) };
+    }
+    let open = OpenUse::begin(stream, items, name, site, check)?;
+    let outcome = stream.enqueue(to_work(&open.items));
+    open.keep_if(outcome)
 }
 
 impl<I> fmt::Debug for Accesses<'_, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Accesses").field("stream", self.stream).finish_non_exhaustive()
-    }
-}
-
-/// A use whose waits are queued. Dropping it enters it in its items' histories, also during a
-/// panic.
-pub(crate) struct OpenUse<'s, I: Names> {
-    stream: &'s Stream,
-    _open: UseGuard<'s>,
-    order: &'s StreamOrder,
-    hot_sites: &'static HotSites,
-    items: I,
-    site: Site,
-    observed_as: Option<TaskId>,
-    has_queued_work: bool,
-}
-
-impl<'s, I: Names> OpenUse<'s, I> {
-    /// Has `check` look at every item, and then queues the waits. `name` is for observers.
-    #[inline]
-    pub(crate) fn begin(
-        stream: &'s Stream,
-        items: I,
-        name: &'static str,
-        site: Site,
-        check: impl Fn(&Target<'_>) -> Result<()>,
-    ) -> Result<Self> {
-        extension::check_stream(stream)?;
-        extension::refuse_capture(stream)?;
-        let (order, hot_sites) =
-            (StreamOrder::of(stream), &DeviceData::of(stream.device())?.hot_sites);
-        let (_open, mut needs, mut refusal) = (extension::open_use(stream), Vec::new(), None);
-        items.visit(Mode::Write, &mut |Named { target, mode }| match check(&target) {
-            Ok(()) => target.history().collect_needs(stream, order, mode, &mut needs),
-            Err(error) => _ = refusal.get_or_insert(error),
-        });
-        if let Some(error) = refusal {
-            return Err(error);
-        }
-        if !needs.is_empty() {
-            order.wait_for(stream, needs, site)?;
-        }
-        let observed_as = report::is_observed().then(|| {
-            let id = report::use_began(stream, name, site);
-            items.visit(Mode::Write, &mut |it| {
-                it.target.history().report_touch(Some(stream), it.target.range(), it.mode, site)
-            });
-            id
-        });
-        Ok(Self {
-            stream,
-            _open,
-            order,
-            hot_sites,
-            items,
-            site,
-            observed_as,
-            has_queued_work: true,
-        })
-    }
-
-    /// Ends the use. If the call that was to queue its work has failed, the histories stay as they
-    /// were.
-    #[inline]
-    pub(crate) fn keep_if(mut self, queued: Result<()>) -> Result<()> {
-        self.has_queued_work = queued.is_ok();
-        queued
-    }
-}
-
-impl<I: Names> Drop for OpenUse<'_, I> {
-    #[inline]
-    fn drop(&mut self) {
-        if extension::is_forked_or_exiting(self.stream.device().device_type()) {
-            return;
-        }
-        if let Some(id) = self.observed_as {
-            report::use_ended(self.stream, id);
-        }
-        if self.has_queued_work {
-            let (new, mut displaced) =
-                (self.order.add_use(self.stream, self.site, self.hot_sites), Vec::new());
-            self.items.visit(Mode::Write, &mut |it| {
-                it.target.history().add(&new, it.mode, &mut displaced)
-            });
-            self.items.after_use();
-        }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::panic::Location;
+use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
-use std::{ptr, slice};
+use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
-use device_sync_core::{Device, Result};
+use device_sync_core::{Device, Result, extension};
 
 use super::RawBuffer;
 use crate::device::DeviceData;
@@ -73,10 +73,11 @@ impl<T: Pod> HostBuffer<T> {
     /// behind.
     #[track_caller]
     pub fn read_timeout(&self, timeout: Duration) -> Result<ReadGuard<'_, T>> {
-        self.wait(Mode::Read, timeout)?;
+        let _loan = self.wait(Mode::Read, timeout)?;
         // SAFETY: the memory is initialised and no write is pending. A new one would need `&mut
-        // self`.
-        Ok(ReadGuard(unsafe { slice::from_raw_parts(self.raw.whole().as_ptr(), self.len) }))
+        // self`, or be a replay, which the loan keeps out.
+        let elements = unsafe { slice::from_raw_parts(self.raw.whole().as_ptr(), self.len) };
+        Ok(ReadGuard { elements, _loan })
     }
 
     /// Blocks until all work that has named it has ended, and lends its elements to be changed.
@@ -90,33 +91,59 @@ impl<T: Pod> HostBuffer<T> {
     /// behind.
     #[track_caller]
     pub fn write_timeout(&mut self, timeout: Duration) -> Result<WriteGuard<'_, T>> {
-        self.wait(Mode::Overwrite, timeout)?;
+        let _loan = self.wait(Mode::Overwrite, timeout)?;
         let elements = ptr::slice_from_raw_parts_mut(self.raw.whole().as_ptr(), self.len);
         // SAFETY: the memory is initialised and no use is pending. A new one would need to borrow
-        // `self`.
-        Ok(WriteGuard(unsafe { &mut *elements }))
+        // `self`, or be a replay, which the loan keeps out.
+        Ok(WriteGuard { elements: unsafe { &mut *elements }, _loan })
     }
 
     #[track_caller]
-    fn wait(&self, mode: Mode, timeout: Duration) -> Result<()> {
-        self.raw.check_usable()?;
-        self.raw.history().wait_on_host(mode, timeout, 0..self.raw.bytes, Location::caller())
+    fn wait(&self, mode: Mode, timeout: Duration) -> Result<Loan<'_>> {
+        self.raw.check_host_access(mode)?;
+        self.raw.history().begin_guard(mode);
+        let loan = Loan { buffer: &self.raw, mode };
+        self.raw.history().wait_on_host(mode, timeout, 0..self.raw.bytes, Location::caller())?;
+        Ok(loan)
     }
 }
 
-/// A [`HostBuffer`]'s elements, from [`read`](HostBuffer::read). It derefs to a slice.
-#[derive(Debug)]
-pub struct ReadGuard<'a, T>(&'a [T]);
+/// Refuses the replays that conflict with a guard.
+struct Loan<'a> {
+    buffer: &'a RawBuffer,
+    mode: Mode,
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        if !extension::is_forked_or_exiting(self.buffer.device().device_type()) {
+            self.buffer.history().end_guard(self.mode);
+        }
+    }
+}
+
+impl UnwindSafe for Loan<'_> {}
+impl RefUnwindSafe for Loan<'_> {}
+
+/// A [`HostBuffer`]'s elements, from [`read`](HostBuffer::read). It derefs to a slice. While it
+/// lives, a replay that writes the buffer is [`Error::InUse`](device_sync_core::Error::InUse).
+pub struct ReadGuard<'a, T> {
+    elements: &'a [T],
+    _loan: Loan<'a>,
+}
 
 /// A [`HostBuffer`]'s elements, from [`write`](HostBuffer::write). It derefs to a mutable slice.
-#[derive(Debug)]
-pub struct WriteGuard<'a, T>(&'a mut [T]);
+/// While it lives, a replay that uses the buffer is [`Error::InUse`](device_sync_core::Error::InUse).
+pub struct WriteGuard<'a, T> {
+    elements: &'a mut [T],
+    _loan: Loan<'a>,
+}
 
 impl<T> Deref for ReadGuard<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.0
+        self.elements
     }
 }
 
@@ -124,22 +151,24 @@ impl<T> Deref for WriteGuard<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.0
+        self.elements
     }
 }
 
 impl<T> DerefMut for WriteGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        self.0
+        self.elements
     }
 }
 
-// A guard is released when it is dropped, and not at its last use. That leaves it free to hold a
-// lease.
-impl<T> Drop for ReadGuard<'_, T> {
-    fn drop(&mut self) {}
+impl<T: fmt::Debug> fmt::Debug for ReadGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ReadGuard").field(&self.elements).finish()
+    }
 }
 
-impl<T> Drop for WriteGuard<'_, T> {
-    fn drop(&mut self) {}
+impl<T: fmt::Debug> fmt::Debug for WriteGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("WriteGuard").field(&self.elements).finish()
+    }
 }

@@ -1,23 +1,30 @@
 //! What both kinds of buffer are, whatever their element.
 
-use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
 use std::ptr;
+use std::sync::{Arc, OnceLock};
 
 use device_sync_core::backend::{Address, MemoryModel};
 use device_sync_core::extension::memory;
 use device_sync_core::{Device, Error, Result, StreamId, extension};
 
-use crate::order::{Ready, SharedHistory, Site};
-use crate::pool::{ALIGNMENT, Lease, Pool, Source};
+use crate::capture::{self, Data, Temporary};
+use crate::order::{Mode, Ready, SharedHistory, Site};
+use crate::pool::{ALIGNMENT, Lease, LeasePtr, Pool, SharedLease, Source};
 
 pub(crate) struct RawBuffer {
     pub(crate) pool: &'static Pool,
-    /// Only `drop` takes it out.
-    lease: ManuallyDrop<Box<Lease>>,
+    memory: Memory,
     pub(crate) bytes: usize,
     /// The pool's, at the allocation.
     generation: u32,
+}
+
+enum Memory {
+    /// The buffer owns the lease until the second is set, and from then on that does.
+    Pooled(LeasePtr, OnceLock<Arc<SharedLease>>),
+    /// A graph's body has made it.
+    Temporary(Arc<Temporary>),
 }
 
 impl RawBuffer {
@@ -40,13 +47,60 @@ impl RawBuffer {
         else {
             return Err(Error::SizeOverflow { len, element_size });
         };
-        let lease = ManuallyDrop::new(pool.allocate(bytes, owner, site)?);
-        Ok(Self { pool, lease, bytes, generation: pool.generation() })
+        let new = |memory| Self { pool, memory, bytes, generation: pool.generation() };
+        let is_captured = capture::device().is_some_and(|it| pool.on_host || it == pool.device);
+        if let Some(owner) = owner.filter(|_| is_captured && bytes > 0) {
+            return capture::with(|it| it.allocate(bytes, owner, site))
+                .map(Memory::Temporary)
+                .map(new);
+        }
+        let lease = LeasePtr::new(pool.allocate(bytes, owner, site)?);
+        let buffer = new(Memory::Pooled(lease, OnceLock::new()));
+        if is_captured {
+            buffer.note_new_in_capture()?;
+        }
+        Ok(buffer)
+    }
+
+    #[cold]
+    fn note_new_in_capture(&self) -> Result<()> {
+        let lease = self.shared().map_err(|_| Error::Capturing)?;
+        capture::with(|recording| {
+            recording.add_new(lease, self.bytes);
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn lease(&self) -> &Lease {
+        match &self.memory {
+            // SAFETY: this buffer is its owner, or keeps its owner alive.
+            Memory::Pooled(lease, _) => unsafe { lease.get() },
+            Memory::Temporary(temporary) => temporary.lease(),
+        }
+    }
+
+    /// Its lease, for a graph to hold. A temporary that is still in its arena gives its number.
+    fn shared(&self) -> Result<Arc<SharedLease>, usize> {
+        match &self.memory {
+            Memory::Pooled(lease, shared) => {
+                // SAFETY: this runs once, and from then on the buffer leaves the lease to `shared`.
+                let hand_over =
+                    || unsafe { SharedLease::from_ptr(self.pool, *lease, self.generation) };
+                Ok(Arc::clone(shared.get_or_init(|| Arc::new(hand_over()))))
+            }
+            Memory::Temporary(temporary) => temporary.settled().cloned().ok_or(temporary.number),
+        }
+    }
+
+    /// How this thread's capture knows it.
+    pub(crate) fn captured(&self) -> Data {
+        self.shared().map_or_else(Data::Temporary, |lease| Data::Held(lease))
     }
 
     #[inline]
     pub(crate) fn history(&self) -> &SharedHistory {
-        &self.lease.history
+        &self.lease().history
     }
 
     #[inline]
@@ -57,17 +111,28 @@ impl RawBuffer {
     /// The check that every use of the buffer starts with.
     #[inline]
     pub(crate) fn check_usable(&self) -> Result<()> {
-        let backend = self.device().device_type();
-        extension::check_backend(backend)?;
-        if self.pool.generation() == self.generation {
-            Ok(())
-        } else {
-            Err(Error::released(backend))
+        self.pool.check_usable(self.generation)?;
+        match &self.memory {
+            Memory::Temporary(temporary) if temporary.settled().is_none() => {
+                let is_ours = capture::is_active() && capture::with(|it| Ok(it.owns(temporary)))?;
+                if is_ours { Ok(()) } else { Err(Error::Capturing) }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The check before the host waits for it, in order to access it in `mode`.
+    pub(super) fn check_host_access(&self, mode: Mode) -> Result<()> {
+        self.check_usable()?;
+        match &self.memory {
+            Memory::Temporary(temporary) if temporary.settled().is_none() => Err(Error::Capturing),
+            _ => capture::check_host_access(self.history(), mode),
         }
     }
 
     pub(super) fn ready(&self) -> Ready {
-        self.check_usable().map_or_else(|error| Ready::new(Err(error)), |()| self.history().ready())
+        let checked = self.check_host_access(Mode::Write);
+        checked.map_or_else(|error| Ready::new(Err(error)), |()| self.history().ready())
     }
 
     #[inline]
@@ -79,17 +144,11 @@ impl RawBuffer {
 impl Drop for RawBuffer {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: nothing uses the field after this.
-        let mut lease = unsafe { ManuallyDrop::take(&mut self.lease) };
-        let backend = self.device().device_type();
-        if extension::is_forked_or_exiting(backend) {
-            // The pool's lock may be held for good, so the block is leaked.
-            return mem::forget(lease);
-        }
-        lease.history.report_drop_mut();
-        // `release_all` has taken every block of a driver away from the pool.
-        if self.pool.generation() == self.generation || self.pool.source == Source::Heap {
-            self.pool.free(lease);
+        if let Memory::Pooled(lease, shared) = &mut self.memory
+            && shared.get_mut().is_none()
+        {
+            // SAFETY: this buffer is its owner.
+            self.pool.free(unsafe { lease.into_box() }, self.generation);
         }
     }
 }
@@ -122,7 +181,7 @@ impl Region<'_> {
     /// The allocation that it lies in, and its offset there. An empty buffer has an aligned dummy.
     #[inline]
     pub(crate) fn location(self) -> (usize, usize) {
-        let block = &self.buffer.lease.block;
+        let block = &self.buffer.lease().block;
         (block.allocation, block.offset + self.start)
     }
 
@@ -134,11 +193,7 @@ impl Region<'_> {
     }
 
     pub(crate) fn address(self) -> Address {
-        let (allocation, offset) = self.location();
-        match self.buffer.pool.source.is_host_memory() {
-            true => Address::Host(allocation + offset),
-            false => Address::Device { allocation, offset },
-        }
+        self.buffer.pool.source.address(self.buffer.lease().block, self.start)
     }
 
     /// Its first byte. The pointer is aligned and not null, and means nothing for memory that is

@@ -127,6 +127,8 @@ impl Use {
             && let Some(stream) = timeline.stream()
             && let Err(error) = StreamOrder::of(&stream).record(&stream, self.site)
             && !matches!(error, Error::DeviceFault(_))
+            // A capture that has just taken the stream has made the record first.
+            && recorded.get().is_none()
         {
             return Err(error);
         }

@@ -12,27 +12,39 @@
 //! cover later work. To keep a steady loop from paying for that, [`HotSites`] remembers the source
 //! lines whose uses were needed elsewhere, and their later uses are recorded at once.
 //!
+//! A graph's replay is one use of all its data. `replays.rs` says how that takes no time for the
+//! data that nothing else has touched.
+//!
 //! # Invariants
 //!
 //! - A use leaves a history only when it has ended, or when a later use on the same device comes
 //!   after it. Pending host work stays even then, for other devices to wait for.
 //! - No driver call is made under a lock. Dropping a use can make one, so displaced uses are
 //!   collected and dropped afterwards.
-//! - A history's lock comes before that of a stream's [`StreamOrder`].
+//! - A graph's lock comes before a history's, and that before a stream's [`StreamOrder`]. A graph's
+//!   is the exception to the rule above: it is held while a replay is queued.
 
+mod claims;
+mod clock;
 mod history;
 mod hot_sites;
 mod lazy_record;
 mod ready;
+mod replays;
+mod shared_history;
 mod stream_order;
 mod uses;
 
-pub(crate) use history::{History, Mode, Need, SharedHistory};
+use claims::{Claims, Link};
+pub(crate) use clock::Clock;
+pub(crate) use history::{History, Mode, Need};
 pub(crate) use hot_sites::HotSites;
 pub(crate) use lazy_record::Use;
 use lazy_record::{LazyRecord, Recorded};
 pub use ready::Ready;
-use stream_order::Clock;
+use replays::Replays;
+pub(crate) use replays::{GraphData, GraphItem, Held};
+pub(crate) use shared_history::SharedHistory;
 pub(crate) use stream_order::StreamOrder;
 pub(crate) use uses::Uses;
 

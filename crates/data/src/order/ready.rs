@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use device_sync_core::{Error, Result, TimeoutFuture};
 
 use super::Use;
-use super::history::with_timeout;
+use super::shared_history::with_timeout;
 
 /// The future of `ready` on a buffer or a [`Tracked`](crate::Tracked) value. It ends when all uses
 /// that were queued before it have, and gives the failure of the work that last wrote the data, if

@@ -6,34 +6,9 @@ use std::time::Duration;
 
 use device_sync_core::extension::{self, StreamExtension, StreamTimeline, report};
 use device_sync_core::sync::SpinMutex;
-use device_sync_core::{Marker, Result, Stream, StreamId};
+use device_sync_core::{Marker, Result, Stream};
 
-use super::{HotSites, LazyRecord, Need, Recorded, Site, Use};
-
-/// How many other streams a clock remembers. To forget one can only cost a needless wait.
-const CLOCK_STREAMS: usize = 32;
-
-/// For some streams, the number of the latest record that a stream is known to come after.
-#[derive(Clone, Default)]
-pub(super) struct Clock(Option<Arc<[(StreamId, u64)]>>);
-
-impl Clock {
-    #[inline]
-    fn entries(&self) -> &[(StreamId, u64)] {
-        self.0.as_deref().unwrap_or_default()
-    }
-
-    fn joined(&self, more: impl Iterator<Item = (StreamId, u64)>) -> Self {
-        let mut all: Vec<_> = self.entries().iter().copied().chain(more).collect();
-        all.sort_unstable_by_key(|&(stream, number)| (stream, Reverse(number)));
-        all.dedup_by_key(|(stream, _)| *stream);
-        if all.len() > CLOCK_STREAMS {
-            all.sort_unstable_by_key(|&(_, number)| Reverse(number));
-            all.truncate(CLOCK_STREAMS);
-        }
-        Self(Some(all.into()))
-    }
-}
+use super::{Clock, HotSites, LazyRecord, Need, Recorded, Site, Use};
 
 #[derive(Default)]
 pub(crate) struct StreamOrder(SpinMutex<State>);
@@ -59,10 +34,7 @@ impl StreamOrder {
     /// Whether the stream's next work comes after `earlier` already.
     #[inline]
     pub(super) fn comes_after(&self, earlier: &Use) -> bool {
-        let covers = |&(stream, number): &(_, u64)| {
-            stream == earlier.stream_id() && number >= earlier.record.number
-        };
-        self.0.lock().after.entries().iter().any(covers)
+        self.0.lock().after.covers(earlier.stream_id(), earlier.record.number)
     }
 
     /// Makes `stream` wait for the uses that it needs, at most once for each other stream.

@@ -41,14 +41,14 @@ struct Range {
 }
 
 /// A segment's number and an offset in it.
-type Place = (u64, usize);
+pub(crate) type Place = (u64, usize);
 
 impl Block {
     /// The block of an empty buffer, whose address is aligned and not null.
     pub(super) const EMPTY: Self =
         Self { size: 0, segment: 0, offset: super::ALIGNMENT, allocation: 0, is_small: true };
 
-    fn place(self) -> Place {
+    pub(crate) fn place(self) -> Place {
         (self.segment, self.offset)
     }
 }

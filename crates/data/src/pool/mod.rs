@@ -27,8 +27,10 @@ mod cache;
 mod free_list;
 mod holders;
 mod recent;
+mod shared;
 mod source;
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -38,10 +40,11 @@ use device_sync_core::backend::MemoryModel;
 use device_sync_core::extension::{self, memory};
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Device, Error, OutOfMemory, Result, StreamId};
-pub(crate) use free_list::Block;
 use free_list::Segment;
+pub(crate) use free_list::{Block, Place};
 use holders::Holders;
 use recent::RecentDrops;
+pub(crate) use shared::{LeasePtr, SharedLease};
 pub(crate) use source::{ALIGNMENT, Source};
 
 use crate::order::{History, SharedHistory, Site, Use, Uses};
@@ -65,6 +68,14 @@ pub(crate) struct Lease {
     owner: Option<StreamId>,
     /// How many allocations its list of recent drops had seen at its drop.
     dropped_at: u64,
+}
+
+impl Lease {
+    /// A part of a graph's arena. It is never given to a pool.
+    pub(crate) fn in_arena(block: Block, site: Site) -> Self {
+        let history = SharedHistory::new(History::default(), "DeviceBuffer", site);
+        Self { block, history, owner: None, dropped_at: 0 }
+    }
 }
 
 pub(crate) struct Pool {
@@ -98,6 +109,14 @@ impl Pool {
     #[inline]
     pub(crate) fn generation(&self) -> u32 {
         self.generation.load(Ordering::Relaxed)
+    }
+
+    /// The check that every use of memory from `generation` starts with.
+    #[inline]
+    pub(crate) fn check_usable(&self, generation: u32) -> Result<()> {
+        let backend = self.device.device_type();
+        extension::check_backend(backend)?;
+        if self.generation() == generation { Ok(()) } else { Err(Error::released(backend)) }
     }
 
     #[inline]
@@ -254,10 +273,17 @@ impl Pool {
         memory::unless_gated(self.device, free).unwrap_or(Ok(()))
     }
 
-    /// Takes a block back, with the uses that may still touch it.
+    /// Takes a block of `generation` back, with the uses that may still touch it.
     #[inline]
-    pub(crate) fn free(&self, lease: Box<Lease>) {
-        if lease.block.size > 0 {
+    pub(crate) fn free(&self, mut lease: Box<Lease>, generation: u32) {
+        if extension::is_forked_or_exiting(self.device.device_type()) {
+            // The pool's lock may be held for good, so the block is leaked.
+            return mem::forget(lease);
+        }
+        lease.history.report_drop();
+        // `release_all` has taken every block of a driver away from the pool.
+        let is_ours = self.generation() == generation || self.source == Source::Heap;
+        if is_ours && lease.block.size > 0 {
             self.recent_of(lease.owner).put(lease);
         }
     }

@@ -3,11 +3,11 @@
 use std::alloc::{self, Layout};
 use std::ptr;
 
-use device_sync_core::backend::{MemoryKind, MemoryModel};
+use device_sync_core::backend::{Address, MemoryKind, MemoryModel};
 use device_sync_core::extension::memory;
 use device_sync_core::{Device, Result};
 
-use super::Segment;
+use super::{Block, Segment};
 
 /// Every block starts at a multiple of this, and is a multiple of it long. CUDA promises the same.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -48,8 +48,17 @@ impl Source {
 
     /// OpenCL leaves it undefined for two queues to write one memory object at once, even in
     /// different parts.
-    pub(super) fn can_split(self) -> bool {
+    pub(crate) fn can_split(self) -> bool {
         self != Self::Handles
+    }
+
+    /// How a driver knows the byte at `offset` in `block`.
+    pub(crate) fn address(self, block: Block, offset: usize) -> Address {
+        let (allocation, offset) = (block.allocation, block.offset + offset);
+        match self.is_host_memory() {
+            true => Address::Host(allocation + offset),
+            false => Address::Device { allocation, offset },
+        }
     }
 
     fn kind(self) -> MemoryKind {

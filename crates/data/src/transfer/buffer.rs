@@ -7,8 +7,9 @@ use device_sync_core::backend::MemoryModel;
 use device_sync_core::extension::{self, memory};
 use device_sync_core::{Error, OutOfMemory, Result, Stream};
 
-use super::{CHUNK, copy, fill, staging_buffers};
+use super::{CHUNK, copy, fill, staging_buffers, use_regions_on_host};
 use crate::buffer::{DeviceBuffer, HostBuffer};
+use crate::capture;
 use crate::order::{Mode, Site};
 
 /// What a simulator's new buffers hold. As an integer it is huge, and as a float it is not a
@@ -26,7 +27,7 @@ impl<T: Pod> DeviceBuffer<T> {
     #[doc(alias = "alloc", alias = "empty")]
     pub fn new(stream: &Stream, len: usize) -> Result<Self> {
         let buffer = Self::allocate(stream, len, Location::caller())?;
-        if memory::model(stream.device()) == MemoryModel::HostWithJunk {
+        if memory::model(stream.device()) == MemoryModel::HostWithJunk && !capture::is_active() {
             buffer.fill_with_junk(stream, Location::caller())?;
         }
         Ok(buffer)
@@ -45,9 +46,7 @@ impl<T: Pod> DeviceBuffer<T> {
             write();
             return Ok(());
         }
-        super::use_regions(stream, [(self.raw.whole(), Mode::Overwrite)], "fill", site, || {
-            stream.enqueue(write)
-        })?;
+        use_regions_on_host(stream, [(self.raw.whole(), Mode::Overwrite)], ("fill", site), write)?;
         self.raw.history().forget_contents();
         Ok(())
     }
@@ -67,13 +66,15 @@ impl<T: Pod> DeviceBuffer<T> {
     pub fn from_slice(stream: &Stream, elements: &[T]) -> Result<Self> {
         let (site, bytes) = (Location::caller(), bytes_of(elements));
         let buffer = Self::allocate(stream, elements.len(), site)?;
-        let mut staging = buffer.staging(stream, site)?;
-        for (index, chunk) in bytes.chunks(CHUNK).enumerate() {
+        // Every replay uploads them again, so a graph keeps them all.
+        let size = if capture::is_active() { bytes.len().max(1) } else { CHUNK };
+        let mut staging = buffer.staging(stream, size, site)?;
+        for (index, chunk) in bytes.chunks(size).enumerate() {
             let staging = &mut staging[index % 2];
             staging.write()?[..chunk.len()].copy_from_slice(chunk);
             let (from, to) = (
                 staging.raw.whole().part(0, chunk.len()),
-                buffer.raw.whole().part(index * CHUNK, CHUNK),
+                buffer.raw.whole().part(index * size, size),
             );
             copy(stream, from, to, Mode::Write, site)?;
         }
@@ -86,10 +87,13 @@ impl<T: Pod> DeviceBuffer<T> {
     pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
         let (site, whole) = (Location::caller(), self.raw.whole());
         extension::check_stream(stream).and(self.raw.check_usable())?;
+        if capture::is_active() {
+            return Err(Error::Capturing);
+        }
         let no_room =
             |()| Error::OutOfMemory(OutOfMemory::new(self.device(), true, whole.bytes).into());
         let mut elements = bytemuck::try_zeroed_vec(self.len).map_err(no_room)?;
-        let staging = self.staging(stream, site)?;
+        let staging = self.staging(stream, CHUNK, site)?;
         let download = |index: usize| {
             let from = whole.part(index * CHUNK, CHUNK);
             copy(
@@ -109,10 +113,10 @@ impl<T: Pod> DeviceBuffer<T> {
     }
 
     /// The host buffers that its contents go through.
-    fn staging(&self, stream: &Stream, site: Site) -> Result<Vec<HostBuffer<u8>>> {
+    fn staging(&self, stream: &Stream, chunk: usize, site: Site) -> Result<Vec<HostBuffer<u8>>> {
         let device =
             if self.raw.pool.source.is_host_memory() { stream.device() } else { self.device() };
-        staging_buffers(device, self.raw.bytes, site)
+        staging_buffers(device, self.raw.bytes, chunk, site)
     }
 }
 

@@ -1,13 +1,14 @@
 //! Copies.
 
-use std::ptr;
-
-use device_sync_core::extension::{self, memory};
 use device_sync_core::{Result, Stream};
 
-use super::{CHUNK, is_remote, join_remote, staging_buffers, stream_for, use_regions};
+use super::{
+    CHUNK, check, is_remote, join_remote, refuse_others_capture, staging_buffers, stream_for,
+    use_regions, use_regions_on_host,
+};
 use crate::buffer::Region;
 use crate::order::{Mode, Site};
+use crate::program::{Command, copy_on_host};
 
 /// Copies `from` to `to`, which is as long and does not overlap it. `mode` is how `to`'s buffer is
 /// used.
@@ -23,24 +24,18 @@ pub(crate) fn copy(
     let is_reachable = |it| {
         if is_host(it) { it.is_reachable_from(stream.device()) } else { !is_remote(it, stream) }
     };
+    check(stream, [from, to])?;
     if bytes == 0 {
-        extension::check_stream(stream)
-            .and(from.buffer.check_usable())
-            .and(to.buffer.check_usable())
+        Ok(())
     } else if is_host(from) && is_host(to) {
-        // A driver's copy between two host buffers would block the caller.
-        let (from, to) = (from.address().get(), to.address().get());
-        let (source, target) =
-            (ptr::with_exposed_provenance::<u8>, ptr::with_exposed_provenance_mut);
         // SAFETY: this is a use of both regions, so nothing else writes them or frees them
         // meanwhile.
-        let work = move || unsafe { ptr::copy_nonoverlapping(source(from), target(to), bytes) };
-        use_regions(stream, regions, "copy", site, || stream.enqueue(work))
+        let work = unsafe { copy_on_host(from.address().get(), to.address().get(), bytes) };
+        use_regions_on_host(stream, regions, ("copy", site), work)
     } else if is_reachable(from) && is_reachable(to) {
-        // SAFETY: this is a use of both regions, and at least one is on the stream's device.
-        use_regions(stream, regions, "copy", site, || unsafe {
-            memory::copy(stream, from.address(), to.address(), bytes)
-        })
+        let command = Command::Copy { from: from.address(), to: to.address(), bytes };
+        // SAFETY: those are the regions, and at least one is on the stream's device.
+        unsafe { use_regions(stream, regions, ("copy", site), command) }
     } else {
         staged(stream, from, to, mode, site)
     }
@@ -55,12 +50,10 @@ fn staged(
     mut mode: Mode,
     site: Site,
 ) -> Result<()> {
-    extension::check_stream(stream)?;
-    extension::refuse_capture(stream)?;
-    from.buffer.check_usable().and(to.buffer.check_usable())?;
+    refuse_others_capture(stream)?;
     let (reader, writer) = (stream_for(from, stream)?, stream_for(to, stream)?);
     let device = if from.buffer.pool.source.is_host_memory() { to } else { from }.buffer.device();
-    let staging = staging_buffers(device, from.bytes, site)?;
+    let staging = staging_buffers(device, from.bytes, CHUNK, site)?;
     for (offset, staging) in (0..from.bytes).step_by(CHUNK).zip(staging.iter().cycle()) {
         let (from, to) = (from.part(offset, CHUNK), to.part(offset, CHUNK));
         let staging = staging.raw.whole().part(0, from.bytes);

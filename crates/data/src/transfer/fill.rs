@@ -3,12 +3,15 @@
 use std::{ptr, slice};
 
 use bytemuck::Pod;
-use device_sync_core::extension::{self, memory};
 use device_sync_core::{Result, Stream};
 
-use super::{copy, join_remote, stream_for, use_regions, write_mode};
+use super::{
+    check, copy, join_remote, refuse_others_capture, stream_for, use_regions, use_regions_on_host,
+    write_mode,
+};
 use crate::buffer::{BufferSlice, HostBuffer};
 use crate::order::{Mode, Site};
+use crate::program::Command;
 
 /// How many bytes of a pattern that no driver can fill with are uploaded, before they are doubled.
 const SEED: usize = 16 << 10;
@@ -33,7 +36,7 @@ pub(crate) fn fill<T: Pod>(
     site: Site,
 ) -> Result<()> {
     let (region, len, mode) = (to.region, to.len, write_mode(to.region));
-    extension::check_stream(stream).and(region.buffer.check_usable())?;
+    check(stream, [region])?;
     if region.bytes == 0 {
         return Ok(());
     }
@@ -48,17 +51,16 @@ pub(crate) fn fill<T: Pod>(
             };
             elements.fill(bytemuck::pod_read_unaligned::<T>(&value));
         };
-        return use_regions(stream, [(region, mode)], "fill", site, || stream.enqueue(work));
+        return use_regions_on_host(stream, [(region, mode)], ("fill", site), work);
     }
-    extension::refuse_capture(stream)?;
+    refuse_others_capture(stream)?;
     let writer = stream_for(region, stream)?;
     if let Some(pattern) =
         native_pattern(bytemuck::bytes_of(&value), region.location().1, region.bytes)
     {
-        // SAFETY: this is a use of the region, which is on the writer's device, and the pattern
-        // fits it.
-        let queue = || unsafe { memory::fill(&writer, region.address(), region.bytes, pattern) };
-        use_regions(&writer, [(region, mode)], "fill", site, queue)?;
+        let command = Command::Fill { to: region.address(), bytes: region.bytes, pattern };
+        // SAFETY: that is the region, which is on the writer's device, and the pattern fits it.
+        unsafe { use_regions(&writer, [(region, mode)], ("fill", site), command) }?;
     } else {
         let mut seed =
             HostBuffer::allocate(writer.device(), len.min(SEED.div_ceil(size_of::<T>())), site)?;
