@@ -7,7 +7,9 @@ use crate::devices::put;
 use crate::engine::{CURRENT, Code, Driver, INVALID_VALUE, LAUNCH_FAILED, Work, call};
 use crate::streams::submit;
 
-const KERNELS: [&CStr; 3] = [c"stamp", c"count", c"fault"];
+const KERNELS: [&CStr; 5] = [c"stamp", c"count", c"fault", c"dense", c"mix"];
+/// The length of a vector in the `decode` example.
+const WIDTH: usize = 32;
 
 pub(crate) fn run(
     name: &'static str,
@@ -66,6 +68,23 @@ pub(crate) unsafe extern "C" fn cuLaunchKernel(
                     for &byte in slice::from_raw_parts(data as *const u8, len as usize) {
                         *(bins as *mut u32).add(byte.into()) += 1;
                     }
+                })
+            }
+            b"dense" => {
+                let [matrix, x, y] = [0, 1, 2].map(|index| *parameter(index));
+                run(NAME, stream, move |_| {
+                    let (matrix, x) = (matrix as *const [[f32; WIDTH]; WIDTH], x as *const f32);
+                    for row in 0..WIDTH {
+                        let products = (0..WIDTH).map(|at| (*matrix)[at][row] * *x.add(at));
+                        *(y as *mut f32).add(row) = products.sum::<f32>().clamp(-1.0, 1.0);
+                    }
+                })
+            }
+            b"mix" => {
+                let (x, state) = (*parameter(0), *parameter(1));
+                run(NAME, stream, move |_| {
+                    let (x, state) = (x as *const f32, state as *mut f32);
+                    (0..WIDTH).for_each(|at| *state.add(at) = (*state.add(at) + *x.add(at)) * 0.5);
                 })
             }
             _ => {
