@@ -5,7 +5,7 @@
 //! nothing may have been freed or destroyed under pending work, all that was accepted must have
 //! ended exactly once with no further call, and the library must work again. No copy, fill or
 //! kernel may have overtaken one that it conflicts with, and contents that came with no error must
-//! be right.
+//! be right. No call may have ruined a capture, and no native graph may lack an edge.
 //!
 //! To add a program, write a function in a file of `programs` and name it in that file's list.
 

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -57,7 +58,7 @@ impl Footprint {
         self.all().any(|it| overlap(it, bytes))
     }
 
-    fn conflicts_with(&self, other: &Self) -> bool {
+    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
         self.writes.iter().any(|it| other.touches(it))
             || other.writes.iter().any(|it| self.touches(it))
     }
@@ -119,21 +120,41 @@ impl Turn {
 /// A kernel, copy or fill. It is pending until it has been run or dropped.
 pub(crate) struct Work {
     turn: Turn,
+    what: CapturedWork,
+}
+
+/// A kernel, copy or fill that is not pending, and can be queued any number of times.
+#[derive(Clone)]
+pub(crate) struct CapturedWork {
     footprint: Footprint,
-    effect: Box<dyn FnMut() + Send>,
+    effect: Arc<dyn Fn() + Send + Sync>,
 }
 
 impl Work {
     /// `effect` is called only while `footprint` is live, and no earlier work conflicts with it.
-    pub(crate) fn new(footprint: Footprint, effect: impl FnMut() + Send + 'static) -> Self {
-        let turn = Turn::next();
-        MEMORY.lock().pending.insert(turn, footprint.clone());
-        Self { turn, footprint, effect: Box::new(effect) }
+    pub(crate) fn new(footprint: Footprint, effect: impl Fn() + Send + Sync + 'static) -> Self {
+        CapturedWork { footprint, effect: Arc::new(effect) }.queue()
     }
 
-    pub(crate) fn run(mut self) {
-        self.turn.touch(&self.footprint);
-        (self.effect)();
+    pub(crate) fn run(self) {
+        self.turn.touch(&self.what.footprint);
+        (self.what.effect)();
+    }
+
+    pub(crate) fn capture(self) -> CapturedWork {
+        self.what.clone()
+    }
+}
+
+impl CapturedWork {
+    pub(crate) fn footprint(&self) -> &Footprint {
+        &self.footprint
+    }
+
+    pub(crate) fn queue(&self) -> Work {
+        let turn = Turn::next();
+        MEMORY.lock().pending.insert(turn, self.footprint.clone());
+        Work { turn, what: self.clone() }
     }
 }
 

@@ -127,6 +127,8 @@ impl World {
             // Pooled streams go only now.
             eventually("release_all succeeded", || release_all(ty).is_ok());
             eventually("every stream was destroyed", || model::live_streams(ty) == 0);
+            // A graph whose last launch cannot be shown to have ended is leaked.
+            eventually("every graph was destroyed", || has_struck || model::live_graphs(ty) == 0);
         }
         ledger::audit();
         // What the driver has once refused to free is leaked.

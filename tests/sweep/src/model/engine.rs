@@ -1,6 +1,8 @@
 //! The model's queues, and the one thread that runs their host functions.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ffi::c_void;
+use std::ptr;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -9,6 +11,8 @@ use device_sync::backend::{HostFn, StreamKind};
 use device_sync::{Error, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::capture::{Action, Captures};
+use crate::ledger::violation;
 use crate::memory::Work;
 use crate::{Buffer, Latch};
 
@@ -19,12 +23,21 @@ pub(super) enum Operation {
     Kernel(Buffer),
     Memory(Work),
     /// `None` while it runs.
-    /// The exposed address from `HostFn::queue_raw`.
-    Host(Option<usize>),
+    Host(Option<HostCall>),
     Wait(Point),
     Gate(u64),
     Record,
 }
+
+pub(super) enum HostCall {
+    /// The exposed address from `HostFn::queue_raw`.
+    Once(usize),
+    Node(HostNode),
+}
+
+/// A graph's host function, and the exposed address of its data. A faulted device skips it.
+#[derive(Clone, Copy)]
+pub(super) struct HostNode(pub(super) unsafe extern "C" fn(*mut c_void), pub(super) usize);
 
 pub(super) struct Queue {
     pub(super) device: usize,
@@ -44,6 +57,9 @@ pub(super) struct State {
     pub(super) wakers: Vec<(Point, Waker)>,
     /// Streams that have been made and not destroyed, but for default ones.
     pub(super) live_streams: usize,
+    pub(super) captures: Captures,
+    /// Graphs that have been made and not destroyed.
+    pub(super) live_graphs: usize,
 }
 
 #[derive(Default)]
@@ -98,6 +114,14 @@ impl State {
     }
 
     pub(super) fn push(&mut self, queue: usize, operation: Operation) {
+        if self.captures.frontier(queue).is_some() {
+            let action = match operation {
+                Operation::Kernel(buffer) => Action::Kernel(buffer),
+                Operation::Memory(work) => Action::Memory(work.capture()),
+                _ => violation("a gate, a callback or a wait for outside work ruined a capture"),
+            };
+            return self.captures.add(queue, action);
+        }
         let waits = self.implied(queue).into_iter().map(Operation::Wait);
         self.queues[queue].operations.extend(waits.chain([operation]));
     }
@@ -129,7 +153,7 @@ impl State {
         }
     }
 
-    fn due_host_fn(&mut self) -> Option<(usize, usize)> {
+    fn due_host_fn(&mut self) -> Option<(usize, HostCall)> {
         self.queues.iter_mut().enumerate().find_map(|(at, queue)| {
             match queue.operations.front_mut()? {
                 Operation::Host(work) => Some((at, work.take()?)),
@@ -197,9 +221,17 @@ impl Engine {
                 }
             };
             let status = state.health(state.queues[queue].device);
-            let work = std::ptr::with_exposed_provenance_mut(work);
-            // SAFETY: it came from `queue_raw`, and has been taken from its operation.
-            MutexGuard::unlocked(&mut state, || unsafe { HostFn::run_raw(work, status) });
+            MutexGuard::unlocked(&mut state, || match work {
+                // SAFETY: it came from `queue_raw`, and has been taken from its operation.
+                HostCall::Once(raw) => unsafe {
+                    HostFn::run_raw(ptr::with_exposed_provenance_mut(raw), status);
+                },
+                // SAFETY: this launch is pending, so the promise of `capture_host_fn` holds.
+                HostCall::Node(HostNode(call, data)) if status.is_ok() => unsafe {
+                    call(ptr::with_exposed_provenance_mut(data));
+                },
+                HostCall::Node(_) => {}
+            });
             state.queues[queue].operations.pop_front();
             state.queues[queue].done += 1;
             self.publish(state);

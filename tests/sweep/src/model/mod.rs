@@ -2,8 +2,12 @@
 //!
 //! It has two devices, and one thread for all host functions, as a GPU's driver has. A faulted
 //! device drops its kernels, waits and gates, and still runs its host functions with the error.
+//! The polled style has native graphs.
 
+mod capture;
 mod engine;
+mod event;
+mod graph;
 mod transfer;
 
 use std::ffi::c_void;
@@ -13,15 +17,18 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use capture::Action;
 use device_sync::backend::{
     Address, CurrentDevice, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate,
-    Progress, RecordOutcome, SavedDevice, StreamImport, StreamKind, StreamOptions,
+    NativeGraph, Progress, RecordOutcome, SavedDevice, StreamImport, StreamKind, StreamOptions,
 };
 use device_sync::{
     Capabilities, Device, DeviceGuardImpl, DeviceType, Error, MemoryInfo, Result, Stream,
 };
-use engine::{Engine, Operation, Point, State};
-use parking_lot::{Mutex, MutexGuard};
+use engine::{Engine, HostCall, HostNode, Operation, Point, State};
+pub use event::ModelEvent;
+use event::Record;
+use parking_lot::MutexGuard;
 
 use crate::failure::{Site, strike};
 use crate::ledger::violation;
@@ -53,14 +60,6 @@ pub struct ModelStream {
     device: usize,
     queue: usize,
     _owner: Option<Box<dyn Send + Sync>>,
-}
-
-/// The model's event.
-#[derive(Debug)]
-pub struct ModelEvent {
-    device: usize,
-    /// Its record, and how often that has been found pending.
-    record: Mutex<Option<(Point, u32)>>,
 }
 
 /// Registers a model under `name`, and gives its devices.
@@ -134,6 +133,11 @@ pub fn live_streams(ty: DeviceType) -> usize {
     engine_of(ty).lock().live_streams
 }
 
+/// How many native graphs the backend has made and not destroyed.
+pub(crate) fn live_graphs(ty: DeviceType) -> usize {
+    engine_of(ty).lock().live_graphs
+}
+
 fn panic_if_planned() {
     if strike(Site::Infallible).is_some() {
         resume_unwind(Box::new("an injected panic"));
@@ -191,17 +195,21 @@ impl Model {
         CAPACITY - memory::in_use(|home| home == self.home(device, MemoryKind::Device))
     }
 
-    fn push(&self, stream: &ModelStream, operation: Operation) -> Result<Point> {
+    fn push(&self, stream: &ModelStream, operation: Operation) -> Result<()> {
         let mut state = self.enter(stream.device)?;
         state.push(stream.queue, operation);
-        let tail = state.tail(stream.queue);
         self.engine.publish(state);
-        Ok(tail)
+        Ok(())
+    }
+
+    fn add_node(&self, stream: &ModelStream, action: Action) -> Result<()> {
+        self.enter(stream.device).map(|mut state| state.captures.add(stream.queue, action))
     }
 }
 
 /// What keeps the stream from being idle.
 fn backlog(state: &State, stream: &ModelStream) -> Vec<Point> {
+    state.captures.forbid(stream.queue, "a question about a stream");
     let is_default = state.queues[stream.queue].kind == StreamKind::Default;
     let blocking = if is_default { state.implied(stream.queue) } else { Vec::new() };
     blocking.into_iter().chain([state.tail(stream.queue)]).collect()
@@ -282,12 +290,13 @@ unsafe impl DeviceGuardImpl for Model {
     fn synchronize_device(&self, device: usize) -> Result<()> {
         let state = self.enter(device)?;
         let points = state.tails(|queue| queue.device == device);
+        points.iter().for_each(|&(queue, _)| state.captures.forbid(queue, "a wait for the device"));
         self.engine.wait_for(state, device, &points)
     }
 
     fn launch_host_fn(&self, stream: &ModelStream, work: HostFn) -> Result<()> {
         let queue = |raw: *mut c_void| {
-            self.push(stream, Operation::Host(Some(raw.expose_provenance()))).map(drop)
+            self.push(stream, Operation::Host(Some(HostCall::Once(raw.expose_provenance()))))
         };
         // SAFETY: the engine runs it once, and a `push` that fails has queued nothing.
         unsafe { work.queue_raw(queue) }
@@ -301,32 +310,41 @@ unsafe impl DeviceGuardImpl for Model {
     }
 
     fn is_capturing(&self, stream: &ModelStream) -> Result<bool> {
-        self.enter(stream.device).map(|_| false)
+        self.enter(stream.device).map(|state| state.captures.frontier(stream.queue).is_some())
     }
 
     fn create_event(&self, device: usize, _options: &EventOptions) -> Result<ModelEvent> {
-        self.enter(device).map(|_| ModelEvent { device, record: Mutex::default() })
+        self.enter(device).map(|_| ModelEvent { device, record: Arc::default() })
     }
 
     fn record_event(&self, event: &ModelEvent, stream: &ModelStream) -> Result<RecordOutcome> {
-        *event.record.lock() = Some((self.push(stream, Operation::Record)?, 0));
+        let mut state = self.enter(stream.device)?;
+        if let Some(frontier) = state.captures.frontier(stream.queue) {
+            *event.record.lock() = Record::Captured(frontier.clone());
+            return Ok(RecordOutcome::new(true));
+        }
+        state.push(stream.queue, Operation::Record);
+        *event.record.lock() = Record::Queued { point: state.tail(stream.queue), polls: 0 };
+        self.engine.publish(state);
         Ok(RecordOutcome::default())
     }
 
     fn block_event(&self, event: &ModelEvent, stream: &ModelStream) -> Result<()> {
-        self.push(stream, event.point().map_or(Operation::Record, Operation::Wait)).map(drop)
+        let mut state = self.enter(stream.device)?;
+        if let Record::Captured(frontier) = &*event.record.lock() {
+            return state.captures.wait(stream.queue, frontier);
+        }
+        let wait = event.point(&state)?.map_or(Operation::Record, Operation::Wait);
+        state.push(stream.queue, wait);
+        self.engine.publish(state);
+        Ok(())
     }
 
     fn query_event(&self, event: &ModelEvent) -> Result<Progress> {
-        let is_pending =
-            |state: &State| event.point().is_some_and(|point| !state.is_reached(point));
-        let was_pending = is_pending(&self.engine.lock());
-        let polls = event.record.lock().as_mut().filter(|_| was_pending).map_or(0, |(_, polls)| {
-            *polls += 1;
-            *polls
-        });
+        let polls = event.count_poll(&self.engine.lock());
         let site = if polls > 2 { Site::RepeatedPoll } else { Site::Call };
-        Ok(progress(!is_pending(&*self.enter_at(site, event.device)?)))
+        let state = self.enter_at(site, event.device)?;
+        Ok(progress(event.point(&state)?.is_none_or(|point| state.is_reached(point))))
     }
 
     fn wait_event(&self, event: &ModelEvent, deadline: Option<Instant>) -> Result<Progress> {
@@ -341,7 +359,8 @@ unsafe impl DeviceGuardImpl for Model {
 
     fn notify_event(&self, event: &ModelEvent, waker: Waker) -> Result<()> {
         let mut state = self.enter(event.device)?;
-        state.wakers.push((event.point().unwrap_or((0, 0)), waker));
+        let point = event.point(&state)?.unwrap_or((0, 0));
+        state.wakers.push((point, waker));
         self.engine.publish(state);
         Ok(())
     }
@@ -393,7 +412,7 @@ unsafe impl DeviceGuardImpl for Model {
         to: Address,
         bytes: usize,
     ) -> Result<()> {
-        self.push(stream, Operation::Memory(self.copy(stream, from, to, bytes))).map(drop)
+        self.push(stream, Operation::Memory(self.copy(stream, from, to, bytes)))
     }
 
     unsafe fn queue_fill(
@@ -403,25 +422,52 @@ unsafe impl DeviceGuardImpl for Model {
         bytes: usize,
         pattern: [u8; 4],
     ) -> Result<()> {
-        self.push(stream, Operation::Memory(self.fill(stream, to, bytes, pattern))).map(drop)
+        self.push(stream, Operation::Memory(self.fill(stream, to, bytes, pattern)))
     }
-}
 
-impl ModelEvent {
-    fn point(&self) -> Option<Point> {
-        self.record.lock().map(|(point, _)| point)
+    fn has_native_graphs(&self, _device: usize) -> bool {
+        self.style == Style::Polled
     }
-}
 
-impl Drop for ModelEvent {
-    fn drop(&mut self) {
-        panic_if_planned();
+    unsafe fn begin_capture(&self, stream: &ModelStream) -> Result<()> {
+        self.enter(stream.device).map(|mut state| state.captures.begin(stream.queue))
+    }
+
+    unsafe fn end_capture(&self, stream: &ModelStream) -> Result<NativeGraph> {
+        // The capture ends even if the call then fails.
+        let nodes = self.engine.lock().captures.end(stream.queue);
+        Ok(graph::new(&self.engine, &mut *self.enter(stream.device)?, nodes?))
+    }
+
+    unsafe fn capture_host_fn(
+        &self,
+        stream: &ModelStream,
+        call: unsafe extern "C" fn(*mut c_void),
+        data: *mut c_void,
+    ) -> Result<()> {
+        self.add_node(stream, Action::Host(HostNode(call, data.expose_provenance())))
+    }
+
+    unsafe fn capture_record(&self, event: &ModelEvent, stream: &ModelStream) -> Result<()> {
+        self.add_node(stream, Action::Record(Arc::downgrade(&event.record)))
+    }
+
+    unsafe fn capture_graph(&self, graph: &NativeGraph, stream: &ModelStream) -> Result<()> {
+        self.add_node(stream, Action::Graph(Arc::clone(graph::body_of(graph))))
+    }
+
+    unsafe fn launch_graph(&self, graph: &NativeGraph, stream: &ModelStream) -> Result<()> {
+        let mut state = self.enter(stream.device)?;
+        graph::body_of(graph).launch(&mut state, stream.queue);
+        self.engine.publish(state);
+        Ok(())
     }
 }
 
 impl Drop for ModelStream {
     fn drop(&mut self) {
         let mut state = self.engine.lock();
+        state.captures.forbid(self.queue, "the destruction of a stream");
         // Core hears that a host function has returned a moment before its queue does, so that gets time.
         let is_idle = |state: &State| state.is_idle(self.queue);
         if !(is_idle(&state) || state.faulted[self.device] && self.engine.soon(&mut state, is_idle))
