@@ -15,6 +15,7 @@ const PROGRAMS: &[(&str, &str, &str)] = &[
     ("kit-cpu", "conformance", "-p device-sync-cpu --test conformance"),
     ("devices", "devices", "-p device-sync --example devices"),
     ("pipeline", "pipeline", "-p device-sync --example pipeline"),
+    ("decode", "decode", "-p device-sync --example decode"),
     ("server", "server", "-p device-sync --example server"),
     ("buffer_pool", "buffer_pool", "-p device-sync --example buffer_pool"),
     ("libclient.so", "device_sync_python_client", "-p device-sync-python-client"),

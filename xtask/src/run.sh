@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the GPU tests, examples and benchmark. Every step runs, and any failure fails the whole.
-# Usage: run.sh [STEP...], with steps from: examples kit clients pipeline check hip bench
+# Usage: run.sh [STEP...], with steps from: examples kit clients pipeline decode check hip bench
 # On an AMD GPU, run the step `hip` alone.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
@@ -45,6 +45,8 @@ count_a_gibibyte_on() (
 
 pipeline() { count_a_gibibyte_on cuda; }
 
+decode() { timeout 60 ./decode --device cuda --steps 1000; }
+
 check() {
     local report
     timeout 60 ./pipeline --device cuda --check --trace trace.json || return
@@ -60,7 +62,7 @@ hip() {
 }
 
 if [ $# -eq 0 ]; then
-    set -- examples kit clients pipeline check bench
+    set -- examples kit clients pipeline decode check bench
     if [ -e libamdhip64.so.5 ]; then
         set -- "$@" hip
     else
