@@ -3,6 +3,7 @@
 //! device-sync is called through its public API and dispatch table, with no link-time optimization.
 
 mod cpu;
+mod decode;
 mod gpu;
 mod measure;
 mod report;

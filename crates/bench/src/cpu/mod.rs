@@ -2,6 +2,7 @@
 
 mod baseline;
 mod data;
+mod graphs;
 mod scale;
 
 use std::hint::black_box;
@@ -42,6 +43,7 @@ pub(crate) fn run(report: &mut Report) -> Result {
     idle(report)?;
     against_baseline(report, device)?;
     data::run(report, device)?;
+    graphs::run(report, device)?;
     scale::run(report, device)
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_void};
 use std::ptr;
 
-use cudarc::driver::sys::{CUcontext, CUdeviceptr, CUfunction, CUstream};
+use cudarc::driver::sys::{CUcontext, CUdeviceptr, CUfunction, CUgraphExec, CUstream};
 use cudarc::driver::{result, sys};
 use libloading::Library;
 
@@ -26,6 +26,7 @@ pub(super) struct Bare {
     pub(super) wait: extern "C" fn(Handle, Handle, u32) -> u32,
     pub(super) current: extern "C" fn(&mut CUcontext) -> u32,
     pub(super) is_capturing: extern "C" fn(Handle, &mut u32) -> u32,
+    pub(super) launch_graph: unsafe extern "C" fn(CUgraphExec, Handle) -> u32,
     pub(super) host_function:
         unsafe extern "C" fn(Handle, unsafe extern "C" fn(*const c_void), *const c_void) -> u32,
     kernel: usize,
@@ -49,6 +50,7 @@ impl Bare {
                 wait: *library.get("cuStreamWaitEvent")?,
                 current: *library.get("cuCtxGetCurrent")?,
                 is_capturing: *library.get("cuStreamIsCapturing")?,
+                launch_graph: *library.get("cuGraphLaunch")?,
                 host_function: *library.get("cuLaunchHostFunc")?,
                 kernel: result::module::get_function(module, c"run_for".into())? as usize,
                 add_words: result::module::get_function(module, c"add_words".into())? as usize,

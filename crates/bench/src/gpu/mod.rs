@@ -4,8 +4,10 @@ mod bare;
 mod c10;
 mod calls;
 mod data;
+mod graphs;
 #[path = "../../../device-sync/examples/pipeline/cuda.rs"]
 mod kernel;
+mod raw;
 mod waits;
 mod workload;
 
@@ -24,6 +26,7 @@ use crate::report::Report;
 const DRIVER: &str = "driver";
 const CUDARC: &str = "cudarc";
 const C10: &str = "c10";
+const MIB: usize = 1 << 20;
 const THREADS: usize = 8;
 
 /// Two native streams, as each contender sees them, and the bare driver's event.
@@ -62,5 +65,15 @@ pub(crate) fn run(report: &mut Report, device: Device, c10: Option<&Path>) -> Re
     calls::run(report, &bare, &lanes)?;
     waits::run(report, &bare, &lanes[0])?;
     data::run(report, &bare, &lanes)?;
+    graphs::run(report, &bare, &lanes[0])?;
     workload::run(report, device)
+}
+
+fn mebibytes(bytes: usize) -> f64 {
+    bytes as f64 / MIB as f64
+}
+
+/// Makes an error of a bare call that has failed.
+fn check(succeeded: bool) -> Result {
+    if succeeded { Ok(()) } else { Err("a call of the driver failed".into()) }
 }

@@ -4,9 +4,9 @@ use cudarc::driver::{CudaFunction, CudaSlice, CudaStream, LaunchConfig, PushKern
 use cudarc::nvrtc::Ptx;
 use device_sync::{BufferView, BufferViewMut, DeviceBuffer, StreamDataExt};
 
-use super::raw::DeviceMemory;
 use crate::Result;
 use crate::gpu::bare::{Bare, Handle, PTX};
+use crate::gpu::raw::DeviceMemory;
 use crate::gpu::{CUDARC, DRIVER, Lane};
 use crate::measure::{OURS, batch};
 use crate::report::Bar::Within;

@@ -3,18 +3,15 @@
 mod allocation;
 mod launches;
 mod prefetch;
-mod raw;
 mod transfers;
 
 use device_sync::{Device, DeviceMemoryExt};
 
 use super::bare::Bare;
-use super::{C10, CUDARC, DRIVER, Lane};
+use super::{C10, CUDARC, DRIVER, Lane, MIB, check, mebibytes};
 use crate::Result;
 use crate::measure::{Contender, OURS, contender, time};
 use crate::report::Report;
-
-const MIB: usize = 1 << 20;
 
 pub(super) fn run(report: &mut Report, bare: &Bare, lanes: &[Lane]) -> Result {
     report.table("data on the GPU", &[DRIVER, CUDARC, C10, OURS]);
@@ -39,19 +36,10 @@ fn millis<'a>(name: &'static str, mut work: impl FnMut() -> Result + 'a) -> Cont
     })
 }
 
-fn mebibytes(bytes: usize) -> f64 {
-    bytes as f64 / MIB as f64
-}
-
 /// The most MiB that our pool holds during `work`, when it starts empty.
 fn peak_reserved(device: Device, work: impl FnOnce() -> Result) -> Result<f64> {
     device.empty_cache()?;
     device.reset_memory_peaks();
     work()?;
     Ok(mebibytes(device.memory_stats().peak_reserved))
-}
-
-/// Makes an error of a bare call that has failed.
-fn check(succeeded: bool) -> Result {
-    if succeeded { Ok(()) } else { Err("a call of the driver failed".into()) }
 }

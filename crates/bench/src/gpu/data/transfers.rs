@@ -2,10 +2,10 @@
 
 use device_sync::{DeviceBuffer, HostBuffer, StreamDataExt};
 
-use super::raw::{DeviceMemory, PinnedMemory};
 use super::{MIB, check, millis};
 use crate::Result;
 use crate::gpu::bare::Bare;
+use crate::gpu::raw::{DeviceMemory, PinnedMemory};
 use crate::gpu::{DRIVER, Lane};
 use crate::measure::OURS;
 use crate::report::Bar::{Faster, Within};
