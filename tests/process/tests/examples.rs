@@ -10,11 +10,15 @@ use tempfile::NamedTempFile;
 
 const CHUNK: usize = 8 << 20;
 
-fn pipeline(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_pipeline-under-test"));
+fn example(program: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
     command.args(arguments).env("LD_PRELOAD", Fake::path()).env_remove("DEVICE_SYNC_DEVICE");
     command.env(HIP_LIBRARY, Fake::path());
     command
+}
+
+fn pipeline(arguments: &[&str]) -> Command {
+    example(env!("CARGO_BIN_EXE_pipeline-under-test"), arguments)
 }
 
 fn stdout(output: Output) -> String {
@@ -164,6 +168,47 @@ fn devices_lists_each_backend_or_why_it_has_none() {
         without.starts_with("cuda: the driver library") && without.contains("  cpu:0"),
         "{without}"
     );
+}
+
+fn decode(arguments: &[&str]) -> Output {
+    example(env!("CARGO_BIN_EXE_decode-under-test"), arguments).output().unwrap()
+}
+
+#[test]
+fn decode_equals_a_plain_loop_eagerly_and_as_a_graph() {
+    for device in ["cpu:0", "cuda:1"] {
+        let report = stdout(decode(&["--device", device, "--steps", "5"]));
+        let labels: Vec<_> = report.lines().filter_map(|line| line.split(' ').next()).collect();
+        assert_eq!(labels, ["device", "model", "eager", "graph", "checked"]);
+        assert!(report.contains(device) && report.contains("5 outputs are exactly"), "{report}");
+        assert_eq!(report.matches("steps a second").count(), 2);
+    }
+}
+
+#[test]
+fn decodes_graph_names_the_line_of_each_kernel_and_copy() {
+    for device in ["cpu", "cuda"] {
+        let dot = stdout(decode(&["--device", device, "--dot"]));
+        assert!(dot.starts_with("digraph") && dot.trim_end().ends_with('}'), "{dot}");
+        assert_eq!(dot.matches("decoder.rs:").count(), 301 + 2, "{dot}");
+    }
+}
+
+#[test]
+fn decode_refuses_bad_arguments_and_a_device_without_kernels() {
+    let cases = [
+        (["--device", "hip"], 1, "no kernels for hip:0; try --device cpu"),
+        (["--device", "cuda:9"], 1, "cuda:9 does not exist"),
+        (["--device", "cdua"], 1, "no backend is named \"cdua\""),
+        (["--steps", "0"], 2, "invalid value '0'"),
+        (["--steps", "many"], 2, "invalid value 'many'"),
+    ];
+    for (arguments, code, expected) in cases {
+        let output = decode(&arguments);
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), output.stdout.len()), (Some(code), 0), "{error}");
+        assert!(error.lines().next().is_some_and(|line| line.contains(expected)), "{error}");
+    }
 }
 
 fn on_both_backends(example: &str, check: impl Fn(String)) {
