@@ -22,6 +22,7 @@ mod events;
 mod failure;
 mod faults;
 mod futures;
+mod graphs;
 mod guards;
 mod host_work;
 mod ipc;
@@ -86,6 +87,20 @@ pub(crate) fn all(subject: &Subject) -> impl Iterator<Item = Case> {
         ("data::copies", data::copies::CASES),
         ("data::failure", data::failure::CASES),
         ("data::lifetime", data::lifetime::CASES),
+        ("graphs::capture", graphs::capture::CASES),
+        ("graphs::illegal", graphs::illegal::CASES),
+        ("graphs::replay", graphs::replay::CASES),
+        ("graphs::lifetime", graphs::lifetime::CASES),
+        ("graphs::nesting", graphs::nesting::CASES),
+        ("graphs::failure", graphs::failure::CASES),
+        ("graphs::guards", graphs::guards::CASES),
+        ("graphs::arena", graphs::arena::CASES),
+        ("graphs::stopwatch", graphs::stopwatch::CASES),
+        ("graphs::reports", graphs::reports::CASES),
+        ("graphs::threads", graphs::threads::CASES),
+        ("graphs::random", graphs::random::CASES),
+        ("isolated::graphs::pool", graphs::pool::CASES),
+        ("isolated::graphs::process", graphs::process::CASES),
         ("isolated::data::pool", data::pool::CASES),
         ("isolated::data::process", data::process::CASES),
         ("isolated::ipc", ipc::CASES),

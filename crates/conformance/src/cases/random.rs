@@ -5,6 +5,7 @@
 //! that agrees with their pasts. So both a missing wait and a wait too many fail.
 
 use std::env;
+use std::ops::RangeInclusive;
 
 use device_sync_core::{Capabilities, Event, Gate, Marker, Stream};
 use fastrand::Rng;
@@ -36,14 +37,18 @@ fn programs_with_the_default_stream_match_the_model(rig: &Rig) -> Outcome {
 
 fn run_seeds(rig: &Rig, streams: &[Stream]) -> Outcome {
     rig.need(Capabilities::GATES)?;
-    let seeds = match env::var("DEVICE_SYNC_SEED").ok().filter(|text| !text.is_empty()) {
-        None => 0..=SEEDS - 1,
+    seeds(SEEDS)?.try_for_each(|seed| Program::new(rig, streams, seed)?.run())
+}
+
+/// The first `count` seeds, or the one that the user has asked for.
+pub(super) fn seeds(count: u64) -> Outcome<RangeInclusive<u64>> {
+    match env::var("DEVICE_SYNC_SEED").ok().filter(|text| !text.is_empty()) {
+        None => Ok(0..=count - 1),
         Some(text) => {
             let bad = |_| Stop(Verdict::Failed(format!("DEVICE_SYNC_SEED={text} is not a number")));
-            text.trim().parse().map(|seed| seed..=seed).map_err(bad)?
+            text.trim().parse().map(|seed| seed..=seed).map_err(bad)
         }
-    };
-    seeds.into_iter().try_for_each(|seed| Program::new(rig, streams, seed)?.run())
+    }
 }
 
 /// Bit sets of stamps, by slot, and of gates, by the order in which they were made.

@@ -13,11 +13,11 @@ pub(super) mod order;
 pub(super) mod pool;
 pub(super) mod process;
 
-const LEN: usize = 1024;
-const MIB: usize = 1 << 20;
+pub(super) const LEN: usize = 1024;
+pub(super) const MIB: usize = 1 << 20;
 
 /// Streams for a case that needs device memory.
-fn streams<const N: usize>(rig: &Rig) -> Outcome<[Stream; N]> {
+pub(super) fn streams<const N: usize>(rig: &Rig) -> Outcome<[Stream; N]> {
     if !rig.device.has_memory() {
         return ignore("the backend has no device memory");
     }
@@ -26,7 +26,7 @@ fn streams<const N: usize>(rig: &Rig) -> Outcome<[Stream; N]> {
 
 /// A device buffer whose fill with `value` has ended.
 #[track_caller]
-fn filled(stream: &Stream, value: u32) -> Outcome<DeviceBuffer<u32>> {
+pub(super) fn filled(stream: &Stream, value: u32) -> Outcome<DeviceBuffer<u32>> {
     let mut buffer = DeviceBuffer::new(stream, LEN)?;
     stream.fill(&mut buffer, value)?;
     stream.synchronize()?;
@@ -34,12 +34,12 @@ fn filled(stream: &Stream, value: u32) -> Outcome<DeviceBuffer<u32>> {
 }
 
 #[track_caller]
-fn on_host(rig: &Rig, value: u32) -> Outcome<HostBuffer<u32>> {
+pub(super) fn on_host(rig: &Rig, value: u32) -> Outcome<HostBuffer<u32>> {
     Ok(HostBuffer::from_slice(rig.device, &[value; LEN])?)
 }
 
 #[track_caller]
-fn assert_all(elements: &[u32], value: u32) {
+pub(super) fn assert_all(elements: &[u32], value: u32) {
     let wrong = elements.iter().position(|&it| it != value).map(|at| (at, elements[at]));
     assert!(!elements.is_empty() && wrong.is_none(), "expected {value}, found {wrong:?}");
 }
