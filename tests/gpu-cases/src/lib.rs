@@ -15,7 +15,9 @@ macro_rules! cases {
 mod capture;
 mod cuda;
 mod cuda_data;
+mod cuda_graphs;
 mod data;
+mod graphs;
 mod handles;
 #[path = "../../../crates/device-sync/examples/pipeline/hiprtc.rs"]
 mod hiprtc;
@@ -45,7 +47,11 @@ pub unsafe fn cuda() -> Subject {
     unsafe {
         gpu(
             Subject::new("cuda", Cuda::new()),
-            &[("cuda", cuda::CASES), ("cuda::data", cuda_data::CASES)],
+            &[
+                ("cuda", cuda::CASES),
+                ("cuda::data", cuda_data::CASES),
+                ("isolated::cuda::graphs", cuda_graphs::CASES),
+            ],
         )
     }
     .fault(trap)
@@ -77,6 +83,7 @@ unsafe fn gpu(subject: Subject, own: &[(&str, Cases)]) -> Subject {
         ("handles", handles::CASES),
         ("isolated::capture", capture::CASES),
         ("isolated::data::kernels", data::CASES),
+        ("isolated::graphs::kernels", graphs::CASES),
     ];
     let cases = groups
         .iter()
