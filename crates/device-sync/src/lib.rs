@@ -79,3 +79,7 @@ struct FindingMissingWaits;
 #[cfg(all(doctest, feature = "cuda"))]
 #[doc = include_str!("../../../docs/data.md")]
 struct Data;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/graphs.md")]
+struct Graphs;
