@@ -156,7 +156,7 @@ impl StreamInner {
         timeline.failure_before(position).map_or(Ok(()), Err)
     }
 
-    /// Makes the driver's record, and nothing else.
+    /// Makes the driver's record, and nothing else. The call has been announced.
     #[inline(always)]
     pub(super) fn record<T: DynBackend + ?Sized>(
         &self,
@@ -168,7 +168,7 @@ impl StreamInner {
             // stream's capture.
             self.refuse_capture()?;
         }
-        self.call(|_, stream| table.record_event(event, stream))
+        self.ask(|_, stream| table.record_event(event, stream))
     }
 
     #[inline]
@@ -193,13 +193,13 @@ impl StreamInner {
         version: &mut Version,
         origin: RecordSite,
     ) -> Result<()> {
+        let (_operation, _call) = (self.begin_operation(), self.announce_call());
+        let point = timeline.point(self.state.take_position());
         if self.capture_lock.is_captured() {
             let point = self.record_in_capture(table, version.native())?;
             version.set_record(timeline, point, origin);
             return Ok(());
         }
-        let _operation = self.begin_operation();
-        let point = timeline.point(self.state.take_position());
         if self.record(table, version.native())?.captured {
             version.set_record(timeline, Point::CAPTURED, origin);
         } else {

@@ -2,6 +2,7 @@
 
 use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::fence;
 
 use super::{GatedWait, Stream, scratch_event};
 use crate::device::{DynBackend, Error, NativeHandle, Result, Status, in_host_fn, lease_timer};
@@ -98,9 +99,7 @@ impl Stream {
         // The usual case needs only one backend call. That keeps it within a quarter of the
         // driver's cost.
         let is_usual = |stream: &Stream| {
-            stream.has_live_explicit_handle()
-                && !stream.0.error_was_cleared.load(Ordering::Acquire)
-                && !stream.0.capture_lock.is_captured()
+            stream.has_live_explicit_handle() && !stream.0.error_was_cleared.load(Ordering::Acquire)
         };
         if here == source
             && self != other
@@ -111,14 +110,17 @@ impl Stream {
             let (origin, (ours, theirs)) =
                 (RecordSite::first(), (&self.0.initial_timeline, &other.0.initial_timeline));
             self.0.record_uses()?;
-            let _operations = (other.0.begin_operation(), self.0.begin_operation());
-            let awaited = end_of(theirs);
-            scratch_event::with(here, |event| {
-                let _calls = (self.0.begin_call()?, other.0.begin_call()?);
-                here.call(|table| table.join_streams(self.native(), other.native(), event))
-            })?;
-            after_join(ours, theirs, awaited, origin);
-            return Ok(());
+            let _calls = (self.0.announce_call(), other.0.announce_call());
+            fence(Ordering::SeqCst);
+            if !self.0.capture_lock.is_captured() && !other.0.capture_lock.is_captured() {
+                let _operations = (other.0.begin_operation(), self.0.begin_operation());
+                let awaited = end_of(theirs);
+                scratch_event::with(here, |event| {
+                    here.call(|table| table.join_streams(self.native(), other.native(), event))
+                })?;
+                after_join(ours, theirs, awaited, origin);
+                return Ok(());
+            }
         }
         self.wait_stream_slow(other)
     }
@@ -157,7 +159,8 @@ impl Stream {
         let (operation, theirs) = (other.0.begin_operation(), other.0.timeline());
         let (awaited, capturing) = (end_of(&theirs), self.0.is_capturing()?);
         scratch_event::with(source, |event| {
-            if other.0.record(here.table(), event)?.captured {
+            if other.0.begin_call().and_then(|_call| other.0.record(here.table(), event))?.captured
+            {
                 return self.join_capture(here.table(), event);
             }
             drop(operation);

@@ -132,7 +132,11 @@ impl History {
         if mode == Mode::Read {
             return self.reads.add(new, displaced);
         }
-        drop((self.reads.take_sharing(new), self.stale.take_sharing(new)));
+        let sharing = self.reads.take_sharing(new).or(self.stale.take_sharing(new));
+        if self.write.is_none() {
+            // It serves as the old write, which spares counting a reference to the record.
+            self.write = sharing;
+        }
         match &mut self.write {
             Some(old)
                 if old.stream_id() == new.stream_id()

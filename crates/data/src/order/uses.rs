@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
 use device_sync_core::StreamId;
 
@@ -65,8 +66,8 @@ impl Uses {
         if other.len() > self.len() {
             std::mem::swap(self, &mut other);
         }
-        other.iter().for_each(|it| self.add(it, displaced));
-        other.retain(|_| false, displaced);
+        let more = other.more.into_iter().flat_map(|more| more.by_stream.into_values());
+        other.first.into_iter().chain(more).for_each(|it| self.add_owned(it, displaced));
     }
 
     fn len(&self) -> usize {
@@ -86,17 +87,22 @@ impl Uses {
     /// Takes out the use in the first slot, if it shares `new`'s record. Dropping that is harmless.
     #[inline]
     pub(super) fn take_sharing(&mut self, new: &Use) -> Option<Use> {
-        self.first.take_if(|first| std::sync::Arc::ptr_eq(&first.record, &new.record))
+        self.first.take_if(|first| Arc::ptr_eq(&first.record, &new.record))
     }
 
     /// As `add`, for a use that the caller has no more need of.
     #[inline]
     pub(super) fn add_owned(&mut self, new: Use, displaced: &mut Vec<Use>) {
-        if self.is_empty() {
-            self.first = Some(new);
-        } else {
-            self.add(&new, displaced);
-            displaced.push(new);
+        match &mut self.first {
+            None if self.more.is_none() => self.first = Some(new),
+            // Dropping `new` is harmless, as it is not the last with its record.
+            Some(first) if Arc::ptr_eq(&first.record, &new.record) => {
+                keep_later(first, &new, displaced)
+            }
+            _ => {
+                self.add(&new, displaced);
+                displaced.push(new);
+            }
         }
     }
 }
