@@ -18,11 +18,24 @@ pub(crate) enum Kind {
     /// A use of data that checks its contents. It too may be dropped unrun.
     Use,
     TrackedDrop,
+    /// The drop of a value that a graph keeps.
+    GraphDrop,
 }
 
-const KINDS: [Kind; 9] = {
+const KINDS: [Kind; 10] = {
     use Kind::*;
-    [HostWork, Panic, AddCallback, OnComplete, Release, Deferred, Completion, Use, TrackedDrop]
+    [
+        HostWork,
+        Panic,
+        AddCallback,
+        OnComplete,
+        Release,
+        Deferred,
+        Completion,
+        Use,
+        TrackedDrop,
+        GraphDrop,
+    ]
 };
 
 #[derive(Default)]

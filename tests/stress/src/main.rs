@@ -3,6 +3,7 @@
 //! It fails if anything is lost, repeated or out of order, or if memory grows with the length of the run.
 
 mod data;
+mod graphs;
 mod ledger;
 mod memory;
 mod tensor;

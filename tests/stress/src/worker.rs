@@ -8,10 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use device_sync::{Completion, Error, Event, Marker, Result, Stream, StreamGuard, defer};
+use device_sync::{Completion, Device, Error, Event, Marker, Result, Stream, StreamGuard, defer};
 use fastrand::Rng;
 
 use crate::data::{Data, SharedData};
+use crate::graphs::Graphs;
 use crate::ledger::{Kind, Ledger, Token, require};
 
 /// A shared stream, with this thread's count of its own host work there.
@@ -91,9 +92,12 @@ impl Worker {
         // A version that failed in the last round stays failed.
         self.lanes.iter_mut().for_each(|lane| lane.event.reset());
         let mut own = Data::new(&self.lanes[0].stream, &self.ledger);
+        let device = self.lanes[self.rng.usize(..self.lanes.len())].stream.device();
+        let mut graphs = Graphs::new(device, &self.ledger, &mut self.rng);
         for _ in 0..operations {
-            let outcome = match self.rng.u8(..8) {
-                0 => self.use_data(&mut own, shared),
+            let outcome = match self.rng.u8(..16) {
+                0..2 => self.use_data(&mut own, shared),
+                2 => self.use_graphs(&mut graphs, device),
                 _ => self.operate(),
             };
             self.expect(outcome);
@@ -109,6 +113,11 @@ impl Worker {
             4..7 => shared.read().unwrap().read(stream, &mut self.rng),
             _ => shared.write().unwrap().write(stream, &mut self.rng),
         }
+    }
+
+    fn use_graphs(&mut self, graphs: &mut Graphs, device: Device) -> Result<()> {
+        let lanes = Vec::from_iter(self.lanes.iter().filter(|it| it.stream.device() == device));
+        graphs.operate(&lanes[self.rng.usize(..lanes.len())].stream, self.panics, &mut self.rng)
     }
 
     fn operate(&mut self) -> Result<()> {
