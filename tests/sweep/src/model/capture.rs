@@ -59,7 +59,7 @@ impl Action {
         }
     }
 
-    fn conflicts_with(&self, other: &Self) -> bool {
+    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
         let others = other.footprints();
         self.footprints().iter().any(|it| others.iter().any(|other| it.conflicts_with(other)))
     }
@@ -92,17 +92,12 @@ impl Captures {
         self.joined.insert(queue, Frontier { capture: self.begun, after: BTreeSet::new() });
     }
 
-    /// Adds a node, which must come after every node that it conflicts with.
     pub(super) fn add(&mut self, queue: usize, action: Action) {
         let Some(Frontier { capture, after }) = self.joined.get_mut(&queue) else {
             violation("a node was added to a stream that is not being captured");
         };
         let nodes =
             &mut self.open.get_mut(capture).expect("a joined queue's capture is open").nodes;
-        let mut unordered = nodes.iter().enumerate().filter(|(at, _)| !after.contains(at));
-        if unordered.any(|(_, node)| node.action.conflicts_with(&action)) {
-            violation("a graph lacks an edge between two nodes that conflict");
-        }
         nodes.push(Node { action, after: after.clone() });
         after.insert(nodes.len() - 1);
     }

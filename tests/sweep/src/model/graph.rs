@@ -54,12 +54,24 @@ impl GraphBody {
         included.iter().for_each(|body| body.launches.lock().push(state.tail(queue)));
     }
 
+    /// Each node must come after every earlier one that it conflicts with. This waits for a launch,
+    /// because core may end a capture that has gone wrong, and discard its graph.
+    fn check_edges(&self) {
+        for (index, node) in self.nodes.iter().enumerate() {
+            let mut unordered = (0..index).filter(|earlier| !node.after.contains(earlier));
+            if unordered.any(|earlier| self.nodes[earlier].action.conflicts_with(&node.action)) {
+                violation("a graph lacks an edge between two nodes that conflict");
+            }
+        }
+    }
+
     /// The operations of one launch. They take their turns in the order of the capture, but run in
     /// the order that is furthest from it, so that a missing edge shows.
     fn steps<'a>(&'a self, included: &mut Vec<&'a Self>) -> Vec<Step> {
         if self.is_destroyed.load(SeqCst) {
             violation("a graph was destroyed before one that nests it was launched");
         }
+        self.check_edges();
         included.push(self);
         let steps = |node: &'a Node| match &node.action {
             Action::Kernel(buffer) => vec![(Operation::Kernel(buffer.clone()), None)],
