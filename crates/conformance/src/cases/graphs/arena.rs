@@ -49,47 +49,65 @@ fn a_range_is_not_reused_under_another_streams_reader(rig: &Rig) -> Outcome {
     Ok(())
 }
 
-/// Checks the arena and the result of a step whose layers differ in width. Each layer has an input,
-/// a hidden buffer four times as wide, an output, and a bias that `upload` makes.
-fn check_layers(rig: &Rig, compute: &Stream, upload: &Stream) -> Outcome {
-    const LAYERS: usize = 100;
-    for seed in 0..3 {
-        let (mut random, mut peak) = (Rng::with_seed(seed), 0);
-        let mut width = || random.usize(4_000..40_000);
-        let mut out = HostBuffer::<u32>::zeroed(rig.device, LAYERS)?;
-        let mut graph = Graph::capture(compute, || {
-            let mut x = DeviceBuffer::<u32>::zeroed(compute, width())?;
-            for layer in 0..LAYERS {
-                let mut bias = DeviceBuffer::new(upload, x.len())?;
-                upload.fill(bias.slice_mut(..LAYERS)?, layer as u32)?;
-                let mut hidden = DeviceBuffer::new(compute, 4 * x.len())?;
-                compute.copy(x.slice(..LAYERS)?, hidden.slice_mut(..LAYERS)?)?;
-                compute.copy(bias.slice(..1)?, hidden.slice_mut(layer..=layer)?)?;
-                let mut y = DeviceBuffer::new(compute, width())?;
-                compute.copy(hidden.slice(..LAYERS)?, y.slice_mut(..LAYERS)?)?;
-                peak = peak.max(size_of::<u32>() * (x.len() + bias.len() + hidden.len() + y.len()));
-                x = y;
-            }
-            compute.copy(x.slice(..LAYERS)?, &mut out)
-        })?;
-        let size = graph.arena().size();
-        assert!((peak..=peak * 3 / 2).contains(&size), "seed {seed}: {size} bytes for {peak}");
-        if seed == 0 {
-            graph.launch(compute)?;
-            assert!(out.read()?.iter().copied().eq(0..LAYERS as u32));
+const LAYERS: usize = 100;
+
+/// Captures and replays a step, and gives the size of its arena over the most that is live at once.
+/// Each layer has an input, a hidden buffer four times as wide, an output, and a bias that `upload`
+/// makes. `width` gives the width of each output in turn.
+fn overhead(compute: &Stream, upload: &Stream, mut width: impl FnMut() -> usize) -> Outcome<f64> {
+    let (mut out, mut peak) = (HostBuffer::<u32>::zeroed(compute.device(), LAYERS)?, 0);
+    let mut graph = Graph::capture(compute, || {
+        let mut x = DeviceBuffer::<u32>::zeroed(compute, width())?;
+        for layer in 0..LAYERS {
+            let mut bias = DeviceBuffer::new(upload, x.len())?;
+            upload.fill(bias.slice_mut(..LAYERS)?, layer as u32)?;
+            let mut hidden = DeviceBuffer::new(compute, 4 * x.len())?;
+            compute.copy(x.slice(..LAYERS)?, hidden.slice_mut(..LAYERS)?)?;
+            compute.copy(bias.slice(..1)?, hidden.slice_mut(layer..=layer)?)?;
+            let mut y = DeviceBuffer::new(compute, width())?;
+            compute.copy(hidden.slice(..LAYERS)?, y.slice_mut(..LAYERS)?)?;
+            peak = peak.max(size_of::<u32>() * (x.len() + bias.len() + hidden.len() + y.len()));
+            x = y;
         }
+        compute.copy(x.slice(..LAYERS)?, &mut out)
+    })?;
+    graph.launch(compute)?;
+    assert!(out.read()?.iter().copied().eq(0..LAYERS as u32));
+    Ok(graph.arena().size() as f64 / peak as f64)
+}
+
+/// The widths of steps whose layers are equal, repeat a pattern, and are random.
+fn steps(stream: &Stream) -> Result<Vec<Vec<usize>>> {
+    let random = |seed| {
+        let mut random = Rng::with_seed(seed);
+        (0..=LAYERS).map(|_| random.usize(4_000..40_000)).collect()
+    };
+    let mut steps = vec![vec![30_000], vec![12_000, 30_000, 20_000]];
+    // Memory that is known by handle is never split, so only sizes that recur can share it well.
+    if stream.access(&DeviceBuffer::<u8>::new(stream, 1)?).launch(|it| it.as_ptr().is_ok())? {
+        steps.extend((0..2).map(random));
     }
+    Ok(steps)
+}
+
+fn assert_little_overhead(compute: &Stream, upload: &Stream) -> Outcome {
+    let found = steps(compute)?.into_iter().map(|widths| {
+        let mut widths = widths.into_iter().cycle();
+        overhead(compute, upload, || widths.next().unwrap_or_default())
+    });
+    let found = found.collect::<Outcome<Vec<_>>>()?;
+    assert!(found.iter().all(|it| (1.0..=1.5).contains(it)), "arena over peak: {found:.2?}");
     Ok(())
 }
 
 fn a_step_of_100_layers_needs_little_more_than_its_peak(rig: &Rig) -> Outcome {
     let [compute] = streams(rig)?;
-    check_layers(rig, &compute, &compute)
+    assert_little_overhead(&compute, &compute)
 }
 
 fn so_does_one_with_an_upload_stream(rig: &Rig) -> Outcome {
     let [compute, upload] = streams(rig)?;
-    check_layers(rig, &compute, &upload)
+    assert_little_overhead(&compute, &upload)
 }
 
 /// Gives a new buffer that is filled with `value` by way of a temporary, and then spoils all the

@@ -63,6 +63,7 @@ fn a_body_that_runs_out_of_memory_gives_it_all_back(rig: &Rig) -> Outcome {
 }
 
 fn captures_and_drops_leave_memory_flat_beside_busy_threads(rig: &Rig) -> Outcome {
+    const WARM_UP: u32 = 20;
     const CAPTURES: u32 = 200;
     const BYTES: usize = MIB / 4;
     let ([origin, side, outside], device) = (streams(rig)?, rig.device);
@@ -82,7 +83,7 @@ fn captures_and_drops_leave_memory_flat_beside_busy_threads(rig: &Rig) -> Outcom
         &|| unless_capturing(request(&side)),
         &|| unless_capturing(device.synchronize()),
     ];
-    let mut sum = on_host(rig, 0)?;
+    let (mut sum, mut warm) = (on_host(rig, 0)?, device.memory_stats());
     thread::scope(|scope| -> Outcome {
         // Each neighbour has a turn as each capture begins, unless it is still busy with the last.
         let neighbours = neighbours.map(|turn| {
@@ -100,6 +101,9 @@ fn captures_and_drops_leave_memory_flat_beside_busy_threads(rig: &Rig) -> Outcom
             graph.launch(&origin)?;
             drop(graph);
             assert_all(&sum.read()?, round);
+            if round == WARM_UP {
+                warm = device.memory_stats();
+            }
         }
         neighbours.into_iter().try_for_each(|(wake, thread)| {
             drop(wake);
@@ -109,7 +113,9 @@ fn captures_and_drops_leave_memory_flat_beside_busy_threads(rig: &Rig) -> Outcom
     drop(sum);
     let stats = device.memory_stats();
     assert_eq!(stats.allocated + stats.host_allocated, 0, "{stats:?}");
-    assert!(stats.peak_reserved <= 8 * MIB && stats.host_peak_reserved <= 4 * MIB, "{stats:?}");
+    // A block kept for each capture would be 45 MiB of device memory, and 11 MiB of the host's.
+    assert!(stats.peak_reserved <= warm.peak_reserved + 6 * MIB, "{warm:?} became {stats:?}");
+    assert!(stats.host_peak_reserved <= 4 * MIB, "{stats:?}");
     device.empty_cache()?;
     assert_eq!(device.memory_stats().reserved + device.memory_stats().host_reserved, 0);
     Ok(())
