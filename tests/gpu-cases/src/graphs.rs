@@ -1,7 +1,7 @@
 //! Our graphs with real kernels, and beside other libraries' captures.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Barrier, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, hint, thread};
 
@@ -297,12 +297,21 @@ fn ten_thousand_captures_leave_memory_flat_beside_busy_threads(device: Device) -
         [&|| request(&outside), &|| unless_capturing(request(&side)), &|| {
             unless_capturing(device.synchronize())
         }];
+    // Each thread loads its kernels before the first capture, since loading may wait for the device.
+    let all_are_ready = &Barrier::new(neighbours.len() + 1);
+    let load_kernels = move || (kernels::stamps(device).map(drop), all_are_ready.wait()).0;
     thread::scope(|scope| {
         // Each neighbour has a turn as each capture begins, unless it is still busy with the last.
         let neighbours = neighbours.map(|turn| {
             let (wake, turns) = mpsc::sync_channel(1);
-            (wake, scope.spawn(move || turns.iter().try_for_each(|()| turn())))
+            (
+                wake,
+                scope.spawn(move || {
+                    load_kernels().and_then(|()| turns.iter().try_for_each(|()| turn()))
+                }),
+            )
         });
+        all_are_ready.wait();
         let mut memory_after = |rounds: std::ops::RangeInclusive<u32>| -> Result<_> {
             for round in rounds {
                 neighbours.iter().for_each(|(wake, _)| wake.try_send(()).unwrap_or_default());

@@ -12,9 +12,7 @@ use super::{
     BoundedGate, LEN, MIB, PATIENCE, Runs, Turnstile, add, assert_all, capture_with, filled,
     need_native_graphs, on_host, replayed_once, streams,
 };
-use crate::rig::{
-    Outcome, Rig, assert_err, boom, ignore, on_new_thread, open_soon, stays, stays_busy,
-};
+use crate::rig::{Outcome, Rig, assert_err, boom, ignore, on_new_thread, stays, stays_busy};
 
 cases![
     a_capture_runs_nothing_and_each_replay_runs_all_of_it,
@@ -132,11 +130,13 @@ fn a_side_stream_is_joined_back_for_the_user(rig: &Rig) -> Outcome {
         let turnstile = Turnstile::queue(&side, &mut buffer)?;
         runs.queue(&side, &mut buffer).and(Ok(turnstile))
     })?;
+    turnstile.let_one_through();
+    graph.launch(&origin).and(origin.synchronize())?;
     graph.launch(&origin)?;
     stays_busy(&origin)?;
     turnstile.let_one_through();
     origin.synchronize()?;
-    assert_eq!(runs.count(), 1);
+    assert_eq!(runs.count(), 2);
     Ok(())
 }
 
@@ -151,7 +151,9 @@ fn waits_placed_by_hand_become_edges(rig: &Rig) -> Outcome {
             wait(&second, &first)?;
             runs.queue(&second, &mut y).and(Ok(turnstile))
         })?;
-        for replays in 0..2 {
+        turnstile.let_one_through();
+        graph.launch(&origin).and(origin.synchronize())?;
+        for replays in 1..3 {
             graph.launch(&origin)?;
             stays("the waiter waits", || Ok(!origin.query()? && runs.count() == replays))?;
             turnstile.let_one_through();
@@ -165,10 +167,10 @@ fn waits_placed_by_hand_become_edges(rig: &Rig) -> Outcome {
 fn a_wait_for_pending_outside_work_blocks_the_body(rig: &Rig) -> Outcome {
     let ([origin, outside], mut buffer) = (rig.streams()?, on_host(rig, 0)?);
     for wait in WAITS {
-        let (gate, runs) = (rig.hold(&outside)?, Runs::default());
+        let (gate, runs) = (BoundedGate::on(rig, &outside)?, Runs::default());
         runs.queue(&outside, &mut buffer)?;
         replayed_once(&origin, || {
-            open_soon(gate);
+            gate.open_soon();
             wait(&origin, &outside)?;
             assert_eq!((runs.count(), outside.is_capturing()?), (1, false));
             Ok(())

@@ -13,7 +13,7 @@ use device_sync_data::{Graph, HostBuffer, StreamDataExt};
 use parking_lot::Mutex;
 
 use super::data::{LEN, MIB, assert_all, filled, on_host, streams};
-use crate::rig::{Outcome, Rig, ignore};
+use crate::rig::{Outcome, Rig, ignore, open_soon};
 
 pub(super) mod arena;
 pub(super) mod capture;
@@ -92,6 +92,12 @@ impl BoundedGate {
     #[track_caller]
     fn open(self) {
         assert!(self.gate.lock().take().is_some(), "a call stalled behind the gate");
+    }
+
+    /// Opens it in a moment, for a caller that is about to block.
+    #[track_caller]
+    fn open_soon(self) {
+        open_soon(self.gate.lock().take().expect("no call stalls behind the gate"));
     }
 }
 
