@@ -53,7 +53,7 @@ mod loom_tests;
 pub use completion::{Completion, CompletionFuture};
 pub use device::{
     Backend, Cause, Device, DeviceGuardImpl, DeviceSpec, DeviceType, Dispatch, DriverError, Dyn,
-    Error, Link, OtherError, OutOfMemory, PendingWork, Result, Status, registry,
+    Error, Link, OtherError, OutOfMemory, PendingWork, Result, Status, UnsupportedReason, registry,
 };
 pub use diagnostics::pending;
 pub use event::Event;
@@ -64,4 +64,6 @@ pub use stream::{Gate, Stream, StreamBuilder};
 #[doc(hidden)]
 pub use threading::sync;
 pub use timeout::TimeoutFuture;
-pub use values::{Capabilities, CompletionStatus, EventFlags, MemoryInfo, Priority, StreamId};
+pub use values::{
+    Capabilities, CompletionStatus, DeviceUuid, EventFlags, MemoryInfo, Priority, StreamId,
+};

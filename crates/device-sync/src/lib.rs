@@ -40,10 +40,10 @@ mod select;
 pub use backends::{BackendReport, backends, register};
 pub use device_sync_core::{
     Backend, Capabilities, Cause, Completion, CompletionFuture, CompletionStatus, Device,
-    DeviceGuard, DeviceGuardImpl, DeviceSpec, DeviceType, Dispatch, DriverError, Dyn, Error, Event,
-    EventFlags, Gate, Link, Marker, MarkerFuture, MemoryInfo, MultiStreamGuard, OtherError,
-    OutOfMemory, PendingWork, Priority, Result, Scoped, Status, Stream, StreamBuilder, StreamGuard,
-    StreamId, TimeoutFuture, backend, defer, observe, pending,
+    DeviceGuard, DeviceGuardImpl, DeviceSpec, DeviceType, DeviceUuid, Dispatch, DriverError, Dyn,
+    Error, Event, EventFlags, Gate, Link, Marker, MarkerFuture, MemoryInfo, MultiStreamGuard,
+    OtherError, OutOfMemory, PendingWork, Priority, Result, Scoped, Status, Stream, StreamBuilder,
+    StreamGuard, StreamId, TimeoutFuture, UnsupportedReason, backend, defer, observe, pending,
 };
 #[cfg(feature = "cpu")]
 pub use device_sync_cpu as cpu;

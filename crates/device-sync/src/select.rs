@@ -14,6 +14,7 @@ use crate::{Device, DeviceGuard, DeviceSpec, DeviceType, Error, Result};
 /// | `auto` | the first GPU that works, else `cpu:0` |
 /// | `gpu`, `gpu:1` | the first GPU that works, or the first of that index |
 /// | `cuda`, `cuda:1`, `cpu`, any registered name | that backend's device 0, or that index |
+/// | `cuda:GPU-5f1c0e2a-...`, `gpu:GPU-5f1c0e2a-...` | the device with that [UUID](Device::uuid) |
 ///
 /// Only `auto` falls back. It and `gpu` initialise the GPU that they return, since that is how they
 /// know that it works; a backend's name initialises nothing. See [`DeviceSpec`] for the syntax.
@@ -50,10 +51,10 @@ pub struct Selection {
 pub fn explain(name: impl AsRef<str>) -> Result<Selection> {
     let spec: DeviceSpec = name.as_ref().parse()?;
     register_built_in();
-    let named = |name| find(name)?.device(spec.index().unwrap_or(0));
+    let named = |name| device_of(find(name)?, &spec);
     let mut skipped = Vec::new();
     let device = match spec.name() {
-        "auto" | "gpu" => match (first_gpu(spec.index(), &mut skipped), spec.name()) {
+        "auto" | "gpu" => match (first_gpu(&spec, &mut skipped), spec.name()) {
             (Some(gpu), _) => gpu,
             (None, "auto") if registry::find("cpu").is_ok() => named("cpu")?,
             (None, "auto") => return Err(Error::nothing_works("device", skipped)),
@@ -74,9 +75,20 @@ fn find(name: &str) -> Result<DeviceType> {
     })
 }
 
-fn first_gpu(index: Option<usize>, skipped: &mut Vec<(DeviceType, Error)>) -> Option<Device> {
+/// The backend's device that has the UUID or the index in `spec`, or else its first.
+fn device_of(ty: DeviceType, spec: &DeviceSpec) -> Result<Device> {
+    match spec.uuid() {
+        Some(uuid) => ty.device_by_uuid(uuid),
+        None => ty.device(spec.index().unwrap_or(0)),
+    }
+}
+
+fn first_gpu(spec: &DeviceSpec, skipped: &mut Vec<(DeviceType, Error)>) -> Option<Device> {
     for ty in registry::all().filter(|ty| ty.is_gpu()) {
-        let candidates = index.map_or_else(|| ty.devices(), |index| Ok(vec![ty.device(index)?]));
+        let candidates = match (spec.index(), spec.uuid()) {
+            (None, None) => ty.devices(),
+            _ => device_of(ty, spec).map(|device| vec![device]),
+        };
         for device in candidates.map_err(|why| skipped.push((ty, why))).unwrap_or_default() {
             // A GPU can be visible and still refuse a context: full, or held by another process.
             match DeviceGuard::new(device) {

@@ -31,7 +31,7 @@ pub use crate::device::{
 };
 pub use crate::threading::Job;
 pub use crate::values::{
-    Address, Capabilities, EventFlags, EventOptions, IpcHandle, MemoryInfo, MemoryKind,
+    Address, Capabilities, DeviceUuid, EventFlags, EventOptions, IpcHandle, MemoryInfo, MemoryKind,
     MemoryModel, Priority, Progress, RecordOutcome, SavedDevice, StreamImport, StreamKind,
     StreamOptions, signed_ms,
 };

@@ -2,13 +2,14 @@
 
 use std::any::Any;
 use std::ffi::c_void;
+use std::ops::RangeInclusive;
 use std::task::Waker;
 use std::time::Instant;
 
 use super::{Error, HostFn, Result};
 use crate::values::{
-    Address, Capabilities, EventOptions, IpcHandle, MemoryInfo, MemoryKind, MemoryModel, Progress,
-    RecordOutcome, SavedDevice, StreamOptions,
+    Address, Capabilities, DeviceUuid, EventOptions, IpcHandle, MemoryInfo, MemoryKind,
+    MemoryModel, Progress, RecordOutcome, SavedDevice, StreamOptions,
 };
 
 /// A backend: the translation of core's calls into one runtime's. c10 has a class of this name.
@@ -178,9 +179,32 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
         Ok(self.name().to_owned())
     }
 
+    /// The device's UUID, if it has one. Must not initialise the device.
+    fn device_uuid(&self, _device: usize) -> Result<Option<DeviceUuid>> {
+        Ok(None)
+    }
+
     /// Which of the methods below the device offers. Must not initialise the device.
     fn capabilities(&self, _device: usize) -> Capabilities {
         Capabilities::empty()
+    }
+
+    /// Why the device lacks this one capability, for [`Error::Unsupported`] to show after a colon,
+    /// as in `this runtime's interprocess events never wait`. Must not initialise the device.
+    fn why_unsupported(&self, _device: usize, _missing: Capabilities) -> Option<String> {
+        None
+    }
+
+    /// [`Capabilities::PRIORITIES`]: the levels that a stream can have, from the most urgent, which
+    /// is the lowest, to the least. The device is current. `None` says that they are not known.
+    fn priority_range(&self, _device: usize) -> Result<Option<RangeInclusive<i32>>> {
+        Ok(None)
+    }
+
+    /// [`Capabilities::PRIORITIES`]: the level that the driver gave a stream, which is not being
+    /// captured. Without an answer, core clamps the level that was asked for to the device's range.
+    fn stream_priority(&self, _stream: &Self::Stream) -> Result<Option<i32>> {
+        Ok(None)
     }
 
     /// [`Capabilities::TIMING`]: milliseconds between two finished, timed events of one device,
@@ -239,6 +263,16 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// The runtime's own handle of the stream, for the user to queue work on now, if it has one.
     fn stream_handle(&self, _stream: &Self::Stream) -> Result<Option<*mut c_void>> {
         Ok(None)
+    }
+
+    /// A number that is the same for two of a device's live values exactly if they name one native
+    /// stream, such as the handle's address. It queues nothing and ruins no capture.
+    ///
+    /// A backend that [imports](crate::Backend::import_stream) streams gives one for those that it
+    /// creates too. Importing a native stream that already has a [`Stream`](crate::Stream) then
+    /// gives that one. Core itself tells different threads' per-thread streams apart.
+    fn stream_identity(&self, _stream: &Self::Stream) -> Option<u64> {
+        None
     }
 
     /// What the device's memory is. Must not initialise the device. The methods below are called

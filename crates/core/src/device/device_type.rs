@@ -13,6 +13,7 @@ use super::{
 };
 use crate::threading::sync::Mutex;
 use crate::threading::{AtomicStaticRef, StaticRef};
+use crate::values::DeviceUuid;
 
 /// How often `release_all` has been called. A handle works only in the epoch that made it.
 pub(crate) type HandleEpoch = u32;
@@ -118,6 +119,28 @@ impl DeviceType {
             count: states.len() as u32,
             hint: self.hint(),
         })
+    }
+
+    /// The visible device with this UUID, which this does not initialise.
+    pub fn device_by_uuid(self, uuid: DeviceUuid) -> Result<Device> {
+        const MOST_LISTED: usize = 16;
+        let (mut others, mut failure) = (Vec::new(), None);
+        for device in self.devices()? {
+            match device.uuid() {
+                Ok(Some(found)) if found == uuid => return Ok(device),
+                Ok(found) => others.extend(found.map(|found| format!("{device} is {found}"))),
+                // A device that cannot be asked must not hide those after it.
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        if others.is_empty() {
+            others.push("no visible device has a UUID".into());
+        } else if others.len() > MOST_LISTED {
+            others.truncate(MOST_LISTED);
+            others.push("and so on".into());
+        }
+        let visible = format!("{}{}", others.join(", "), self.hint()).into();
+        Err(failure.unwrap_or(Error::NoSuchUuid { backend: self, uuid, visible }))
     }
 
     /// The calling thread's device, whoever made it current.

@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::ffi::c_void;
+use std::ops::RangeInclusive;
 use std::task::Waker;
 use std::time::Instant;
 
@@ -14,8 +15,8 @@ use super::{
 };
 use crate::threading::catch_panic;
 use crate::values::{
-    Address, Capabilities, EventOptions, IpcHandle, MemoryInfo, MemoryKind, MemoryModel, Progress,
-    RecordOutcome, SavedDevice, StreamOptions,
+    Address, Capabilities, DeviceUuid, EventOptions, IpcHandle, MemoryInfo, MemoryKind,
+    MemoryModel, Progress, RecordOutcome, SavedDevice, StreamOptions,
 };
 
 /// Makes a backend's call, with a panic as its error.
@@ -124,6 +125,9 @@ table! {
     fn device_count() -> usize = ();
     fn device_name(device: usize) -> String = (device);
     fn capabilities(device: usize) -> Capabilities = (device) then Ok;
+    fn why_unsupported(device: usize, missing: Capabilities) -> Option<String> = (device, missing) then Ok;
+    fn device_uuid(device: usize) -> Option<DeviceUuid> = (device);
+    fn priority_range(device: usize) -> Option<RangeInclusive<i32>> = (device);
     fn current_device() -> Option<usize> = ();
     fn exchange_device(device: usize) -> SavedDevice = (device);
     fn synchronize_device(device: usize) -> () = (device);
@@ -135,6 +139,8 @@ table! {
     fn launch_host_fn(stream: &NativeHandle, work: HostFn) -> () = (stream.get()?, work);
     fn hold(stream: &NativeHandle) -> Box<dyn NativeGate> = (stream.get()?);
     fn stream_handle(stream: &NativeHandle) -> Option<*mut c_void> = (stream.get()?);
+    fn stream_identity(stream: &NativeHandle) -> Option<u64> = (stream.get()?) then Ok;
+    fn stream_priority(stream: &NativeHandle) -> Option<i32> = (stream.get()?);
     fn is_capturing(stream: &NativeHandle) -> bool = (stream.get()?);
     fn join_streams(waiter: &NativeHandle, source: &NativeHandle, scratch: &NativeHandle) -> () =
         (waiter.get()?, source.get()?, scratch.get()?);

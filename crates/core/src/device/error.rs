@@ -5,8 +5,8 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Device, DeviceType, OtherError, OutOfMemory, PendingWork};
-use crate::values::{Capabilities, CompletionStatus, EventFlags, StreamId};
+use super::{Device, DeviceType, OtherError, OutOfMemory, PendingWork, UnsupportedReason};
+use crate::values::{Capabilities, CompletionStatus, DeviceUuid, EventFlags, StreamId};
 
 /// `Result` with [`Error`] as its default error.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -82,6 +82,11 @@ pub enum Error {
     #[non_exhaustive]
     NoSuchDevice { backend: DeviceType, index: usize, count: u32, hint: Arc<str> },
 
+    /// No visible device of the backend has this UUID. `visible` says what there is.
+    #[error("{backend}:{uuid} does not exist: {visible}")]
+    #[non_exhaustive]
+    NoSuchUuid { backend: DeviceType, uuid: DeviceUuid, visible: Arc<str> },
+
     /// The backend reports more devices than core keeps a table for.
     #[error("{backend} reports {count} devices, and the limit is {}", DeviceType::MAX_DEVICES)]
     #[non_exhaustive]
@@ -98,9 +103,12 @@ pub enum Error {
     DeviceMismatch { expected: Device, found: Device },
 
     /// The device lacks an ability.
-    #[error("this device does not offer {missing}; see Device::capabilities")]
+    #[error(
+        "this device does not offer {missing}{}; see Device::capabilities",
+        reason.as_str().map(|reason| format!(": {reason}")).unwrap_or_default()
+    )]
     #[non_exhaustive]
-    Unsupported { missing: Capabilities },
+    Unsupported { missing: Capabilities, reason: UnsupportedReason },
 
     /// The flags exclude each other, or are unknown.
     #[error("invalid event flags {flags:?}: {problem}")]
@@ -350,7 +358,12 @@ impl Error {
 
     /// An ability that the device lacks.
     pub fn unsupported(missing: Capabilities) -> Self {
-        Self::Unsupported { missing }
+        Self::Unsupported { missing, reason: UnsupportedReason::default() }
+    }
+
+    /// An ability that the device lacks, and why.
+    pub fn unsupported_because(missing: Capabilities, reason: impl fmt::Display) -> Self {
+        Self::Unsupported { missing, reason: UnsupportedReason(Some(reason.to_string().into())) }
     }
 
     /// No backend gave the `wanted` kind of device, for these reasons.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeInclusive;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Once;
 
@@ -10,7 +11,7 @@ use super::{
     in_host_fn, watch_exit,
 };
 use crate::threading::StaticRef;
-use crate::values::{Capabilities, MemoryModel, SavedDevice};
+use crate::values::{Capabilities, DeviceUuid, MemoryModel, SavedDevice};
 
 /// A device that exists, such as `cuda:1`. It is initialised by its first stream, event or guard.
 ///
@@ -84,6 +85,27 @@ impl Device {
         self.table().device_name(self.index())
     }
 
+    /// Its UUID, if its backend tells one. This does not initialise the device.
+    pub fn uuid(self) -> Result<Option<DeviceUuid>> {
+        self.0.ty.check_usable()?;
+        self.table().device_uuid(self.index())
+    }
+
+    /// The [levels](crate::Priority::Level) that its streams can have, from the most urgent to the
+    /// least, such as `-5..=0`. This initialises the device.
+    ///
+    /// It is `0..=0` without [`Capabilities::PRIORITIES`], and `None` if the backend does not tell.
+    #[doc(alias = "getStreamPriorityRange")]
+    pub fn priority_range(self) -> Result<Option<RangeInclusive<i32>>> {
+        self.0.ty.check_usable()?;
+        if !self.capabilities().contains(Capabilities::PRIORITIES) {
+            return Ok(Some(0..=0));
+        }
+        let range = self.with_device_current(|table| table.priority_range(self.index()))?;
+        self.register_exit_handler();
+        Ok(range.filter(|range| !range.is_empty()))
+    }
+
     /// What it offers beyond the basics.
     #[inline]
     pub fn capabilities(self) -> Capabilities {
@@ -138,7 +160,18 @@ impl Device {
 
     pub(crate) fn require(self, needed: Capabilities) -> Result<()> {
         let missing = needed - self.capabilities();
-        if missing.is_empty() { Ok(()) } else { Err(Error::unsupported(missing)) }
+        if missing.is_empty() { Ok(()) } else { Err(self.unsupported(missing)) }
+    }
+
+    #[cold]
+    fn unsupported(self, missing: Capabilities) -> Error {
+        let why = |one| self.table().why_unsupported(self.index(), one).ok().flatten();
+        let reasons: Vec<_> = missing.iter().filter_map(why).collect();
+        if reasons.is_empty() {
+            Error::unsupported(missing)
+        } else {
+            Error::unsupported_because(missing, reasons.join("; "))
+        }
     }
 
     /// Makes a backend call about this device, unless it is known to have faulted.

@@ -4,10 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Error, Result, excerpt};
+use crate::values::DeviceUuid;
 
 const MAX_NAME_LEN: usize = 32;
 
-/// A parsed device name: `auto`, `gpu`, a backend's name, or either of the last two with `:INDEX`.
+/// A parsed device name: `auto`, `gpu`, a backend's name, or either of the last two with `:INDEX`
+/// or with a [UUID](DeviceUuid), as in `cuda:GPU-5f1c0e2a-7b3d-4c8e-9a61-0d2f4b6c8e1a`. A MIG
+/// instance's may begin with `MIG-`.
 ///
 /// Parsing checks syntax only and starts no driver, so it is safe before a fork and suits clap and
 /// serde. Case and surrounding white space are ignored, and `rocm` means `hip`.
@@ -24,6 +27,7 @@ pub struct DeviceSpec {
     /// The clean form, which parses back to the same value.
     text: Box<str>,
     index: Option<usize>,
+    uuid: Option<DeviceUuid>,
 }
 
 impl DeviceSpec {
@@ -35,6 +39,11 @@ impl DeviceSpec {
     /// The index, if one was written.
     pub fn index(&self) -> Option<usize> {
         self.index
+    }
+
+    /// The UUID, if one was written in place of an index.
+    pub fn uuid(&self) -> Option<DeviceUuid> {
+        self.uuid
     }
 }
 
@@ -69,15 +78,36 @@ fn parse_index(digits: &str) -> Result<usize, &'static str> {
     }
 }
 
+/// `None` if the text does not begin as a UUID does.
+fn parse_uuid(text: &str) -> Result<Option<DeviceUuid>, &'static str> {
+    let is_prefix = |start: &str| ["GPU", "MIG"].iter().any(|it| start.eq_ignore_ascii_case(it));
+    match text.split_once('-').filter(|(start, _)| is_prefix(start)) {
+        None => Ok(None),
+        Some(_) if text.contains(',') => Err("it lists several devices, and one is needed"),
+        Some((_, digits)) => DeviceUuid::from_digits(digits).map(Some).ok_or(
+            "a UUID is written in full, with hexadecimal digits in groups of 8-4-4-4-12, \
+             or 16 of them for AMD",
+        ),
+    }
+}
+
 fn parse(text: &str) -> Result<DeviceSpec, &'static str> {
     let Some((name, digits)) = text.split_once(':') else {
-        return Ok(DeviceSpec { text: clean_name(text)?.into(), index: None });
+        return Ok(DeviceSpec { text: clean_name(text)?.into(), index: None, uuid: None });
     };
-    let (name, index) = (clean_name(name)?, parse_index(digits)?);
+    let name = clean_name(name)?;
+    if let Some(uuid) = parse_uuid(digits)? {
+        if name == "auto" {
+            return Err("auto takes no UUID");
+        }
+        let text = format!("{name}:{uuid}").into();
+        return Ok(DeviceSpec { text, index: None, uuid: Some(uuid) });
+    }
+    let index = parse_index(digits)?;
     if name == "auto" {
         return Err("auto takes no index");
     }
-    Ok(DeviceSpec { text: format!("{name}:{index}").into(), index: Some(index) })
+    Ok(DeviceSpec { text: format!("{name}:{index}").into(), index: Some(index), uuid: None })
 }
 
 impl FromStr for DeviceSpec {
@@ -91,7 +121,7 @@ impl FromStr for DeviceSpec {
 /// `auto`.
 impl Default for DeviceSpec {
     fn default() -> Self {
-        Self { text: "auto".into(), index: None }
+        Self { text: "auto".into(), index: None, uuid: None }
     }
 }
 
@@ -142,6 +172,17 @@ mod tests {
     }
 
     #[test]
+    fn a_uuid_is_read_in_either_letter_case() {
+        for clean in ["cuda:GPU-001c0e2a-7b3d-4c8e-9a61-0d2f4b6c8e1a", "hip:GPU-4b2c1a9f8d3e6f7a"] {
+            for text in [clean.to_uppercase(), clean.to_lowercase(), clean.replace("GPU", "MIG")] {
+                let spec: DeviceSpec = text.parse().unwrap();
+                assert_eq!((spec.as_ref(), spec.index()), (clean, None));
+                assert_eq!(format!("{}:{}", spec.name(), spec.uuid().unwrap()), clean);
+            }
+        }
+    }
+
+    #[test]
     fn each_bad_name_has_its_own_reason() {
         for (text, reason) in [
             ("", "empty"),
@@ -153,6 +194,13 @@ mod tests {
             ("cuda:01", "leading zero"),
             ("cuda:4294967296", "too large"),
             ("auto:0", "takes no index"),
+            ("auto:GPU-4b2c1a9f8d3e6f7a", "takes no UUID"),
+            ("cuda:GPU-", "in full"),
+            ("cuda:GPU-5f1c0e2a", "in full"),
+            ("cuda:GPU-+f1c0e2a-7b3d-4c8e-9a61-0d2f4b6c8e1a", "in full"),
+            ("cuda:GPU-5f1c0e2a7-b3d-4c8e-9a61-0d2f4b6c8e1a", "in full"),
+            ("cuda:GPU-éééééééé", "in full"),
+            ("hip:GPU-4b2c1a9f8d3e6f7a,GPU-4b2c1a9f8d3e6f7b", "several"),
         ] {
             assert!(parse(text).unwrap_err().contains(reason), "{text}");
         }

@@ -142,9 +142,26 @@ impl Stream {
         self.0.state.name.as_deref()
     }
 
-    /// The priority that it was built with.
+    /// The priority that it was built with. See also [`priority_level`](Self::priority_level).
     pub fn priority(&self) -> Priority {
         self.0.state.priority
+    }
+
+    /// The [level](Priority::Level) that it really has, which lies in its device's
+    /// [range](Device::priority_range). It is `None` if the backend does not tell.
+    ///
+    /// This asks the driver, so it is [`Error::Capturing`] while the stream is being captured.
+    pub fn priority_level(&self) -> Result<Option<i32>> {
+        self.check_usable()?;
+        if !self.device().capabilities().contains(Capabilities::PRIORITIES) {
+            return Ok(Some(0));
+        }
+        self.0.refuse_capture()?;
+        if let Some(level) = self.0.call(|table, stream| table.stream_priority(stream))? {
+            return Ok(Some(level));
+        }
+        let (asked, range) = (self.priority().level(), self.device().priority_range()?);
+        Ok(range.map(|range| asked.clamp(*range.start(), *range.end())))
     }
 
     /// Whether it orders against the default stream, as the default stream itself does.

@@ -5,6 +5,7 @@ mod ids;
 mod memory;
 mod options;
 mod outcomes;
+mod uuid;
 
 pub(crate) use call_site::{RecordSite, Site};
 pub(crate) use ids::Position;
@@ -14,3 +15,4 @@ pub use options::{
     Capabilities, EventFlags, EventOptions, Priority, StreamImport, StreamKind, StreamOptions,
 };
 pub use outcomes::{CompletionStatus, IpcHandle, Progress, RecordOutcome, SavedDevice, signed_ms};
+pub use uuid::DeviceUuid;
