@@ -364,7 +364,8 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     }
 
     /// Ends the capture that began on this stream and this thread, and gives a graph that is ready
-    /// to launch. After an error too, no stream is being captured any more.
+    /// to launch. After an error too, no stream is being captured any more. It is also called after
+    /// a fault, or if the device could not be made current.
     ///
     /// # Safety
     ///

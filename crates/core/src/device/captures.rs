@@ -15,8 +15,11 @@ use crate::threading::sync::Mutex;
 /// threads whose captures overlap could keep the jobs parked for ever.
 const MANY_PARKED: usize = 64;
 const GRACE: Duration = Duration::from_millis(10);
-/// How long a capture waits to begin while a shut gate may be the reason.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a capture waits for other threads before it begins. They may be stuck behind something
+/// that its own thread holds, such as a lock that a value's drop needs.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// The same while a gate is shut, which is then the likely reason.
+const PATIENCE_BEHIND_GATE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Captures {
@@ -54,18 +57,24 @@ impl Device {
         while state.lock().parked.len() >= MANY_PARKED && backoff.pause(Some(end)) {}
         state.lock().running += 1;
         let running = RunningCapture(self);
-        self.wait_before_capture(|| state.lock().blockers == 0).map(|()| running)
+        let awaited = "the drop of a tracked value, or a wait for the whole device,";
+        self.wait_before_capture(awaited, || state.lock().blockers == 0).map(|()| running)
     }
 
-    /// Waits for other threads' calls to return. They may be stuck behind a gate that the caller is
-    /// to open, so while one is shut this gives up in the end.
-    pub(crate) fn wait_before_capture(self, is_ready: impl Fn() -> bool) -> Result<()> {
+    /// Waits until `is_ready`, and gives up in the end. `awaited` is for the error.
+    pub(crate) fn wait_before_capture(
+        self,
+        awaited: &str,
+        is_ready: impl Fn() -> bool,
+    ) -> Result<()> {
         let (backoff, start) = (Backoff::spinning(), Instant::now());
         while !is_ready() {
-            if start.elapsed() > PATIENCE && self.device_type().has_shut_gate() {
-                return Err(Error::would_deadlock(
-                    "a capture must wait for another thread's call, and a gate is shut",
-                ));
+            let is_gated = self.device_type().has_shut_gate();
+            if start.elapsed() > if is_gated { PATIENCE_BEHIND_GATE } else { PATIENCE } {
+                let hint = if is_gated { ", and a gate is shut" } else { "" };
+                return Err(Error::would_deadlock(format_args!(
+                    "a capture cannot begin until {awaited} has returned{hint}"
+                )));
             }
             backoff.pause(None);
         }

@@ -24,6 +24,11 @@ impl Capture {
 }
 
 impl DriverGraph {
+    /// Whether its device is known to have faulted.
+    pub fn has_faulted(&self) -> bool {
+        self.0.device().fault().is_some()
+    }
+
     /// # Safety
     ///
     /// As for `launch_graph`.

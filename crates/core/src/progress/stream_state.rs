@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use super::{CallbackQueue, StreamProbe, WaitLog, Watches};
 use crate::device::Device;
@@ -36,6 +37,8 @@ struct LazyState {
     callbacks: OnceLock<Arc<CallbackQueue>>,
     /// The last await was over so soon that the next should spin.
     last_await_was_short: std::sync::atomic::AtomicBool,
+    /// How many microseconds the last host wait took. It is only a hint, so it is relaxed.
+    last_wait: std::sync::atomic::AtomicU32,
     /// The users' gates that are shut, and where each was made.
     gates: Mutex<BTreeMap<Position, Site>>,
 }
@@ -87,6 +90,15 @@ impl StreamState {
     /// Returns the old value. It is only a hint, so it is relaxed.
     pub(crate) fn set_last_await_was_short(&self, short: bool) -> bool {
         self.lazy().last_await_was_short.swap(short, Ordering::Relaxed)
+    }
+
+    pub(super) fn last_wait(&self) -> Duration {
+        Duration::from_micros(self.lazy().last_wait.load(Ordering::Relaxed).into())
+    }
+
+    pub(super) fn set_last_wait(&self, length: Duration) {
+        let micros = length.as_micros().try_into().unwrap_or(u32::MAX);
+        self.lazy().last_wait.store(micros, Ordering::Relaxed);
     }
 
     pub(crate) fn gates(&self) -> &Mutex<BTreeMap<Position, Site>> {

@@ -216,9 +216,15 @@ impl Version {
             }
         }
         let backoff = if sleeps { Backoff::sleeping() } else { Backoff::spinning() };
+        let stream = self.record().map(|it| it.timeline.stream());
+        let stream = stream.filter(|_| !self.flags.contains(EventFlags::BLOCKING));
+        let backoff = backoff.expecting(stream.map(|it| it.last_wait()).unwrap_or_default());
         let mut status = Status::Pending;
         while matches!(status, Status::Pending) && backoff.pause(deadline) {
             status = self.ask_driver(device.table())?;
+        }
+        if let (Some(stream), Status::Finished) = (stream, &status) {
+            stream.set_last_wait(backoff.elapsed());
         }
         Ok(status)
     }

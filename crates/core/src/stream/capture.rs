@@ -3,7 +3,7 @@
 //! It belongs to the thread that began it. On a device with native graphs the driver captures too.
 //! On any other the backend hears nothing, and the data crate builds the graph from the [`Edge`]s.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::mem;
@@ -21,6 +21,8 @@ use crate::values::{EventFlags, StreamId};
 
 thread_local! {
     static CURRENT: RefCell<Option<State>> = const { RefCell::new(None) };
+    /// The device of that capture. Every use reads this, so it has no destructor to check for.
+    static DEVICE: Cell<Option<Device>> = const { Cell::new(None) };
 }
 
 /// A record or a wait inside a capture.
@@ -33,7 +35,6 @@ pub enum Edge {
 }
 
 struct State {
-    device: Device,
     /// The high half of the numbers that its records are known by.
     serial: u32,
     records: u32,
@@ -70,11 +71,18 @@ struct Open {
 }
 
 impl Capture {
+    /// The device on which this thread is capturing.
+    #[inline(always)]
+    pub fn device() -> Option<Device> {
+        DEVICE.with(Cell::get)
+    }
+
     /// Begins to capture `origin`.
     pub fn begin(origin: &Stream) -> Result<Self> {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
         origin.check_usable()?;
-        if CURRENT.try_with(|it| it.borrow().is_some()).map_err(|_| Error::ThreadExiting)? {
+        CURRENT.try_with(|_| ()).map_err(|_| Error::ThreadExiting)?;
+        if Self::device().is_some() {
             return Err(Error::Capturing);
         }
         let device = origin.device();
@@ -89,7 +97,6 @@ impl Capture {
             device.with_device_current(begin).inspect_err(|_| origin.0.unlock_after_capture())?;
         }
         let state = State {
-            device,
             // Relaxed: it only has to differ from recent ones, and from 0.
             serial: SERIAL.fetch_add(1, Ordering::Relaxed) | 1 << 31,
             records: 0,
@@ -98,6 +105,7 @@ impl Capture {
             start: start.clone(),
         };
         CURRENT.with(|current| *current.borrow_mut() = Some(state));
+        DEVICE.with(|it| it.set(Some(device)));
         let open = Some(Open { origin: origin.clone(), _running, _lease });
         let capture = Self { open, _thread: PhantomData };
         if let Some(start) = start {
@@ -113,7 +121,7 @@ impl Capture {
             return Ok(());
         }
         let (graph, start) =
-            with_state(|state| (state.device, state.start.clone())).ok_or(Error::Capturing)?;
+            Self::device().zip(with_state(|state| state.start.clone())).ok_or(Error::Capturing)?;
         if graph != stream.device() {
             return Err(Error::WrongGraphDevice { graph, found: stream.device() });
         }
@@ -139,6 +147,7 @@ impl Capture {
         let start = with_state(|state| state.start.take()).flatten();
         let graph = start.map(|scratch| end_natively(origin, scratch.native())).transpose();
         let state = CURRENT.try_with(|current| current.borrow_mut().take()).ok().flatten();
+        DEVICE.with(|it| it.set(None));
         if ty.is_forked_or_exiting() {
             mem::forget((open, state, graph));
             return ty.check_usable().and(Err(Error::Exiting));
@@ -148,7 +157,7 @@ impl Capture {
     }
 }
 
-/// The driver's capture is ended even if a stream cannot be joined back, or it would never end.
+/// The driver's capture is ended whatever else fails, or it would never end.
 fn end_natively(origin: &Stream, scratch: &NativeHandle) -> Result<NativeHandle> {
     origin.check_usable()?;
     let streams = with_state(|state| state.streams.values().cloned().collect::<Vec<_>>());
@@ -159,8 +168,9 @@ fn end_natively(origin: &Stream, scratch: &NativeHandle) -> Result<NativeHandle>
     let sides = streams.iter().flatten().filter(|it| *it != origin);
     let joined = sides.map(join_back).fold(Ok(()), Result::and);
     let device = origin.device();
+    let _current = device.call(|_| device.make_current());
     // SAFETY: the locks keep other threads off the streams.
-    let graph = device.with_device_current(|table| unsafe { table.end_capture(origin.native()) });
+    let graph = device.record_fault(unsafe { device.table().end_capture(origin.native()) });
     joined.and(graph.map(|graph| NativeHandle::new(device, erase(graph))))
 }
 
@@ -204,7 +214,9 @@ impl Stream {
     /// Waits for `version` if a capture of ours has a say in that, and returns whether it had.
     #[inline]
     pub(super) fn wait_in_capture(&self, version: &Version) -> Result<bool> {
-        let is_concerned = self.0.capture_lock.is_captured() || version.is_captured();
+        let is_concerned = self.0.capture_lock.is_captured()
+            || version.is_captured()
+            || Capture::device().is_some();
         if is_concerned { self.wait_in_capture_slow(version) } else { Ok(false) }
     }
 
@@ -226,6 +238,12 @@ impl Stream {
             version.is_captured() && !version.is_shared() && (is_ours || number.is_some());
         if is_stray || (is_ours && !has_joined(self.id())) {
             return Err(Error::Capturing);
+        }
+        // A replay would not come after outside work, be it the stream's own or what the stream has
+        // waited for before it joined.
+        let is_outside = !version.is_captured() && !version.is_shared() && !self.is_default();
+        if is_outside && Capture::device() == Some(self.device()) {
+            return self.wait_on_host(version).map(|()| true);
         }
         Ok(false)
     }

@@ -121,16 +121,17 @@ impl StreamInner {
         {
             return Err(Error::Capturing);
         }
+        let awaited = "another thread's call on its stream";
         let take = || {
             self.refuse_capture()?;
-            device.wait_before_capture(|| self.open_uses.is_empty())?;
+            device.wait_before_capture(awaited, || self.open_uses.is_empty())?;
             // Earlier uses cannot be recorded during the capture, and others may need them then.
             self.record_uses()?;
             lock.state.fetch_or(CAPTURED, Ordering::AcqRel);
             // One of these pairs with whichever of the two an announced call has made.
             self.state.take_position();
             fence(Ordering::SeqCst);
-            device.wait_before_capture(|| !lock.has_calls())
+            device.wait_before_capture(awaited, || !lock.has_calls())
         };
         take()
             .inspect_err(|_| _ = lock.state.fetch_and(!(CLAIMED | CAPTURED), Ordering::Release))?;

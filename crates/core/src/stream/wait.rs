@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::fence;
 
-use super::{GatedWait, Stream, scratch_event};
+use super::{Capture, GatedWait, Stream, scratch_event};
 use crate::device::{DynBackend, Error, NativeHandle, Result, Status, in_host_fn, lease_timer};
 use crate::marker::Marker;
 use crate::observe::{self, Observation};
@@ -58,6 +58,9 @@ impl Stream {
     pub fn wait_gated(&self, marker: &Marker) -> Result<()> {
         self.check_usable()?;
         self.0.refuse_capture()?;
+        if Capture::device() == Some(self.device()) {
+            return Err(Error::Capturing);
+        }
         let foreign =
             |version: &&Arc<Version>| version.device().device_type() != self.device().device_type();
         let Some(version) = marker.version().filter(foreign) else { return self.wait(marker) };
@@ -105,7 +108,8 @@ impl Stream {
             && self != other
             && is_usual(self)
             && is_usual(other)
-            && !(in_host_fn() || observe::is_active() || self.0.is_capturing()?)
+            && !(in_host_fn() || observe::is_active() || Capture::device().is_some())
+            && !self.0.is_capturing()?
         {
             let (origin, (ours, theirs)) =
                 (RecordSite::first(), (&self.0.initial_timeline, &other.0.initial_timeline));
@@ -152,7 +156,8 @@ impl Stream {
     #[track_caller]
     fn wait_stream_by_event(&self, other: &Stream) -> Result<()> {
         let (here, source, origin) = (self.device(), other.device(), RecordSite::first());
-        let is_in_our_capture = [self, other].iter().any(|it| it.0.capture_lock.is_captured());
+        let is_in_our_capture = Capture::device().is_some()
+            || [self, other].iter().any(|it| it.0.capture_lock.is_captured());
         if source.device_type() != here.device_type() || is_in_our_capture || observe::is_active() {
             return self.wait(&other.mark()?);
         }
@@ -341,7 +346,7 @@ impl Stream {
         Ok(())
     }
 
-    fn wait_on_host(&self, version: &Version) -> Result<()> {
+    pub(super) fn wait_on_host(&self, version: &Version) -> Result<()> {
         if let Status::Failed(error) = version.wait(None)? {
             self.0.timeline().fail(error);
         }

@@ -3,6 +3,7 @@
 //! Each time names the row of the benchmark that it serves. A backend with `SLEEPING_WAIT` paces
 //! its own host waits.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::threading::sync::{HAS_CLOCK, thread};
@@ -30,19 +31,38 @@ const STEADY_SLEEP: Duration = Duration::from_micros(190);
 const STEADY_UNTIL: Duration = Duration::from_millis(16);
 const LONGEST_SLEEP: Duration = Duration::from_millis(8);
 
+/// A wait in a loop usually lasts as long as the last one. If that was at most this, the wait spins
+/// again around the time that it should end. A longer one loses too little by sleeping.
+/// Row: "decode, as a graph".
+const LONGEST_EXPECTED: Duration = Duration::from_millis(4);
+/// That spin starts this long before the expected end, which is more than a sleep overruns.
+const SPIN_AHEAD: Duration = Duration::from_micros(300);
+
 /// Spins briefly, then sleeps for longer the longer the wait has lasted.
 pub(crate) struct Backoff {
     start: Instant,
     spin: Duration,
+    /// When it spins again.
+    second_spin: Range<Duration>,
 }
 
 impl Backoff {
     pub(crate) fn spinning() -> Self {
-        Self { start: Instant::now(), spin: SPIN }
+        Self { spin: SPIN, ..Self::sleeping() }
     }
 
     pub(crate) fn sleeping() -> Self {
-        Self { start: Instant::now(), spin: Duration::ZERO }
+        Self { start: Instant::now(), spin: Duration::ZERO, second_spin: Range::default() }
+    }
+
+    /// Makes it spin around the time at which a wait of `length` would end.
+    pub(crate) fn expecting(self, length: Duration) -> Self {
+        let length = if length <= LONGEST_EXPECTED { length } else { Duration::ZERO };
+        Self { second_spin: length.saturating_sub(SPIN_AHEAD)..length + length / 8, ..self }
+    }
+
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.start.elapsed()
     }
 
     /// How long to sleep before asking again; `None` while it is time to spin.
@@ -53,7 +73,8 @@ impl Backoff {
     fn sleep_after(&self, waited: Duration) -> Option<Duration> {
         let early = (waited / 4).clamp(SHORTEST_SLEEP, STEADY_SLEEP);
         let late = (waited.saturating_sub(STEADY_UNTIL) / 32).min(LONGEST_SLEEP);
-        (HAS_CLOCK && waited >= self.spin).then(|| early.max(late))
+        (HAS_CLOCK && waited >= self.spin && !self.second_spin.contains(&waited))
+            .then(|| early.max(late))
     }
 
     /// Whether it is still time to spin.
@@ -94,6 +115,18 @@ mod tests {
         assert_eq!(Backoff::spinning().sleep_after(SPIN - US), None);
         assert_eq!(Backoff::spinning().sleep_after(SPIN), Some(SHORTEST_SLEEP));
         assert_eq!(Backoff::sleeping().sleep_after(Duration::ZERO), Some(SHORTEST_SLEEP));
+    }
+
+    #[test]
+    fn a_wait_spins_again_only_around_an_end_that_is_expected_soon() {
+        let spins = |expected, waited| {
+            Backoff::spinning().expecting(US * expected).sleep_after(US * waited).is_none()
+        };
+        assert_eq!(
+            [500, 800, 1100, 1200].map(|waited| spins(1000, waited)),
+            [false, true, true, false]
+        );
+        assert!(!spins(20_000, 20_000));
     }
 
     #[test]
