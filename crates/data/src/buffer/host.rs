@@ -2,16 +2,16 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::panic::{Location, RefUnwindSafe, UnwindSafe};
+use std::panic::Location;
 use std::time::Duration;
-use std::{fmt, ptr, slice};
+use std::{fmt, ptr};
 
 use bytemuck::Pod;
-use device_sync_core::{Device, Result, extension};
+use device_sync_core::{Device, Result};
 
 use super::RawBuffer;
 use crate::device::DeviceData;
-use crate::order::{Mode, Site};
+use crate::order::{Loan, Mode, Site};
 
 /// Elements in host memory, which order the work and the host code that name them.
 ///
@@ -74,10 +74,7 @@ impl<T: Pod> HostBuffer<T> {
     #[track_caller]
     pub fn read_timeout(&self, timeout: Duration) -> Result<ReadGuard<'_, T>> {
         let _loan = self.wait(Mode::Read, timeout)?;
-        // SAFETY: the memory is initialised and no write is pending. A new one would need `&mut
-        // self`, or be a replay, which the loan keeps out.
-        let elements = unsafe { slice::from_raw_parts(self.raw.whole().as_ptr(), self.len) };
-        Ok(ReadGuard { elements, _loan })
+        Ok(ReadGuard { elements: self.elements(), _loan, _borrow: PhantomData })
     }
 
     /// Blocks until all work that has named it has ended, and lends its elements to be changed.
@@ -92,58 +89,54 @@ impl<T: Pod> HostBuffer<T> {
     #[track_caller]
     pub fn write_timeout(&mut self, timeout: Duration) -> Result<WriteGuard<'_, T>> {
         let _loan = self.wait(Mode::Overwrite, timeout)?;
-        let elements = ptr::slice_from_raw_parts_mut(self.raw.whole().as_ptr(), self.len);
-        // SAFETY: the memory is initialised and no use is pending. A new one would need to borrow
-        // `self`, or be a replay, which the loan keeps out.
-        Ok(WriteGuard { elements: unsafe { &mut *elements }, _loan })
+        Ok(WriteGuard { elements: self.elements(), _loan, _borrow: PhantomData })
     }
 
     #[track_caller]
     fn wait(&self, mode: Mode, timeout: Duration) -> Result<Loan<'_>> {
         self.raw.check_host_access(mode)?;
-        self.raw.history().begin_guard(mode);
-        let loan = Loan { buffer: &self.raw, mode };
-        self.raw.history().wait_on_host(mode, timeout, 0..self.raw.bytes, Location::caller())?;
-        Ok(loan)
+        let (backend, site) = (self.raw.device().device_type(), Location::caller());
+        self.raw.history().lend(Some(backend), mode, timeout, 0..self.raw.bytes, site)
+    }
+
+    fn elements(&self) -> *mut [T] {
+        ptr::slice_from_raw_parts_mut(self.raw.whole().as_ptr(), self.len)
     }
 }
-
-/// Refuses the replays that conflict with a guard.
-struct Loan<'a> {
-    buffer: &'a RawBuffer,
-    mode: Mode,
-}
-
-impl Drop for Loan<'_> {
-    fn drop(&mut self) {
-        if !extension::is_forked_or_exiting(self.buffer.device().device_type()) {
-            self.buffer.history().end_guard(self.mode);
-        }
-    }
-}
-
-impl UnwindSafe for Loan<'_> {}
-impl RefUnwindSafe for Loan<'_> {}
 
 /// A [`HostBuffer`]'s elements, from [`read`](HostBuffer::read). It derefs to a slice. While it
 /// lives, a replay that writes the buffer is [`Error::InUse`](device_sync_core::Error::InUse).
 pub struct ReadGuard<'a, T> {
-    elements: &'a [T],
+    /// A reference would promise that they stay unchanged for longer than the loan lasts.
+    elements: *const [T],
     _loan: Loan<'a>,
+    _borrow: PhantomData<&'a [T]>,
 }
 
 /// A [`HostBuffer`]'s elements, from [`write`](HostBuffer::write). It derefs to a mutable slice.
 /// While it lives, a replay that uses the buffer is [`Error::InUse`](device_sync_core::Error::InUse).
 pub struct WriteGuard<'a, T> {
-    elements: &'a mut [T],
+    elements: *mut [T],
     _loan: Loan<'a>,
+    _borrow: PhantomData<&'a mut [T]>,
 }
+
+// SAFETY: for all four, a guard stands for the reference in its `_borrow`.
+unsafe impl<T: Sync> Send for ReadGuard<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for ReadGuard<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Send> Send for WriteGuard<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for WriteGuard<'_, T> {}
 
 impl<T> Deref for ReadGuard<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.elements
+        // SAFETY: the memory is initialised and no write is pending. A new one would need `&mut` to
+        // the buffer, or be a replay, which the loan keeps out.
+        unsafe { &*self.elements }
     }
 }
 
@@ -151,24 +144,27 @@ impl<T> Deref for WriteGuard<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.elements
+        // SAFETY: as for `deref_mut`.
+        unsafe { &*self.elements }
     }
 }
 
 impl<T> DerefMut for WriteGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        self.elements
+        // SAFETY: the memory is initialised and no use is pending. A new one would need to borrow
+        // the buffer, or be a replay, which the loan keeps out.
+        unsafe { &mut *self.elements }
     }
 }
 
 impl<T: fmt::Debug> fmt::Debug for ReadGuard<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ReadGuard").field(&self.elements).finish()
+        f.debug_tuple("ReadGuard").field(&&**self).finish()
     }
 }
 
 impl<T: fmt::Debug> fmt::Debug for WriteGuard<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("WriteGuard").field(&self.elements).finish()
+        f.debug_tuple("WriteGuard").field(&&**self).finish()
     }
 }

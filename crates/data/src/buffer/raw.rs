@@ -64,7 +64,7 @@ impl RawBuffer {
 
     #[cold]
     fn note_new_in_capture(&self) -> Result<()> {
-        let lease = self.shared().map_err(|_| Error::Capturing)?;
+        let lease = self.shared().ok_or(Error::Capturing)?;
         capture::with(|recording| {
             recording.add_new(lease, self.bytes);
             Ok(())
@@ -80,22 +80,26 @@ impl RawBuffer {
         }
     }
 
-    /// Its lease, for a graph to hold. A temporary that is still in its arena gives its number.
-    fn shared(&self) -> Result<Arc<SharedLease>, usize> {
+    /// Its lease, for a graph to hold. A temporary that is still in its arena has none.
+    fn shared(&self) -> Option<Arc<SharedLease>> {
         match &self.memory {
             Memory::Pooled(lease, shared) => {
                 // SAFETY: this runs once, and from then on the buffer leaves the lease to `shared`.
                 let hand_over =
                     || unsafe { SharedLease::from_ptr(self.pool, *lease, self.generation) };
-                Ok(Arc::clone(shared.get_or_init(|| Arc::new(hand_over()))))
+                Some(Arc::clone(shared.get_or_init(|| Arc::new(hand_over()))))
             }
-            Memory::Temporary(temporary) => temporary.settled().cloned().ok_or(temporary.number),
+            Memory::Temporary(temporary) => temporary.settled().cloned(),
         }
     }
 
     /// How this thread's capture knows it.
     pub(crate) fn captured(&self) -> Data {
-        self.shared().map_or_else(Data::Temporary, |lease| Data::Held(lease))
+        match (self.shared(), &self.memory) {
+            (Some(lease), _) => Data::Held(lease),
+            (None, Memory::Temporary(temporary)) => Data::Temporary(temporary.number),
+            (None, Memory::Pooled(..)) => unreachable!("a pooled buffer can be shared"),
+        }
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! The memory of graphs' temporaries.
 
 use std::mem;
+use std::sync::atomic::AtomicUsize;
 
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Device, Result, extension};
@@ -13,6 +14,8 @@ use crate::pool::{Block, Lease, Pool};
 /// overwrites them all. So each capture may use every byte, whatever other graphs do with it.
 pub(crate) struct Arena {
     pub(crate) device: Device,
+    /// The most bytes that have been live at once in one capture. It is only a figure, so it is relaxed.
+    pub(crate) peak: AtomicUsize,
     history: SharedHistory,
     chunks: Mutex<Chunks>,
 }
@@ -28,7 +31,7 @@ struct Chunks {
 impl Arena {
     pub(crate) fn new(device: Device, site: Site) -> Self {
         let history = SharedHistory::new(History::default(), "GraphArena", site);
-        Self { device, history, chunks: Mutex::default() }
+        Self { device, peak: AtomicUsize::new(0), history, chunks: Mutex::default() }
     }
 
     /// The pool that it grows from, and its chunks.
@@ -39,7 +42,7 @@ impl Arena {
         Ok((pool, chunks.leases.iter().map(|it| it.block).collect()))
     }
 
-    pub(super) fn grow(&self, pool: &'static Pool, mut chunk: Box<Lease>) {
+    pub(crate) fn grow(&self, pool: &'static Pool, mut chunk: Box<Lease>) {
         self.history.inherit(mem::take(chunk.history.get_mut()).into_uses(&mut Vec::new()));
         let mut chunks = self.chunks.lock();
         chunks.source = Some((pool, pool.generation()));

@@ -33,6 +33,11 @@ impl Frontier {
         other.0.values().for_each(|it| self.add(it));
     }
 
+    /// Whether no other stream than `stream` has a use in it.
+    pub(super) fn is_only_on(&self, stream: Option<StreamId>) -> bool {
+        self.0.keys().all(|it| Some(*it) == stream)
+    }
+
     /// The index of its newest node.
     pub(super) fn newest(&self) -> Option<usize> {
         self.0.values().map(|it| it.node).max()

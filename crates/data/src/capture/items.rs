@@ -1,9 +1,9 @@
 //! The data from outside the arena that a capture has named.
 
 use std::collections::HashMap;
-use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{ptr, slice};
 
 use device_sync_core::Result;
 
@@ -32,8 +32,6 @@ pub(super) struct Items {
     indices: HashMap<usize, usize>,
     /// The values that a `Tracked` has had since its first use here, by their addresses.
     later_values: HashMap<usize, Arc<dyn Held>>,
-    /// What the body had put into its own host buffers, by address, before captured work changed it.
-    contents: Vec<(usize, Box<[u8]>)>,
 }
 
 struct Item {
@@ -41,9 +39,17 @@ struct Item {
     /// What a replay does to it as a whole. It is `None` until a use has named it.
     mode: Option<Mode>,
     history: CapturedHistory,
-    /// For a host buffer that the body has made: its address and size, until they are saved.
-    unsaved: Option<(usize, usize)>,
-    is_new: bool,
+    /// It is there if the body has made the buffer.
+    made: Option<Made>,
+}
+
+/// A buffer that is new in every replay. So it carries no failure from the last one, and starts from
+/// the contents that the body gave it.
+struct Made {
+    address: usize,
+    bytes: usize,
+    /// Those contents, if captured work changes them and they can matter.
+    contents: Option<Box<[u8]>>,
 }
 
 fn key(history: &SharedHistory) -> usize {
@@ -54,7 +60,7 @@ impl Items {
     fn entry(&mut self, data: &Arc<dyn Held>) -> &mut Item {
         let index = *self.indices.entry(key(data.history())).or_insert_with(|| {
             let (data, history) = (Arc::clone(data), CapturedHistory::default());
-            self.list.push(Item { data, mode: None, history, unsaved: None, is_new: false });
+            self.list.push(Item { data, mode: None, history, made: None });
             self.list.len() - 1
         });
         &mut self.list[index]
@@ -64,11 +70,10 @@ impl Items {
         self.indices.get(&key(history)).map(|&index| &self.list[index])
     }
 
-    /// Notes a buffer that the body has made. It is new in every replay, so it carries no failure.
-    pub(super) fn add_new(&mut self, lease: Arc<SharedLease>, host_bytes: usize) {
+    /// Notes a buffer that the body has made, with `bytes` of host memory.
+    pub(super) fn add_new(&mut self, lease: Arc<SharedLease>, bytes: usize) {
         let address = lease.block.allocation.wrapping_add(lease.block.offset);
-        let item = self.entry(&(lease as Arc<dyn Held>));
-        (item.is_new, item.unsaved) = (true, (host_bytes > 0).then_some((address, host_bytes)));
+        self.entry(&(lease as Arc<dyn Held>)).made = Some(Made { address, bytes, contents: None });
     }
 
     pub(super) fn history(&self, data: &dyn Held) -> Option<&CapturedHistory> {
@@ -82,20 +87,24 @@ impl Items {
             .is_some_and(|it| it != Mode::Read || mode != Mode::Read)
     }
 
-    /// Call it before a use. If that is the first to change a host buffer which the body has made,
-    /// this saves the contents, so that each replay can start from them.
+    /// Call it before a use. If that would be the first to change a buffer which the body has made,
+    /// this saves the contents.
     pub(super) fn save_contents(&mut self, data: &dyn Held, mode: Mode, site: Site) -> Result<()> {
         let Some(&index) = self.indices.get(&key(data.history())) else { return Ok(()) };
-        let item = &mut self.list[index];
-        let is_needed = mode == Mode::Write || item.mode == Some(Mode::Read);
-        if let Some((address, bytes)) = item.unsaved.filter(|_| mode != Mode::Read && is_needed) {
-            data.history().wait_on_host(Mode::Read, Duration::MAX, 0..bytes, site)?;
-            // SAFETY: the use has the buffer by `&mut`, no write is pending, and no graph has it yet
-            // that could be replayed.
-            let contents =
-                unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance(address), bytes) };
-            self.contents.push((address, contents.into()));
-            item.unsaved = None;
+        let Item { mode: so_far, made: Some(made), .. } = &mut self.list[index] else {
+            return Ok(());
+        };
+        match (*so_far, mode) {
+            (None, Mode::Overwrite) => made.contents = None,
+            (None | Some(Mode::Read), Mode::Write | Mode::Overwrite) if made.bytes > 0 => {
+                let _loan =
+                    data.history().lend(None, Mode::Read, Duration::MAX, 0..made.bytes, site)?;
+                let start = ptr::with_exposed_provenance(made.address);
+                // SAFETY: no write is pending. The use has the buffer by `&mut`, and the loan keeps
+                // replays out.
+                made.contents = Some(unsafe { slice::from_raw_parts(start, made.bytes) }.into());
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -103,11 +112,10 @@ impl Items {
     pub(super) fn add_use(&mut self, data: &Arc<dyn Held>, mode: Mode, new: Option<&CapturedUse>) {
         let item = self.entry(data);
         item.mode = Some(match (item.mode, mode) {
-            (_, Mode::Write | Mode::Overwrite) if item.is_new => Mode::Overwrite,
+            (_, Mode::Write | Mode::Overwrite) if item.made.is_some() => Mode::Overwrite,
             (Some(Mode::Read), Mode::Write | Mode::Overwrite) => Mode::Write,
             (so_far, _) => so_far.unwrap_or(mode),
         });
-        item.unsaved = item.unsaved.filter(|_| mode == Mode::Read);
         if let Some(new) = new {
             item.history.add(new, mode);
         }
@@ -123,7 +131,10 @@ impl Items {
 
     /// Host work that gives the body's host buffers their first contents, if any needs that.
     pub(super) fn take_reset(&mut self) -> Option<Arc<HostNode>> {
-        let contents = std::mem::take(&mut self.contents);
+        // A buffer whose only write was refused is not the graph's to change.
+        let written = self.list.iter_mut().filter(|it| it.mode == Some(Mode::Overwrite));
+        let saved = |made: Made| Some((made.address, made.contents?));
+        let contents: Vec<_> = written.filter_map(|it| saved(it.made.take()?)).collect();
         (!contents.is_empty()).then(|| {
             HostNode::new(move || {
                 for (address, bytes) in &contents {

@@ -30,8 +30,6 @@ use crate::order::{Mode, SharedHistory, Site};
 
 thread_local! {
     static RECORDING: RefCell<Option<Box<Recording>>> = const { RefCell::new(None) };
-    /// The device of that recording. Every use reads this, so it has no destructor to check for.
-    static DEVICE: Cell<Option<Device>> = const { Cell::new(None) };
     /// How many closures of `launch` are running.
     static LAUNCHES: Cell<usize> = const { Cell::new(0) };
 }
@@ -39,7 +37,7 @@ thread_local! {
 /// The device on which this thread is running a graph's body.
 #[inline]
 pub(crate) fn device() -> Option<Device> {
-    DEVICE.with(Cell::get)
+    Capture::device()
 }
 
 #[inline]
@@ -81,15 +79,11 @@ pub(crate) fn record(
     impl Drop for Active {
         fn drop(&mut self) {
             if let Some(capture) = self.0.take()
-                && let Some(recording) = take_recording()
+                && let Some(recording) = RECORDING.with(RefCell::take)
             {
                 recording.abandon(capture);
             }
         }
-    }
-    fn take_recording() -> Option<Box<Recording>> {
-        DEVICE.with(|it| it.set(None));
-        RECORDING.with(RefCell::take)
     }
 
     // The capture would have to wait for the use that is open, or would swallow its work.
@@ -100,9 +94,9 @@ pub(crate) fn record(
     let recording = Box::new(Recording::new(origin, arena, site)?);
     let mut active = Active(Some(Capture::begin(origin)?));
     RECORDING.with(|it| it.replace(Some(recording)));
-    DEVICE.with(|it| it.set(Some(origin.device())));
     body()?;
-    let (recording, capture) = take_recording().zip(active.0.take()).ok_or(Error::Capturing)?;
+    let (recording, capture) =
+        RECORDING.with(RefCell::take).zip(active.0.take()).ok_or(Error::Capturing)?;
     recording.finish(capture)
 }
 

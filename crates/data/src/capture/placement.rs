@@ -3,9 +3,13 @@
 //! A free range keeps the captured uses of its last owner, and the next owner waits for them. Such
 //! a wait would be in every replay, so a stream takes, in order:
 //!
-//! 1. the best fit among the ranges that it already comes after;
-//! 2. the oldest of the ranges that it allocated itself, if another is in flight to overlap with;
+//! 1. the best fit among its own ranges that it already comes after;
+//! 2. the run of adjacent ranges that has the least unused memory, and then the oldest uses. The range
+//!    that it used last is left in flight, for the new work to overlap with;
 //! 3. a new chunk.
+//!
+//! A range is a stream's own if that stream allocated it. A cut out of another's would leave that one
+//! without room, so it is taken only if it fits exactly.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,44 +18,50 @@ use device_sync_core::StreamId;
 use super::{Dag, Frontier};
 use crate::pool::{Block, Place};
 
-/// How many of the ranges that fit are looked at, so that a capture takes no quadratic time.
+/// How many ranges a choice looks at, so that a capture takes no quadratic time.
 const LOOKED_AT: usize = 64;
 
 pub(super) struct Placement {
     ranges: BTreeMap<Place, Range>,
     by_size: BTreeSet<(usize, Place)>,
-    free_bytes: usize,
     can_split: bool,
 }
 
 struct Range {
     block: Block,
-    /// The stream that allocated it, unless this capture has never used it.
+    /// The stream that allocated it, or `None` if this capture has not used it.
     owner: Option<StreamId>,
     uses: Frontier,
 }
 
+impl Range {
+    /// Ranges that are in flight stay apart, or a wait for the older would be one for the newer too.
+    fn merges_with(&self, other: &Self) -> bool {
+        self.owner == other.owner && [self, other].iter().all(|it| it.uses.is_only_on(it.owner))
+    }
+}
+
+fn end_of(block: Block) -> Place {
+    (block.place().0, block.offset + block.size)
+}
+
 impl Placement {
     pub(super) fn new(chunks: Vec<Block>, can_split: bool) -> Self {
-        let mut this =
-            Self { ranges: BTreeMap::new(), by_size: BTreeSet::new(), free_bytes: 0, can_split };
+        let mut this = Self { ranges: BTreeMap::new(), by_size: BTreeSet::new(), can_split };
         chunks.into_iter().for_each(|chunk| this.put(chunk, None, Frontier::default()));
         this
     }
 
-    /// Frees `block`. It merges with the neighbours that no other stream has allocated.
     pub(super) fn put(&mut self, block: Block, owner: Option<StreamId>, uses: Frontier) {
         let mut new = Range { block, owner, uses };
-        let (segment, offset) = block.place();
-        let before = self.ranges.range(..(segment, offset)).next_back();
-        let before = before.filter(|(at, it)| (at.0, at.1 + it.block.size) == (segment, offset));
-        for place in [before.map(|(at, _)| *at), Some((segment, offset + block.size))] {
-            let fits = |it: &Range| it.owner.zip(new.owner).is_none_or(|(a, b)| a == b);
-            let place = place.filter(|at| self.ranges.get(at).is_some_and(fits));
-            if let Some(neighbour) = place.and_then(|at| self.remove(at)) {
+        let before = self.ranges.range(..block.place()).next_back();
+        let before = before.filter(|(_, it)| end_of(it.block) == block.place()).map(|(at, _)| *at);
+        for place in before.into_iter().chain([end_of(block)]) {
+            if self.ranges.get(&place).is_some_and(|it| it.merges_with(&new))
+                && let Some(neighbour) = self.remove(place)
+            {
                 new.block.offset = new.block.offset.min(neighbour.block.offset);
                 new.block.size += neighbour.block.size;
-                new.owner = new.owner.or(neighbour.owner);
                 new.uses.absorb(&neighbour.uses);
             }
         }
@@ -59,20 +69,18 @@ impl Placement {
     }
 
     fn insert(&mut self, range: Range) {
-        self.free_bytes += range.block.size;
         self.by_size.insert((range.block.size, range.block.place()));
         self.ranges.insert(range.block.place(), range);
     }
 
     fn remove(&mut self, place: Place) -> Option<Range> {
         let range = self.ranges.remove(&place)?;
-        self.free_bytes -= range.block.size;
         self.by_size.remove(&(range.block.size, place));
         Some(range)
     }
 
     /// A block of at least `size` for `stream`, and the uses that it inherits. If `is_last_resort`,
-    /// any will do.
+    /// any free range will do.
     pub(super) fn take(
         &mut self,
         size: usize,
@@ -80,35 +88,50 @@ impl Placement {
         dag: &Dag,
         is_last_resort: bool,
     ) -> Option<(Block, Frontier)> {
-        let fitting =
-            self.by_size.range((size, (0, 0))..).take(LOOKED_AT).map(|(_, at)| &self.ranges[at]);
-        let oldest_own = || {
-            let own = fitting.clone().filter(|it| it.owner == Some(stream));
-            let in_flight: usize = own.clone().map(|it| it.block.size / size).sum();
-            own.min_by_key(|it| it.uses.newest()).filter(|_| in_flight >= 2)
+        let wait_for = |it: &Range| it.uses.newest().filter(|_| !dag.comes_after(stream, &it.uses));
+        let fitting = self.by_size.range((size, (0, 0))..).map(|(_, at)| &self.ranges[at]);
+        let is_best = |it: &&Range| {
+            (it.owner == Some(stream) || it.block.size == size) && wait_for(it).is_none()
         };
-        let chosen = fitting.clone().find(|it| is_last_resort || dag.comes_after(stream, &it.uses));
-        let range = self.remove(chosen.or_else(oldest_own)?.block.place())?;
-        Some(self.split(range, size))
-    }
-
-    /// Takes the first `size` bytes of a new chunk, and frees the rest.
-    pub(super) fn take_from_new(&mut self, block: Block, size: usize) -> (Block, Frontier) {
-        self.split(Range { block, owner: None, uses: Frontier::default() }, size)
-    }
-
-    fn split(&mut self, Range { mut block, owner, uses }: Range, size: usize) -> (Block, Frontier) {
-        if self.can_split && block.size > size {
-            let mut rest = block;
-            (block.size, rest.size, rest.offset) = (size, rest.size - size, rest.offset + size);
-            self.insert(Range { block: rest, owner, uses: uses.clone() });
+        if let Some(best) = fitting.clone().take(LOOKED_AT).find(is_best) {
+            return Some(self.take_run(best.block, size));
         }
-        (block, uses)
+
+        let is_own = |it: &&Range| is_last_resort || it.owner.is_none_or(|it| it == stream);
+        let largest = self.by_size.iter().rev().map(|(_, at)| &self.ranges[at]);
+        let starts = fitting.take(LOOKED_AT).chain(largest.take(LOOKED_AT)).filter(is_own);
+        let latest = starts.clone().filter_map(wait_for).max().filter(|_| !is_last_resort);
+        let may_take = |it: &&Range| is_own(it) && (latest.is_none() || wait_for(it) < latest);
+        let cost = |start: &Range| {
+            let (mut at, mut left, mut unused, mut wait) = (start.block.place(), size, 0, None);
+            while left > 0 {
+                let range = self.ranges.get(&at).filter(may_take)?;
+                let part = range.block.size.min(left);
+                unused += if range.owner.is_none() { part } else { 0 };
+                (at, left, wait) = (end_of(range.block), left - part, wait.max(wait_for(range)));
+            }
+            Some((unused, wait, start.block))
+        };
+        let (.., start) = starts.filter_map(cost).min()?;
+        Some(self.take_run(start, size))
     }
 
-    /// How large a new chunk for `size` should be. If much is free and none of it will do, sizes are
-    /// rising. Room to spare then keeps each from needing a chunk of its own.
-    pub(super) fn chunk_size(&self, size: usize) -> usize {
-        if self.free_bytes / 4 >= size { 2 * size } else { size }
+    /// Takes `size` bytes from the free ranges that follow each other from `start`.
+    fn take_run(&mut self, start: Block, size: usize) -> (Block, Frontier) {
+        let (mut run, mut uses) = (start, Frontier::default());
+        run.size = 0;
+        while run.size < size
+            && let Some(mut range) = self.remove(end_of(run))
+        {
+            uses.absorb(&range.uses);
+            let whole = range.block.size;
+            let part = if self.can_split { whole.min(size - run.size) } else { whole };
+            run.size += part;
+            if part < whole {
+                (range.block.offset, range.block.size) = (range.block.offset + part, whole - part);
+                self.insert(range);
+            }
+        }
+        (run, uses)
     }
 }

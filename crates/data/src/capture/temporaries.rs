@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 
 use device_sync_core::sync::Mutex;
@@ -55,6 +56,8 @@ pub(super) struct Temporaries {
     new_chunks: BTreeMap<Place, Box<Lease>>,
     live: BTreeMap<usize, Live>,
     made: usize,
+    live_bytes: usize,
+    peak_bytes: usize,
     dropped: Dropped,
 }
 
@@ -84,6 +87,8 @@ impl Temporaries {
             new_chunks: BTreeMap::new(),
             live: BTreeMap::new(),
             made: 0,
+            live_bytes: 0,
+            peak_bytes: 0,
             dropped: Dropped::default(),
         })
     }
@@ -106,6 +111,7 @@ impl Temporaries {
     ) -> Result<Arc<Temporary>> {
         for number in mem::take(&mut *self.dropped.lock()) {
             if let Some(Live { block, owner, history, .. }) = self.live.remove(&number) {
+                self.live_bytes -= block.size;
                 let mut uses = Frontier::default();
                 history.collect_needs(Mode::Write, &mut uses);
                 self.placement.put(block, Some(owner), uses);
@@ -115,7 +121,7 @@ impl Temporaries {
         let (block, uses) = match self.placement.take(size, owner, dag, false) {
             Some(found) => found,
             None => match self.grow(bytes, owner, site) {
-                Ok(chunk) => self.placement.take_from_new(chunk, size),
+                Ok(chunk) => (chunk, Frontier::default()),
                 Err(error) => self.placement.take(size, owner, dag, true).ok_or(error)?,
             },
         };
@@ -131,14 +137,13 @@ impl Temporaries {
             Live { temporary: Arc::downgrade(&temporary), block, owner, history, is_used: false };
         self.live.insert(self.made, live);
         self.made += 1;
+        self.live_bytes += block.size;
+        self.peak_bytes = self.peak_bytes.max(self.live_bytes);
         Ok(temporary)
     }
 
     fn grow(&mut self, bytes: usize, owner: StreamId, site: Site) -> Result<Block> {
-        let allocate = |bytes| self.pool.allocate(bytes, Some(owner), site);
-        let roomy = self.placement.chunk_size(bytes);
-        let chunk =
-            allocate(roomy).or_else(|it| if roomy > bytes { allocate(bytes) } else { Err(it) })?;
+        let chunk = self.pool.allocate(bytes, Some(owner), site)?;
         let block = chunk.block;
         self.new_chunks.insert(block.place(), chunk);
         Ok(block)
@@ -180,6 +185,7 @@ impl Temporaries {
 
     /// Hands the new chunks to `arena`.
     pub(super) fn keep_in(mut self, arena: &Arena) {
+        arena.peak.fetch_max(self.peak_bytes, Ordering::Relaxed);
         mem::take(&mut self.new_chunks).into_values().for_each(|it| arena.grow(self.pool, it));
     }
 }

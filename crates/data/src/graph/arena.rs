@@ -3,10 +3,12 @@
 use std::fmt;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use device_sync_core::Device;
+use device_sync_core::{Device, Error, Result, Stream, extension};
 
 use crate::capture::Arena;
+use crate::device::DeviceMemoryExt;
 
 /// The memory of the device buffers that graphs make and drop inside their bodies.
 ///
@@ -33,6 +35,34 @@ impl GraphArena {
     #[track_caller]
     pub fn new(device: Device) -> Self {
         Self(Arc::new(Arena::new(device, Location::caller())))
+    }
+
+    /// One that starts with `bytes` in one piece, from the pool of `stream`'s device.
+    ///
+    /// An arena grows by separate pieces, since captured addresses cannot change. Where later
+    /// temporaries are larger than earlier ones, that can take two or three times its
+    /// [`peak`](Self::peak). One piece a quarter larger than that usually holds them all.
+    ///
+    /// Memory that is known by handle, as OpenCL's, cannot be divided. There this starts empty.
+    #[track_caller]
+    pub fn with_capacity(stream: &Stream, bytes: usize) -> Result<Self> {
+        extension::check_stream(stream)?;
+        if !stream.device().has_memory() {
+            return Err(Error::NoDeviceMemory);
+        } else if isize::try_from(bytes).is_err() {
+            return Err(Error::SizeOverflow { len: bytes, element_size: 1 });
+        }
+        let this = Self::new(stream.device());
+        let (pool, _) = this.0.blocks()?;
+        if bytes > 0 && pool.source.can_split() {
+            this.0.grow(pool, pool.allocate(bytes, Some(stream.id()), Location::caller())?);
+        }
+        Ok(this)
+    }
+
+    /// The most bytes that the temporaries of one of its graphs have needed at once.
+    pub fn peak(&self) -> usize {
+        self.0.peak.load(Ordering::Relaxed)
     }
 
     /// Its device.

@@ -199,6 +199,10 @@ impl Inner {
     /// Adds a replay to this thread's capture.
     fn nest(&self, stream: &Stream, site: Site) -> Result<()> {
         check_capture(stream, &[] as &[Named<'_>; 0])?;
+        if capture::is_in_launch() {
+            // That launch is in no history yet, so this could not be ordered against it.
+            return Err(Error::Capturing);
+        }
         if self.program.depth >= MAX_DEPTH {
             return Err(Error::NestedTooDeeply { limit: MAX_DEPTH });
         }

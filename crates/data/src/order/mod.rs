@@ -44,7 +44,7 @@ use lazy_record::{LazyRecord, Recorded};
 pub use ready::Ready;
 use replays::Replays;
 pub(crate) use replays::{GraphData, GraphItem, Held};
-pub(crate) use shared_history::SharedHistory;
+pub(crate) use shared_history::{Loan, SharedHistory};
 pub(crate) use stream_order::StreamOrder;
 pub(crate) use uses::Uses;
 

@@ -11,7 +11,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use device_sync_core::sync::{Mutex, MutexGuard};
 use device_sync_core::{Error, Result, Stream};
@@ -51,6 +51,19 @@ impl Replays {
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         let _turn = self.turn.lock();
         self.state.lock()
+    }
+
+    /// `None` if a replay is still being queued at `deadline`.
+    pub(super) fn lock_until(&self, deadline: Instant) -> Option<MutexGuard<'_, State>> {
+        let mut turn = None;
+        loop {
+            turn = turn.or_else(|| self.turn.try_lock());
+            let state = turn.as_ref().and_then(|_| self.state.try_lock());
+            if state.is_some() || Instant::now() >= deadline {
+                return state;
+            }
+            pause(Duration::from_micros(50));
+        }
     }
 
     /// Revokes this graph's link to `data`, if it has one.

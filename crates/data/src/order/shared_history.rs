@@ -2,13 +2,14 @@
 
 use std::mem;
 use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use device_sync_core::extension::report;
+use device_sync_core::extension::{self, report};
 use device_sync_core::observe::Data;
 use device_sync_core::sync::{HAS_CLOCK, SpinMutex, thread};
-use device_sync_core::{Error, Result, Stream};
+use device_sync_core::{DeviceType, Error, Result, Stream};
 
 use super::{Claims, History, Mode, Need, Ready, Site, StreamOrder, Use, Uses};
 
@@ -36,18 +37,30 @@ impl SharedHistory {
     /// Locks it for `change`, with every replay in the history that conflicts with `mode`. If such a
     /// replay is being queued, this waits for that call to return.
     pub(super) fn with_replays<T>(&self, mode: Mode, change: impl FnOnce(&mut State) -> T) -> T {
+        self.with_replays_until(None, mode, change)
+            .unwrap_or_else(|| unreachable!("it has no deadline"))
+    }
+
+    /// As `with_replays`, and `None` at `deadline`.
+    fn with_replays_until<T>(
+        &self,
+        deadline: Option<Instant>,
+        mode: Mode,
+        change: impl FnOnce(&mut State) -> T,
+    ) -> Option<T> {
         let mut displaced = Vec::new();
         loop {
             let mut state = self.state.lock();
             let Some(rival) = state.claims.rival(mode).map(Arc::clone) else {
-                return change(&mut state);
+                return Some(change(&mut state));
             };
             drop(state);
-            let mut replays = rival.lock();
+            let mut replays =
+                deadline.map_or_else(|| Some(rival.lock()), |at| rival.lock_until(at))?;
             let mut state = self.state.lock();
             rival.revoke(&mut replays, &mut state, &mut displaced);
             if state.claims.rival(mode).is_none() {
-                return change(&mut state);
+                return Some(change(&mut state));
             }
         }
     }
@@ -96,32 +109,33 @@ impl SharedHistory {
         }
     }
 
-    /// Keeps conflicting replays out until `end_guard`.
-    pub(crate) fn begin_guard(&self, mode: Mode) {
-        self.with_replays(mode, |State { claims, .. }| {
+    /// Blocks until the host may access the data in `mode`, and keeps conflicting replays out until
+    /// the result is dropped. A read gives the last writer's failure, and a write forgets it.
+    ///
+    /// `backend` is that of a pool which a fork or the exit can spoil. `bytes` and `site` are for
+    /// observers.
+    pub(crate) fn lend(
+        &self,
+        backend: Option<DeviceType>,
+        mode: Mode,
+        timeout: Duration,
+        bytes: Range<usize>,
+        site: Site,
+    ) -> Result<Loan<'_>> {
+        let start = Instant::now();
+        let begin = |State { history, claims, .. }: &mut State| {
             if mode != Mode::Read {
                 // The caller has `&mut`, so any guard that is still counted has been forgotten.
                 claims.guards = Default::default();
             }
             *claims.guards.of(mode) += 1;
-        });
-    }
-
-    pub(crate) fn end_guard(&self, mode: Mode) {
-        *self.state.lock().claims.guards.of(mode) -= 1;
-    }
-
-    /// Blocks until the host may access the data in `mode`. A read gives the last writer's failure.
-    /// A write forgets it, and must be inside a guard. `bytes` and `site` are for observers.
-    pub(crate) fn wait_on_host(
-        &self,
-        mode: Mode,
-        timeout: Duration,
-        bytes: Range<usize>,
-        site: Site,
-    ) -> Result<()> {
-        let start = Instant::now();
-        let (pending, write) = self.with_replays(mode, |it| it.history.conflicts(mode));
+            history.conflicts(mode)
+        };
+        let problem = "another thread's replay was still being queued when the time ran out";
+        let (pending, write) = self
+            .with_replays_until(start.checked_add(timeout), mode, begin)
+            .ok_or(Error::InUse { made_at: self.made_at, problem })?;
+        let loan = Loan { history: self, mode, backend };
         for earlier in &pending {
             earlier
                 .wait(timeout.saturating_sub(start.elapsed()))
@@ -133,6 +147,15 @@ impl SharedHistory {
             let _dropped_unlocked = mem::take(&mut self.state.lock().history);
         }
         self.report_touch(None, bytes, mode, site);
+        Ok(loan)
+    }
+
+    /// Blocks until the last write has ended, and gives its failure. It keeps no replay out.
+    pub(crate) fn wait_for_write(&self, site: Site) -> Result<()> {
+        let (pending, write) = self.with_replays(Mode::Read, |it| it.history.conflicts(Mode::Read));
+        pending.iter().try_for_each(|it| it.wait(Duration::MAX))?;
+        write.map_or(Ok(()), |write| write.outcome())?;
+        self.report_touch(None, 0..usize::MAX, Mode::Read, site);
         Ok(())
     }
 
@@ -194,6 +217,24 @@ impl SharedHistory {
         history.pass_on();
     }
 }
+
+/// The host's access to a piece of data. It refuses the replays that conflict with it.
+pub(crate) struct Loan<'a> {
+    history: &'a SharedHistory,
+    mode: Mode,
+    backend: Option<DeviceType>,
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        if !self.backend.is_some_and(extension::is_forked_or_exiting) {
+            *self.history.state.lock().claims.guards.of(self.mode) -= 1;
+        }
+    }
+}
+
+impl UnwindSafe for Loan<'_> {}
+impl RefUnwindSafe for Loan<'_> {}
 
 /// Lets other threads run for about `time`.
 pub(super) fn pause(time: Duration) {

@@ -16,6 +16,9 @@ const SMALL: usize = MIB;
 const SEGMENT: usize = 2 * MIB;
 /// Each request for new memory pays for asking the driver about this many pending blocks.
 const QUERIES_PER_MISS: usize = 256;
+/// So does each block that goes in flight. Otherwise the blocks of streams that have gone could pile
+/// up faster than anyone asked about them.
+const QUERIES_PER_DROP: usize = 2;
 /// The pool may reserve this much beyond one and a half times its peak before it frees anything
 /// unasked.
 const SLACK: usize = 16 * MIB;
@@ -93,6 +96,7 @@ impl Cache {
         (batch.bytes, *bytes) = (batch.bytes + block.size, *bytes + block.size);
         batches.push_back(batch);
         self.blocks_in_flight += 1;
+        self.query_budget += QUERIES_PER_DROP;
     }
 
     /// Whether a block for `request` could make a new peak.
@@ -214,16 +218,18 @@ impl Cache {
         self.uses_in_flight().chain(self.free.kept_uses(|_| true)).cloned().collect()
     }
 
-    /// The uses whose end would give `owner` more to choose from. With very many pending blocks it
+    /// The uses whose end would give `request` more to choose from. With very many pending blocks it
     /// is often empty, so that a run of requests for new memory takes no quadratic time.
-    pub(super) fn uses_to_query(&mut self, owner: Option<StreamId>) -> Vec<Use> {
+    pub(super) fn uses_to_query(&mut self, request: Request) -> Vec<Use> {
         self.query_budget += QUERIES_PER_MISS;
-        if self.query_budget < self.blocks_in_flight + self.free.kept_count() {
+        // A segment that is split serves many requests, so the pool can always ask before one too many.
+        let is_too_large = self.can_split && self.excess(request) > 0;
+        if !is_too_large && self.query_budget < self.blocks_in_flight + self.free.kept_count() {
             return Vec::new();
         }
         self.query_budget = 0;
         self.uses_in_flight()
-            .chain(self.free.kept_uses(|stream| stream != owner))
+            .chain(self.free.kept_uses(|stream| stream != request.owner))
             .cloned()
             .collect()
     }

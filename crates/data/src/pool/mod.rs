@@ -191,7 +191,7 @@ impl Pool {
         if let Some(found) = found.or_else(|| self.take(request)) {
             return Ok(Some(found));
         }
-        let pending = self.cache.lock().uses_to_query(request.owner);
+        let pending = self.cache.lock().uses_to_query(request);
         self.reclaim(pending, Use::query);
         if let Some(found) = self.take(request) {
             return Ok(Some(found));

@@ -116,6 +116,9 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        self.host_nodes.iter().for_each(HostNode::outlive_missing_calls);
+        // On a healthy device, a call that is still expected is that of another graph with the node.
+        if matches!(&self.body, Body::Native(graph) if graph.has_faulted()) {
+            self.host_nodes.iter().for_each(HostNode::outlive_missing_calls);
+        }
     }
 }

@@ -135,8 +135,8 @@ impl HostNode {
         }
     }
 
-    /// For a node whose replays have all ended. After a fault nothing shows that the driver will not
-    /// still make a missing call, so the node is then leaked, and only its closure is dropped.
+    /// For a node whose replays a fault has ended. Nothing shows that the driver will not still make
+    /// a missing call, so the node is leaked, and only its closure is dropped.
     pub(super) fn outlive_missing_calls(self: &Arc<Self>) {
         if !self.expected.lock().is_empty() {
             mem::forget(Arc::clone(self));

@@ -66,11 +66,18 @@ impl<T: Send + 'static> Tracked<T> {
     pub fn write(&mut self) -> Result<&mut T> {
         self.tracking.check_host_access(Mode::Write)?;
         if self.tracking.is_held() {
-            let problem = "a graph holds it; drop the graph, or change it in a launch";
+            let problem = "a graph holds it; drop the graph, or use launch or clear_error";
             return Err(Error::InUse { made_at: self.tracking.made_at, problem });
         }
         self.tracking.wait(Mode::Overwrite)?;
         Ok(self.parts().0)
+    }
+
+    /// Blocks until all work that has named it has ended, and makes it good again if its last writer
+    /// failed. Unlike [`write`](Self::write), it works while a graph holds the value.
+    #[track_caller]
+    pub fn clear_error(&mut self) -> Result<()> {
+        self.tracking.wait(Mode::Overwrite)
     }
 
     /// Blocks until all work that has named it has ended, and gives it back. It fails as `read` and

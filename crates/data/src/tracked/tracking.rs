@@ -117,14 +117,10 @@ impl Tracking {
     pub(crate) fn wait(&self, mode: Mode) -> Result<()> {
         self.check_host_access(mode)?;
         let (history, site) = (self.history(), Location::caller());
-        let wait = || history.wait_on_host(mode, Duration::MAX, 0..usize::MAX, site);
-        if mode == Mode::Read {
-            return wait();
+        match mode {
+            Mode::Read => history.wait_for_write(site),
+            _ => history.lend(None, mode, Duration::MAX, 0..usize::MAX, site).map(drop),
         }
-        history.begin_guard(mode);
-        let outcome = wait();
-        history.end_guard(mode);
-        outcome
     }
 
     /// Has `value` dropped once all uses so far have ended, and no graph holds it.
