@@ -17,6 +17,7 @@ mod buffers;
 mod calls;
 mod chains;
 mod drops;
+mod graphs;
 mod pool;
 mod tracked;
 mod waiters;
@@ -27,6 +28,7 @@ pub(crate) fn all() -> impl Iterator<Item = (String, Program)> {
         ("calls", calls::PROGRAMS),
         ("chains", chains::PROGRAMS),
         ("drops", drops::PROGRAMS),
+        ("graphs", graphs::PROGRAMS),
         ("pool", pool::PROGRAMS),
         ("tracked", tracked::PROGRAMS),
         ("waiters", waiters::PROGRAMS),
