@@ -18,6 +18,7 @@ cases![
     the_cache_gives_way_and_then_the_error_names_the_holders,
     a_refused_request_leaves_other_streams_blocks_alone,
     the_peak_and_the_holders_count_live_buffers_only,
+    the_blocks_of_streams_that_have_gone_do_not_pile_up,
 ];
 
 /// A size that is a whole number of segments.
@@ -171,5 +172,21 @@ fn the_peak_and_the_holders_count_live_buffers_only(rig: &Rig) -> Outcome {
         [(line, 1024)]
     );
     assert_eq!(device.memory_stats().peak_allocated, 1024);
+    Ok(())
+}
+
+fn the_blocks_of_streams_that_have_gone_do_not_pile_up(rig: &Rig) -> Outcome {
+    for _request in 0..24 {
+        let [producer, consumer] = streams(rig)?;
+        // They are all live at once, so they all go in flight, and fill half a segment.
+        let new = |_| DeviceBuffer::<u8>::new(&producer, 2048);
+        let buffers = (0..512).map(new).collect::<Result<Vec<_>, _>>()?;
+        consumer.access(&buffers).launch(|_| ())?;
+        drop(buffers);
+        assert_eq!(rig.device.memory_stats().allocated, 0);
+        consumer.synchronize()?;
+    }
+    let reserved = rig.device.memory_stats().reserved;
+    assert!(reserved <= 6 * MIB, "{reserved} bytes are reserved");
     Ok(())
 }

@@ -5,13 +5,13 @@ use device_sync_data::{DeviceBuffer, Graph, GraphArena, HostBuffer, StreamDataEx
 use fastrand::Rng;
 
 use super::{BoundedGate, LEN, MIB, assert_all, capture_with, filled, on_host, streams};
-use crate::rig::{Outcome, Rig, stays_busy};
+use crate::rig::{Outcome, Rig, ignore, stays_busy};
 
 cases![
     a_stream_reuses_a_freed_range_at_once,
     a_range_is_not_reused_under_another_streams_reader,
-    a_step_of_100_layers_needs_little_more_than_its_peak,
-    so_does_one_with_an_upload_stream,
+    a_step_of_100_equal_layers_needs_little_more_than_its_peak,
+    so_do_unequal_layers_in_an_arena_of_one_piece,
     a_buffer_that_outlives_the_body_is_an_ordinary_buffer,
     graphs_for_many_batch_sizes_share_the_memory_of_the_largest,
     no_graph_of_an_arena_clobbers_anothers_output,
@@ -53,10 +53,17 @@ const LAYERS: usize = 100;
 
 /// Captures and replays a step, and gives the size of its arena over the most that is live at once.
 /// Each layer has an input, a hidden buffer four times as wide, an output, and a bias that `upload`
-/// makes. `width` gives the width of each output in turn.
-fn overhead(compute: &Stream, upload: &Stream, mut width: impl FnMut() -> usize) -> Outcome<f64> {
+/// makes. The outputs take `widths` in turn.
+fn overhead(
+    arena: &GraphArena,
+    compute: &Stream,
+    upload: &Stream,
+    widths: &[usize],
+) -> Outcome<f64> {
+    let mut widths = widths.iter().copied().cycle();
+    let mut width = || widths.next().unwrap_or_default();
     let (mut out, mut peak) = (HostBuffer::<u32>::zeroed(compute.device(), LAYERS)?, 0);
-    let mut graph = Graph::capture(compute, || {
+    let mut graph = Graph::capture_in(arena, compute, || {
         let mut x = DeviceBuffer::<u32>::zeroed(compute, width())?;
         for layer in 0..LAYERS {
             let mut bias = DeviceBuffer::new(upload, x.len())?;
@@ -76,38 +83,32 @@ fn overhead(compute: &Stream, upload: &Stream, mut width: impl FnMut() -> usize)
     Ok(graph.arena().size() as f64 / peak as f64)
 }
 
-/// The widths of steps whose layers are equal, repeat a pattern, and are random.
-fn steps(stream: &Stream) -> Result<Vec<Vec<usize>>> {
+fn a_step_of_100_equal_layers_needs_little_more_than_its_peak(rig: &Rig) -> Outcome {
+    let [compute, other] = streams(rig)?;
+    for upload in [&compute, &other] {
+        let found = overhead(&GraphArena::new(rig.device), &compute, upload, &[30_000])?;
+        assert!((1.0..=1.5).contains(&found), "the arena is {found:.2} of the peak");
+    }
+    Ok(())
+}
+
+fn so_do_unequal_layers_in_an_arena_of_one_piece(rig: &Rig) -> Outcome {
+    let [stream] = streams(rig)?;
+    if GraphArena::with_capacity(&stream, 1)?.size() == 0 {
+        return ignore("memory that is known by handle cannot be divided");
+    }
     let random = |seed| {
         let mut random = Rng::with_seed(seed);
         (0..=LAYERS).map(|_| random.usize(4_000..40_000)).collect()
     };
-    let mut steps = vec![vec![30_000], vec![12_000, 30_000, 20_000]];
-    // Memory that is known by handle is never split, so only sizes that recur can share it well.
-    if stream.access(&DeviceBuffer::<u8>::new(stream, 1)?).launch(|it| it.as_ptr().is_ok())? {
-        steps.extend((0..2).map(random));
+    for widths in [vec![12_000, 30_000, 20_000], random(0), random(1)] {
+        let trial = GraphArena::new(rig.device);
+        overhead(&trial, &stream, &stream, &widths)?;
+        let arena = GraphArena::with_capacity(&stream, trial.peak() * 7 / 5)?;
+        let found = overhead(&arena, &stream, &stream, &widths)?;
+        assert!((1.0..=1.5).contains(&found), "the arena is {found:.2} of the peak");
     }
-    Ok(steps)
-}
-
-fn assert_little_overhead(compute: &Stream, upload: &Stream) -> Outcome {
-    let found = steps(compute)?.into_iter().map(|widths| {
-        let mut widths = widths.into_iter().cycle();
-        overhead(compute, upload, || widths.next().unwrap_or_default())
-    });
-    let found = found.collect::<Outcome<Vec<_>>>()?;
-    assert!(found.iter().all(|it| (1.0..=1.5).contains(it)), "arena over peak: {found:.2?}");
     Ok(())
-}
-
-fn a_step_of_100_layers_needs_little_more_than_its_peak(rig: &Rig) -> Outcome {
-    let [compute] = streams(rig)?;
-    assert_little_overhead(&compute, &compute)
-}
-
-fn so_does_one_with_an_upload_stream(rig: &Rig) -> Outcome {
-    let [compute, upload] = streams(rig)?;
-    assert_little_overhead(&compute, &upload)
 }
 
 /// Gives a new buffer that is filled with `value` by way of a temporary, and then spoils all the

@@ -30,6 +30,7 @@ cases![
     after_an_error_or_a_panic_in_the_body_all_is_as_it_was,
     a_buffer_from_a_failed_body_is_an_ordinary_buffer,
     another_librarys_error_leaves_the_body_whole,
+    a_wait_for_outside_work_blocks_on_any_stream,
 ];
 
 fn a_capture_runs_nothing_and_each_replay_runs_all_of_it(rig: &Rig) -> Outcome {
@@ -309,5 +310,16 @@ fn another_librarys_error_leaves_the_body_whole(rig: &Rig) -> Outcome {
     assert_err!(&outcome, Error::Other(_));
     assert!(matches!(&outcome, Err(Error::Other(it)) if it.get().is::<fmt::Error>()));
     assert_eq!(outcome.map_err(|it| it.to_string()), Err(fmt::Error.to_string()));
+    Ok(())
+}
+
+fn a_wait_for_outside_work_blocks_on_any_stream(rig: &Rig) -> Outcome {
+    let ([origin, side, outside], mut x) = (rig.streams()?, on_host(rig, 0)?);
+    for (waiter, source) in [(&side, &outside), (&origin, &origin)] {
+        let (gate, marker) = (BoundedGate::on(rig, source)?, source.mark()?);
+        gate.open_soon();
+        Graph::capture(&origin, || waiter.wait(&marker).and(add(waiter, &mut x, 1)))?;
+        assert!(marker.query()?, "a replay could overtake the work");
+    }
     Ok(())
 }

@@ -17,6 +17,7 @@ cases![
     a_replay_on_a_failed_stream_skips_its_host_work,
     data_that_the_graph_overwrites_or_made_inherits_no_failure,
     a_failed_replay_harms_no_other_graph_of_its_arena,
+    a_tracked_value_that_a_graph_holds_can_be_made_good_again,
 ];
 
 /// Queues host work that writes `to`, and panics in a replay where `switch` is not 0.
@@ -166,4 +167,26 @@ fn a_failed_replay_harms_no_other_graph_of_its_arena(rig: &Rig) -> Outcome {
     assert_all(&out.read()?, 1);
     assert_err!(first.synchronize(), Error::Panicked { .. });
     Ok(second.synchronize()?)
+}
+
+fn a_tracked_value_that_a_graph_holds_can_be_made_good_again(rig: &Rig) -> Outcome {
+    let ([stream], mut x, mut cache) =
+        (rig.streams()?, on_host(rig, 0)?, device_sync_data::Tracked::new(()));
+    super::need_native_graphs(rig)?;
+    let mut is_first = true;
+    let mut graph = Graph::capture(&stream, || {
+        stream.fill(&mut x, 1)?;
+        stream.access(&mut x).run(move |_| {
+            if std::mem::take(&mut is_first) {
+                std::panic::resume_unwind(Box::new("the first replay"));
+            }
+        })?;
+        stream.access(&mut cache).launch(|_| ())
+    })?;
+    graph.launch(&stream)?;
+    assert!(stream.synchronize().is_err() && cache.read().is_err());
+    stream.clear_error().and(cache.clear_error())?;
+    graph.launch(&stream).and(stream.synchronize())?;
+    cache.read()?;
+    Ok(())
 }

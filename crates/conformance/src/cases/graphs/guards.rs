@@ -1,10 +1,10 @@
 //! A replay uses data without borrowing it, so a conflict with a borrower is found at run time.
 
-use device_sync_core::Error;
+use device_sync_core::{Error, Stream};
 use device_sync_data::{Graph, HostBuffer, StreamDataExt, Tracked};
 
 use super::{LEN, add, assert_all, need_native_graphs, on_host, replayed_once};
-use crate::rig::{Outcome, Rig, assert_err, on_new_thread};
+use crate::rig::{Outcome, Rig, assert_err, eventually, on_new_thread};
 
 cases![
     a_replay_that_conflicts_with_a_guard_is_refused,
@@ -12,6 +12,7 @@ cases![
     every_read_guard_must_go_before_a_replay_writes,
     a_replay_inside_a_launch_is_refused_if_it_conflicts,
     a_tracked_value_cannot_be_changed_or_taken_from_under_a_graph,
+    a_timed_read_does_not_wait_for_a_replay_that_is_stuck_in_its_launch,
 ];
 
 fn a_replay_that_conflicts_with_a_guard_is_refused(rig: &Rig) -> Outcome {
@@ -91,5 +92,24 @@ fn a_tracked_value_cannot_be_changed_or_taken_from_under_a_graph(rig: &Rig) -> O
     drop(graph);
     *changed.write()? = 3;
     assert_eq!(changed.into_inner()?, 3);
+    Ok(())
+}
+
+fn a_timed_read_does_not_wait_for_a_replay_that_is_stuck_in_its_launch(rig: &Rig) -> Outcome {
+    let ([stream], mut input, mut out) = (rig.streams()?, on_host(rig, 0)?, on_host(rig, 0)?);
+    let mut graph = super::replayed_once(&stream, || stream.copy(&input, &mut out))?;
+    // A wait for another backend's work blocks the caller.
+    let foreign = Stream::new(rig.foreign_device()?)?;
+    let gate = foreign.hold()?;
+    foreign.fill(&mut input, 1)?;
+    std::thread::scope(|scope| {
+        // A read that comes first ends at once, and may make the replay give way.
+        scope.spawn(|| while matches!(graph.launch(&stream), Err(Error::InUse { .. })) {});
+        let read = || out.read_timeout(std::time::Duration::from_millis(5)).map(drop);
+        let gave_up = eventually(|| Ok(matches!(read(), Err(Error::InUse { .. }))));
+        gate.open();
+        gave_up
+    })?;
+    assert_all(&out.read()?, 1);
     Ok(())
 }

@@ -21,6 +21,7 @@ cases![
     a_tracked_value_outlives_the_graphs_that_use_it,
     a_replaced_value_outlives_the_graphs_that_use_it,
     no_tracked_value_is_dropped_during_a_capture,
+    a_buffer_whose_only_use_was_refused_is_not_written_by_a_replay,
 ];
 
 fn buffers_dropped_between_replays_go_to_nobody_else(rig: &Rig) -> Outcome {
@@ -168,4 +169,21 @@ fn no_tracked_value_is_dropped_during_a_capture(rig: &Rig) -> Outcome {
         Ok(())
     })?;
     were_kept.and_then(|()| eventually(|| Ok(Arc::strong_count(&value) == 1)))
+}
+
+fn a_buffer_whose_only_use_was_refused_is_not_written_by_a_replay(rig: &Rig) -> Outcome {
+    let [stream, taken] = rig.streams()?;
+    let refused_use = || {
+        let mut made = HostBuffer::from_slice(rig.device, &[666; LEN])?;
+        assert_eq!(add(&taken, &mut made, 1), Err(Error::Capturing));
+        Ok(())
+    };
+    let on_another_thread =
+        || thread::scope(|it| it.spawn(|| Graph::capture(&stream, refused_use)).join());
+    let (_, graph) = super::capture_with(&taken, || Ok(on_another_thread()))?;
+    let mut graph = graph.expect("the use is refused")?;
+    let next_owner = on_host(rig, 1)?;
+    graph.launch(&stream).and(stream.synchronize())?;
+    assert_all(&next_owner.read()?, 1);
+    Ok(())
 }

@@ -11,6 +11,8 @@ cases![
     an_inner_graph_keeps_its_data_and_arena_when_it_is_dropped,
     an_outer_replay_is_a_use_of_the_inner_graph,
     graphs_nest_up_to_the_limit,
+    dropping_an_outer_graph_leaves_the_inner_ones_pending_host_work,
+    a_graph_cannot_be_nested_inside_a_launch,
 ];
 
 fn an_inner_graph_is_ordered_among_the_outer_uses(rig: &Rig) -> Outcome {
@@ -91,5 +93,31 @@ fn graphs_nest_up_to_the_limit(rig: &Rig) -> Outcome {
     assert!((LIMIT..=LIMIT + 1).contains(&depth), "{depth} graphs were nested");
     graph.launch(&stream)?;
     assert_all(&sum.read()?, depth);
+    Ok(())
+}
+
+fn dropping_an_outer_graph_leaves_the_inner_ones_pending_host_work(rig: &Rig) -> Outcome {
+    let ([stream], mut x) = (rig.streams()?, on_host(rig, 0)?);
+    let mut inner = replayed_once(&stream, || add(&stream, &mut x, 1))?;
+    let mut outer = Graph::capture(&stream, || inner.launch(&stream))?;
+    let (sender, dropped) = std::sync::mpsc::channel::<()>();
+    outer.keep(sender);
+    let gate = BoundedGate::on(rig, &stream)?;
+    inner.launch(&stream)?;
+    drop(outer);
+    assert!(dropped.recv().is_err());
+    gate.open();
+    inner.launch(&stream)?;
+    assert_all(&x.read()?, 3);
+    Ok(())
+}
+
+fn a_graph_cannot_be_nested_inside_a_launch(rig: &Rig) -> Outcome {
+    let ([stream], mut x) = (rig.streams()?, on_host(rig, 0)?);
+    super::need_native_graphs(rig)?;
+    let mut inner = Graph::capture(&stream, || add(&stream, &mut x, 1))?;
+    let (_, nested) =
+        super::capture_with(&stream, || stream.access(&x).launch(|_| inner.launch(&stream)))?;
+    assert_eq!(nested, Err(Error::Capturing));
     Ok(())
 }
