@@ -11,10 +11,11 @@ use device_sync_core::backend::{
     Address, CurrentDevice, EventOptions, HostFn, Member, MemoryInfo, MemoryKind, MemoryModel,
     NativeGate, Progress, RecordOutcome, SavedDevice, StreamOptions, ThreadPool,
 };
-use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
+use device_sync_core::{Capabilities, DeviceGuardImpl, DeviceUuid, Error, Result};
 
 use crate::driver::{Platform, PlatformDevice, check};
 use crate::memory;
+use crate::release::{Purpose, Releases};
 use crate::stream::{after_implied_waits, finish, share};
 use crate::{OpenClEvent, OpenClQueue};
 
@@ -26,13 +27,20 @@ pub struct OpenCl {
     platform: OnceLock<Result<Platform>>,
     current: CurrentDevice,
     threads: Arc<ThreadPool>,
+    pub(crate) releases: Arc<Releases>,
 }
 
 impl OpenCl {
     /// The backend for the first platform that has a device. This loads nothing.
     pub fn new() -> Self {
         let threads = Arc::new(ThreadPool::new("dsync-opencl", 512));
-        Self { index: None, platform: OnceLock::new(), current: CurrentDevice::default(), threads }
+        Self {
+            index: None,
+            platform: OnceLock::new(),
+            current: CurrentDevice::default(),
+            releases: Releases::new(Arc::clone(&threads)),
+            threads,
+        }
     }
 
     /// The backend for the platform at this index in `clGetPlatformIDs`, to register under a name.
@@ -83,8 +91,21 @@ unsafe impl DeviceGuardImpl for OpenCl {
         .into())
     }
 
+    fn device_uuid(&self, device: usize) -> Result<Option<DeviceUuid>> {
+        self.platform()?.device(device)?.uuid()
+    }
+
     fn capabilities(&self, _device: usize) -> Capabilities {
         Capabilities::TIMING | Capabilities::GATES | Capabilities::NOTIFY
+    }
+
+    fn why_unsupported(&self, _device: usize, missing: Capabilities) -> Option<String> {
+        let why = match missing {
+            Capabilities::PRIORITIES => "OpenCL 1.2 has no priorities for queues",
+            Capabilities::IPC => "an OpenCL event cannot leave its process",
+            _ => return None,
+        };
+        Some(why.into())
     }
 
     fn current_device(&self) -> Result<Option<usize>> {
@@ -109,7 +130,7 @@ unsafe impl DeviceGuardImpl for OpenCl {
                 "clCreateCommandQueue",
                 create_command_queue(context, *id, CL_QUEUE_PROFILING_ENABLE),
             )?;
-            OpenClQueue::new(raw, context, false)
+            OpenClQueue::new(raw, context, &self.releases, false)
         };
         Ok(streams.add(queue, options.kind))
     }
@@ -131,8 +152,8 @@ unsafe impl DeviceGuardImpl for OpenCl {
     }
 
     fn hold(&self, stream: &Self::Stream) -> Result<Box<dyn NativeGate>> {
-        let gate = stream.gate()?;
-        after_implied_waits(stream)?.mark(Some(&gate.0))?;
+        let gate = stream.gate(Purpose::Gate)?;
+        after_implied_waits(stream)?.wait_for(Some(&gate.event))?;
         Ok(Box::new(gate))
     }
 
@@ -141,13 +162,13 @@ unsafe impl DeviceGuardImpl for OpenCl {
     }
 
     fn record_event(&self, event: &OpenClEvent, stream: &Self::Stream) -> Result<RecordOutcome> {
-        let marker = after_implied_waits(stream)?.mark(None)?;
+        let marker = after_implied_waits(stream)?.mark()?;
         *event.0.lock() = Some(marker);
         Ok(RecordOutcome::default())
     }
 
     fn block_event(&self, event: &OpenClEvent, stream: &Self::Stream) -> Result<()> {
-        after_implied_waits(stream)?.mark(event.marker().as_deref()).map(drop)
+        after_implied_waits(stream)?.wait_for(event.marker().as_deref())
     }
 
     fn query_event(&self, event: &OpenClEvent) -> Result<Progress> {
@@ -170,6 +191,10 @@ unsafe impl DeviceGuardImpl for OpenCl {
         share(stream).map(Some)
     }
 
+    fn stream_identity(&self, stream: &Self::Stream) -> Option<u64> {
+        Some(stream.identity())
+    }
+
     fn memory_model(&self, _device: usize) -> MemoryModel {
         MemoryModel::Handles
     }
@@ -184,7 +209,7 @@ unsafe impl DeviceGuardImpl for OpenCl {
             return Err(Error::NoDeviceMemory);
         }
         let platform = self.platform()?;
-        platform.device(device)?.allocate(platform.context()?, bytes)
+        platform.device(device)?.allocate(platform.context()?, &self.releases, bytes)
     }
 
     unsafe fn free_memory(
@@ -194,7 +219,7 @@ unsafe impl DeviceGuardImpl for OpenCl {
         allocation: usize,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.platform()?.device(device)?.free(allocation) }
+        unsafe { self.platform()?.device(device)?.free(&self.releases, allocation) }
     }
 
     fn memory_info(&self, device: usize) -> Result<MemoryInfo> {

@@ -1,14 +1,18 @@
 //! The platform, its context, and return codes.
 
 use std::ptr;
+use std::sync::Arc;
 
-use cl3::device::{CL_DEVICE_TYPE_ALL, get_device_ids};
+use cl3::device::{
+    CL_DEVICE_EXTENSIONS, CL_DEVICE_TYPE_ALL, CL_DEVICE_UUID_KHR, get_device_data, get_device_ids,
+    get_device_info,
+};
 use cl3::error_codes::{
     CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR, DLOPEN_FUNCTION_NOT_AVAILABLE, error_text,
 };
 use cl3::types::{cl_context, cl_device_id, cl_int, cl_platform_id};
 use device_sync_core::backend::StreamSet;
-use device_sync_core::{Error, Result};
+use device_sync_core::{DeviceUuid, Error, Result};
 
 use crate::OpenClQueue;
 use crate::memory::DeviceMemory;
@@ -18,7 +22,19 @@ use crate::memory::DeviceMemory;
 pub(crate) struct PlatformDevice {
     pub(crate) id: cl_device_id,
     pub(crate) streams: StreamSet<OpenClQueue>,
-    pub(crate) memory: DeviceMemory,
+    pub(crate) memory: Arc<DeviceMemory>,
+}
+
+impl PlatformDevice {
+    /// `None` if the device lacks the extension that tells it.
+    pub(crate) fn uuid(&self) -> Result<Option<DeviceUuid>> {
+        let extensions = check("clGetDeviceInfo", get_device_info(self.id, CL_DEVICE_EXTENSIONS))?;
+        if !String::from(extensions).split(' ').any(|name| name == "cl_khr_device_uuid") {
+            return Ok(None);
+        }
+        let bytes = check("clGetDeviceInfo", get_device_data(self.id, CL_DEVICE_UUID_KHR))?;
+        Ok(bytes.try_into().ok().map(DeviceUuid::from_bytes))
+    }
 }
 
 /// A platform's devices. The context is made with the first stream, and never released.
@@ -56,11 +72,8 @@ impl Platform {
             let devices =
                 check("clGetDeviceIDs", get_device_ids(id, CL_DEVICE_TYPE_ALL).or_else(none))?;
             found.id = id;
-            let new = |id| PlatformDevice {
-                id,
-                streams: StreamSet::default(),
-                memory: DeviceMemory::default(),
-            };
+            let new =
+                |id| PlatformDevice { id, streams: StreamSet::default(), memory: Arc::default() };
             found.devices = devices.into_iter().map(new).collect();
             if !found.devices.is_empty() {
                 break;

@@ -1,7 +1,8 @@
 //! Events. OpenCL's cannot be recorded again, so each record makes a new one.
 
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use cl3::event::{self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END};
 use cl3::types::{cl_context, cl_event, cl_int};
@@ -10,6 +11,10 @@ use device_sync_core::sync::Mutex;
 use device_sync_core::{Error, Result};
 
 use crate::driver::check;
+use crate::release::{Purpose, Releases, Unset};
+
+/// How often a sleeping wait looks at its command, in case a runtime loses the callback.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// One reference to a `cl_event`, and its context.
 #[derive(Debug)]
@@ -30,7 +35,8 @@ fn progress(status: cl_int) -> Result<Progress> {
 }
 
 impl Handle {
-    pub(crate) fn query(&self) -> Result<Progress> {
+    /// Whether the command has ended. That does not make its writes visible to this thread.
+    pub(crate) fn status(&self) -> Result<Progress> {
         progress(
             check(
                 "clGetEventInfo",
@@ -40,8 +46,32 @@ impl Handle {
         )
     }
 
-    pub(crate) fn wait(&self) -> Result<()> {
+    /// Whether the command has ended, with its writes visible to this thread.
+    pub(crate) fn query(&self) -> Result<Progress> {
+        let progress = self.status()?;
+        if progress == Progress::Done {
+            self.acquire()?;
+        }
+        Ok(progress)
+    }
+
+    /// Makes the writes of a command that has ended visible to this thread. In OpenCL a wait is a
+    /// synchronization point, and reading a status is not.
+    pub(crate) fn acquire(&self) -> Result<()> {
         check("clWaitForEvents", event::wait_for_events(&[self.0]))
+    }
+
+    /// Sleeps until the command has ended. NVIDIA's own wait spins throughout.
+    pub(crate) fn wait(&self) -> Result<()> {
+        if self.query()? == Progress::Done {
+            return Ok(());
+        }
+        let (sender, ended) = mpsc::channel::<()>();
+        self.when_ended(move |_| drop(sender))?;
+        while self.query()? == Progress::Pending {
+            let _ = ended.recv_timeout(LOOK_AGAIN);
+        }
+        Ok(())
     }
 
     /// Has the runtime call `then` once the command has ended. It must not block or panic.
@@ -69,11 +99,26 @@ impl Drop for Handle {
 }
 
 /// A user event, which is completed when this is dropped.
-pub(crate) struct Gate(pub(crate) Handle);
+pub(crate) struct Gate {
+    pub(crate) event: Handle,
+    _unset: Unset,
+}
+
+impl Gate {
+    pub(crate) fn new(
+        context: cl_context,
+        releases: &Arc<Releases>,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let _unset = releases.count_unset(purpose);
+        let event = check("clCreateUserEvent", event::create_user_event(context))?;
+        Ok(Self { event: Handle(event, context), _unset })
+    }
+}
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        let _ = event::set_user_event_status(self.0.0, CL_COMPLETE);
+        let _ = event::set_user_event_status(self.event.0, CL_COMPLETE);
     }
 }
 

@@ -47,7 +47,7 @@ impl OpenClStreamExt for Stream {
 /// Another library's queue as a non-blocking [`Stream`], which keeps a reference to it.
 ///
 /// One that is out of order, or not of `device` and its [`context`], is [`Error::InvalidHandle`].
-/// Timed events need `CL_QUEUE_PROFILING_ENABLE`.
+/// A queue that already has a [`Stream`] gives that one. Timed events need `CL_QUEUE_PROFILING_ENABLE`.
 ///
 /// # Safety
 ///
@@ -70,7 +70,8 @@ pub unsafe fn import_stream(device: Device, raw: cl_command_queue) -> Result<Str
         let streams = &backend.platform()?.device(device.index())?.streams;
         backend.import_stream(
             device,
-            streams.add(OpenClQueue::new(raw, context, true), import.options.kind),
+            streams
+                .add(OpenClQueue::new(raw, context, &backend.releases, true), import.options.kind),
             import,
         )
     }

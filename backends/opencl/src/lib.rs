@@ -8,6 +8,10 @@
 //!
 //! A device buffer is a `cl_mem` of its own. Inside `launch`, a view gives it as `handle`, and the
 //! start of a slice as `byte_offset`.
+//!
+//! OpenCL forbids releasing anything but an event while a command waits for an unset user event.
+//! So the backend puts its own releases off while a gate is shut or host work is pending. Do the
+//! same with your own kernels, programs, buffers and queues.
 
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 
@@ -16,6 +20,7 @@ mod driver;
 mod event;
 mod interop;
 mod memory;
+mod release;
 mod stream;
 
 pub use backend::OpenCl;

@@ -1,6 +1,7 @@
 //! Buffers, and the commands that copy and fill them.
 
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cl3::command_queue as queue;
@@ -13,13 +14,15 @@ use cl3::event::{CL_EVENT_COMMAND_EXECUTION_STATUS, get_event_info, wait_for_eve
 use cl3::memory::{
     CL_MEM_READ_WRITE, CL_MEM_SIZE, create_buffer, get_mem_object_info, release_mem_object,
 };
-use cl3::types::{CL_NON_BLOCKING, cl_context, cl_device_info, cl_int, cl_mem};
+use cl3::types::{CL_NON_BLOCKING, cl_command_queue, cl_context, cl_device_info, cl_int, cl_mem};
 use device_sync_core::backend::Address;
+use device_sync_core::sync::Mutex;
 use device_sync_core::{Error, Result};
 
 use crate::OpenClQueue;
 use crate::driver::{PlatformDevice, check};
 use crate::event::Handle;
+use crate::release::Releases;
 
 /// The codes by which runtimes say that there is no room.
 const NO_ROOM: [cl_int; 4] = [
@@ -35,6 +38,8 @@ pub(crate) struct DeviceMemory {
     /// Some runtimes hand out more than the device has, until the system ends the process.
     /// Relaxed: it is only a count.
     bytes: AtomicUsize,
+    /// The queue that zeroes new buffers, once there is one. Like the context, it is never released.
+    zeroing_queue: Mutex<Option<usize>>,
 }
 
 impl DeviceMemory {
@@ -72,38 +77,59 @@ impl PlatformDevice {
     }
 
     /// A new buffer of zeroes, or `None` if there is no room. The device is in `context`.
-    pub(crate) fn allocate(&self, context: cl_context, bytes: usize) -> Result<Option<usize>> {
+    pub(crate) fn allocate(
+        &self,
+        context: cl_context,
+        releases: &Arc<Releases>,
+        bytes: usize,
+    ) -> Result<Option<usize>> {
         let bytes = bytes.max(1);
         if bytes > self.size(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?
             || !self.memory.claim(bytes, self.total_memory()?)
         {
             return Ok(None);
         }
-        let made = self.create_buffer(context, bytes);
+        let made = self.create_buffer(context, releases, bytes);
         if !matches!(made, Ok(Some(_))) {
             self.memory.give_back(bytes);
         }
         Ok(made?.map(|buffer| buffer.expose_provenance()))
     }
 
-    fn create_buffer(&self, context: cl_context, bytes: usize) -> Result<Option<cl_mem>> {
+    fn create_buffer(
+        &self,
+        context: cl_context,
+        releases: &Arc<Releases>,
+        bytes: usize,
+    ) -> Result<Option<cl_mem>> {
         // SAFETY: the context is live, and no host memory is given.
         let made = unsafe { create_buffer(context, CL_MEM_READ_WRITE, bytes, ptr::null_mut()) };
-        let Some(buffer) = if_room("clCreateBuffer", made)? else { return Ok(None) };
-        let zeroed = self.zero(context, buffer, bytes);
+        let Some(made) = if_room("clCreateBuffer", made)? else { return Ok(None) };
+        let zeroed = self.zero(context, made, bytes);
         if !matches!(zeroed, Ok(Some(()))) {
-            // SAFETY: the reference is ours, and not used again.
-            let _ = unsafe { release_mem_object(buffer) };
+            let allocation = made.expose_provenance();
+            releases.when_allowed(move || {
+                // SAFETY: the reference is ours, and not used again.
+                let _ = unsafe { release_mem_object(buffer(allocation)) };
+            });
         }
-        Ok(zeroed?.map(|()| buffer))
+        Ok(zeroed?.map(|()| made))
+    }
+
+    fn zeroing_queue(&self, context: cl_context) -> Result<Option<cl_command_queue>> {
+        let mut kept = self.memory.zeroing_queue.lock();
+        if kept.is_none() {
+            // SAFETY: the device is in the context.
+            let made = unsafe { queue::create_command_queue(context, self.id, 0) };
+            *kept = if_room("clCreateCommandQueue", made)?.map(|raw| raw.expose_provenance());
+        }
+        Ok(kept.map(ptr::with_exposed_provenance_mut))
     }
 
     /// A runtime may allocate only at a buffer's first use, and leaves its bytes undefined. A fill
     /// settles both. It has a queue of its own, so that it waits for no stream.
     fn zero(&self, context: cl_context, buffer: cl_mem, bytes: usize) -> Result<Option<()>> {
-        // SAFETY: the device is in the context.
-        let own = unsafe { queue::create_command_queue(context, self.id, 0) };
-        let Some(own) = if_room("clCreateCommandQueue", own)? else { return Ok(None) };
+        let Some(own) = self.zeroing_queue(context)? else { return Ok(None) };
         let (zeroes, width) = ([0_u8; 4], if bytes.is_multiple_of(4) { 4 } else { 1 });
         // SAFETY: the queue and the buffer are live, and the pattern is at least `width` long.
         let fill = unsafe {
@@ -125,20 +151,22 @@ impl PlatformDevice {
                 status.map(|it| it.to_int()).ok().filter(|&status| status < 0).unwrap_or(code)
             })
         });
-        // SAFETY: the reference is ours, and not used again.
-        let _ = unsafe { queue::release_command_queue(own) };
         if_room("clEnqueueFillBuffer", ended)
     }
 
     /// # Safety
     ///
     /// `allocation` came from this device's `allocate`, and is not used again.
-    pub(crate) unsafe fn free(&self, allocation: usize) -> Result<()> {
+    pub(crate) unsafe fn free(&self, releases: &Releases, allocation: usize) -> Result<()> {
         let bytes = get_mem_object_info(buffer(allocation), CL_MEM_SIZE);
         let bytes = check("clGetMemObjectInfo", bytes)?.to_size();
-        // SAFETY: the caller's promise.
-        check("clReleaseMemObject", unsafe { release_mem_object(buffer(allocation)) })?;
-        self.memory.give_back(bytes);
+        let memory = Arc::clone(&self.memory);
+        releases.after_host_work(move || {
+            // SAFETY: the caller's promise.
+            if unsafe { release_mem_object(buffer(allocation)) }.is_ok() {
+                memory.give_back(bytes);
+            }
+        });
         Ok(())
     }
 }

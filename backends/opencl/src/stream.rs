@@ -14,6 +14,7 @@ use device_sync_core::{Error, Result};
 
 use crate::driver::check;
 use crate::event::{Gate, Handle};
+use crate::release::{Purpose, Releases};
 
 /// How long a marker is given to pass through a queue that may be empty.
 const PROBE: Duration = Duration::from_millis(2);
@@ -31,6 +32,7 @@ impl<F: FnOnce(cl_command_queue, u32, *const cl_event) -> Result<cl_event, cl_in
 pub struct OpenClQueue {
     raw: cl_command_queue,
     context: cl_context,
+    releases: Arc<Releases>,
     /// Our last command. Its lock keeps the two commands of a piece of host work together.
     last: Mutex<Option<Arc<Handle>>>,
     /// Others have the handle, so that `last` may not be the queue's last.
@@ -46,36 +48,64 @@ impl OpenClQueue {
     /// # Safety
     ///
     /// `raw` is an in-order queue of `context`, and this takes over one reference to it.
-    pub(crate) unsafe fn new(raw: cl_command_queue, context: cl_context, is_shared: bool) -> Self {
-        Self { raw, context, last: Mutex::default(), is_shared: is_shared.into() }
+    pub(crate) unsafe fn new(
+        raw: cl_command_queue,
+        context: cl_context,
+        releases: &Arc<Releases>,
+        is_shared: bool,
+    ) -> Self {
+        let releases = Arc::clone(releases);
+        Self { raw, context, releases, last: Mutex::default(), is_shared: is_shared.into() }
     }
 
-    /// Queues a marker, which also waits for `after`, and sends it to the device.
-    fn push(&self, last: &mut Option<Arc<Handle>>, after: Option<&Handle>) -> Result<Arc<Handle>> {
+    /// The handle's address, which no other queue can have while this reference lives.
+    pub(crate) fn identity(&self) -> u64 {
+        self.raw.addr() as u64
+    }
+
+    /// Makes later commands wait for `after`.
+    fn push_wait(&self, last: &mut Option<Arc<Handle>>, after: Option<&Handle>) -> Result<()> {
         // Anyone can call the backend's methods, and one vendor's driver cannot read another's
         // event.
         if after.is_some_and(|event| event.1 != self.context) {
             return Err(Error::InvalidHandle { problem: "the event is of another context".into() });
         }
-        let marker =
-            self.append(last, after, "clEnqueueMarkerWithWaitList", |raw, count, list| {
-                // SAFETY: the queue and the listed events are live.
-                unsafe { queue::enqueue_marker_with_wait_list(raw, count, list) }
-            })?;
+        let list = wait_list(last, after);
+        self.append_marker(last, &list)?;
+        check("clFlush", queue::flush(self.raw))
+    }
+
+    /// Queues a marker for all work so far, and sends it to the device.
+    ///
+    /// NVIDIA gives no time to a marker that has a wait list, so the list goes on a marker before it.
+    fn push_marker(&self, last: &mut Option<Arc<Handle>>) -> Result<Arc<Handle>> {
+        let list = wait_list(last, None);
+        if !list.is_empty() {
+            self.append_marker(last, &list)?;
+        }
+        let marker = self.append_marker(last, &[])?;
         check("clFlush", queue::flush(self.raw)).map(|()| marker)
     }
 
-    /// Has `enqueue` queue a command that also waits for `after`, and makes that the last.
+    fn append_marker(
+        &self,
+        last: &mut Option<Arc<Handle>>,
+        list: &[cl_event],
+    ) -> Result<Arc<Handle>> {
+        self.append(last, list, "clEnqueueMarkerWithWaitList", |raw, count, list| {
+            // SAFETY: the queue and the listed events are live.
+            unsafe { queue::enqueue_marker_with_wait_list(raw, count, list) }
+        })
+    }
+
+    /// Has `enqueue` queue a command that also waits for `list`, and makes that the last.
     fn append(
         &self,
         last: &mut Option<Arc<Handle>>,
-        after: Option<&Handle>,
+        list: &[cl_event],
         call: &str,
         enqueue: impl Enqueue,
     ) -> Result<Arc<Handle>> {
-        // PoCL ends a failed command at once, and then lets later ones pass those before it.
-        let unfinished = last.as_deref().filter(|last| last.query() == Ok(Progress::Pending));
-        let list: Vec<_> = unfinished.into_iter().chain(after).map(|event| event.0).collect();
         let first = if list.is_empty() { ptr::null() } else { list.as_ptr() };
         let event = check(call, enqueue(self.raw, list.len() as u32, first))?;
         Ok(Arc::clone(last.insert(Arc::new(Handle(event, self.context)))))
@@ -83,35 +113,42 @@ impl OpenClQueue {
 
     /// Has `enqueue` queue a copy or a fill, and sends it to the device.
     pub(crate) fn transfer(&self, call: &str, enqueue: impl Enqueue) -> Result<()> {
-        self.append(&mut self.last.lock(), None, call, enqueue)?;
+        let mut last = self.last.lock();
+        let list = wait_list(&last, None);
+        self.append(&mut last, &list, call, enqueue)?;
+        drop(last);
         // An error would tell the caller that nothing uses the memory. The next marker flushes too,
         // and reports it.
         let _ = queue::flush(self.raw);
         Ok(())
     }
 
-    pub(crate) fn mark(&self, after: Option<&Handle>) -> Result<Arc<Handle>> {
-        self.push(&mut self.last.lock(), after)
+    pub(crate) fn mark(&self) -> Result<Arc<Handle>> {
+        self.push_marker(&mut self.last.lock())
     }
 
-    pub(crate) fn gate(&self) -> Result<Gate> {
-        Ok(Gate(Handle(
-            check("clCreateUserEvent", cl3::event::create_user_event(self.context))?,
-            self.context,
-        )))
+    pub(crate) fn wait_for(&self, event: Option<&Handle>) -> Result<()> {
+        self.push_wait(&mut self.last.lock(), event)
+    }
+
+    pub(crate) fn gate(&self, purpose: Purpose) -> Result<Gate> {
+        Gate::new(self.context, &self.releases, purpose)
     }
 
     /// A marker sets the work off, and a gate holds the queue until it has returned. Few devices
     /// have native kernels, and the runtime's callbacks must not block.
     pub(crate) fn launch(&self, work: HostFn, threads: Arc<ThreadPool>) -> Result<()> {
-        let (gate, mut last) = (self.gate()?, self.last.lock());
-        let start = self.push(&mut last, None)?;
-        self.push(&mut last, Some(&gate.0))?;
+        let (gate, mut last) = (self.gate(Purpose::HostWork)?, self.last.lock());
+        let start = self.push_marker(&mut last)?;
+        self.push_wait(&mut last, Some(&gate.event))?;
         drop(last);
-        let run = move |status| {
-            work.run(status);
-            let gate = ManuallyDrop::new(gate);
-            let _ = unless_exiting(|| drop(ManuallyDrop::into_inner(gate)));
+        let handles = (Arc::clone(&start), gate);
+        let run = move |status: Result<()>| {
+            let handles = ManuallyDrop::new(handles);
+            work.run(
+                status.and_then(|()| unless_exiting(|| handles.0.acquire()).unwrap_or(Ok(()))),
+            );
+            let _ = unless_exiting(|| drop(ManuallyDrop::into_inner(handles)));
         };
         start.when_ended(move |status| threads.spawn(move || run(status)))
     }
@@ -124,20 +161,24 @@ impl OpenClQueue {
         if ours == Progress::Pending || !self.is_shared.load(Ordering::Relaxed) {
             return Ok(ours);
         }
-        let (probe, start) = (self.mark(None)?, Instant::now());
-        while probe.query()? == Progress::Pending && start.elapsed() < PROBE {
+        let (probe, start) = (self.mark()?, Instant::now());
+        while probe.status()? == Progress::Pending && start.elapsed() < PROBE {
             std::thread::yield_now();
         }
         probe.query()
     }
 }
 
+/// The events that a queue's next command must name: `after`, and our last command if that is
+/// pending. PoCL ends a failed command at once, and then lets later ones pass those before it.
+fn wait_list(last: &Option<Arc<Handle>>, after: Option<&Handle>) -> Vec<cl_event> {
+    let pending = last.as_deref().filter(|last| last.status() == Ok(Progress::Pending));
+    pending.into_iter().chain(after).map(|event| event.0).collect()
+}
+
 /// The queue, once it waits for what the default stream implies.
 pub(crate) fn after_implied_waits(stream: &Member<OpenClQueue>) -> Result<&OpenClQueue> {
-    stream
-        .implied()
-        .iter()
-        .try_for_each(|other| stream.mark(Some(&*other.mark(None)?)).map(drop))?;
+    stream.implied().iter().try_for_each(|other| stream.wait_for(Some(&*other.mark()?)))?;
     Ok(stream)
 }
 
@@ -151,13 +192,16 @@ pub(crate) fn share(stream: &Member<OpenClQueue>) -> Result<cl_command_queue> {
 
 /// Waits for the work that is now queued on each of them.
 pub(crate) fn finish(queues: &[Arc<OpenClQueue>]) -> Result<()> {
-    let markers = queues.iter().map(|queue| queue.mark(None)).collect::<Result<Vec<_>>>()?;
+    let markers = queues.iter().map(|queue| queue.mark()).collect::<Result<Vec<_>>>()?;
     markers.iter().try_for_each(|marker| marker.wait())
 }
 
 impl Drop for OpenClQueue {
     fn drop(&mut self) {
-        // SAFETY: the reference is ours, and not used again.
-        let _ = unsafe { queue::release_command_queue(self.raw) };
+        let raw = self.raw.expose_provenance();
+        self.releases.when_allowed(move || {
+            // SAFETY: the reference is ours, and not used again.
+            let _ = unsafe { queue::release_command_queue(ptr::with_exposed_provenance_mut(raw)) };
+        });
     }
 }

@@ -1,97 +1,9 @@
 //! The contract, on this machine's first OpenCL platform. PoCL is asked for two devices.
 
-mod memory;
-
-use std::error::Error;
-use std::ptr;
-
-use device_sync_conformance::Subject;
-use device_sync_core::{Device, DeviceGuardImpl, Stream};
-use device_sync_opencl::cl3::command_queue::*;
-use device_sync_opencl::cl3::event::{CL_COMPLETE, create_user_event, set_user_event_status};
-use device_sync_opencl::{OpenCl, OpenClStreamExt, context, import_stream};
-
-fn raw_commands_are_ordered_and_seen(device: Device) -> Result<(), Box<dyn Error>> {
-    let (context, id) = context(device)?;
-    // SAFETY: a live context and device, and the import keeps its own reference.
-    let theirs = unsafe {
-        let raw = create_command_queue(context, id, 0).unwrap();
-        (import_stream(device, raw)?, release_command_queue(raw)).0
-    };
-    for source in [theirs, Stream::new(device)?] {
-        let (waiter, slow) = (Stream::new(device)?, create_user_event(context).unwrap());
-        // SAFETY: a live queue and event.
-        unsafe { enqueue_barrier_with_wait_list(source.opencl_queue()?, 1, &slow) }.unwrap();
-        assert!(!source.query()?);
-        waiter.wait_stream(&source)?;
-        assert!(!waiter.query()?);
-        set_user_event_status(slow, CL_COMPLETE).unwrap();
-        waiter.synchronize()?;
-        while !source.query()? {}
-    }
-    Ok(())
-}
-
-fn a_failed_raw_command_lets_nothing_overtake_host_work(
-    device: Device,
-) -> Result<(), Box<dyn Error>> {
-    let (stream, failing) = (Stream::new(device)?, create_user_event(context(device)?.0).unwrap());
-    let (release, released) = std::sync::mpsc::channel::<()>();
-    stream.enqueue(move || released.recv().unwrap_or_default())?;
-    // SAFETY: a live queue and event.
-    unsafe { enqueue_barrier_with_wait_list(stream.opencl_queue()?, 1, &failing) }.unwrap();
-    set_user_event_status(failing, -5).unwrap();
-    assert!(stream.mark()?.wait_timeout(std::time::Duration::from_millis(50)).is_err());
-    drop(release);
-    Ok(())
-}
-
-fn unfit_queues_are_refused(device: Device) -> Result<(), Box<dyn Error>> {
-    let (ours, id) = context(device)?;
-    let other =
-        device_sync_opencl::cl3::context::create_context(&[id], ptr::null(), None, ptr::null_mut())
-            .unwrap();
-    // SAFETY: live contexts and queues.
-    unsafe {
-        let unordered = create_command_queue(ours, id, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
-        for raw in [ptr::null_mut(), create_command_queue(other, id, 0).unwrap()]
-            .into_iter()
-            .chain(unordered)
-        {
-            assert!(matches!(
-                import_stream(device, raw),
-                Err(device_sync_core::Error::InvalidHandle { .. })
-            ));
-        }
-    }
-    let absent = device_sync_core::registry::register("absent", OpenCl::on_platform(99))?;
-    assert!(matches!(absent.device_count(), Err(device_sync_core::Error::NoDevice { .. })));
-    Ok(())
-}
-
-fn safe_methods_refuse_an_event_of_another_context(_: Device) -> Result<(), Box<dyn Error>> {
-    let (ours, theirs) = (OpenCl::new(), OpenCl::new());
-    let [waiter, source] = [&ours, &theirs].map(|it| it.create_stream(0, &Default::default()));
-    let event = theirs.create_event(0, &Default::default())?;
-    theirs.record_event(&event, &source?)?;
-    let refused = ours.block_event(&event, &waiter?);
-    assert!(matches!(refused, Err(device_sync_core::Error::InvalidHandle { .. })), "{refused:?}");
-    Ok(())
-}
+mod cases;
 
 fn main() -> std::process::ExitCode {
     // SAFETY: the process has one thread.
     unsafe { std::env::set_var("POCL_DEVICES", "pthread pthread") };
-    memory::add_cases(Subject::new("opencl", OpenCl::new()))
-        .case("interop::raw_commands_are_ordered_and_seen", raw_commands_are_ordered_and_seen)
-        .case("interop::unfit_queues_are_refused", unfit_queues_are_refused)
-        .case(
-            "interop::a_failed_raw_command_lets_nothing_overtake_host_work",
-            a_failed_raw_command_lets_nothing_overtake_host_work,
-        )
-        .case(
-            "interop::safe_methods_refuse_an_event_of_another_context",
-            safe_methods_refuse_an_event_of_another_context,
-        )
-        .main()
+    cases::subject().main()
 }

@@ -4,7 +4,6 @@ use std::ffi::c_void;
 use std::ptr;
 use std::time::Duration;
 
-use device_sync_conformance::Subject;
 use device_sync_core::backend::MemoryKind;
 use device_sync_core::{Device, DeviceGuardImpl, Error, Stream};
 use device_sync_data::{DeviceBuffer, DeviceMemoryExt, HostBuffer, StreamDataExt};
@@ -17,27 +16,22 @@ use device_sync_opencl::cl3::kernel::{create_kernel, set_kernel_arg};
 use device_sync_opencl::cl3::program::{build_program, create_program_with_source};
 use device_sync_opencl::{OpenCl, OpenClStreamExt, context};
 
-type Outcome = Result<(), Box<dyn std::error::Error>>;
+use super::Outcome;
 
 /// How long work that must not end is given to do so.
 const A_WHILE: Duration = Duration::from_millis(30);
 
-pub(crate) fn add_cases(subject: Subject) -> Subject {
-    macro_rules! cases {
-        ($($case:ident),*) => { subject$(.case(concat!("buffers::", stringify!($case)), $case))* };
-    }
-    cases!(
-        copies_and_fills_reach_the_right_bytes,
-        a_pattern_that_the_driver_lacks_is_doubled_within_one_buffer,
-        copies_take_their_turn_between_host_work,
-        a_copy_makes_the_waits_that_the_default_stream_implies,
-        a_kernel_is_ordered_by_its_buffers,
-        commands_on_the_native_handle_are_seen,
-        new_memory_is_zero_and_waits_for_no_stream,
-        more_than_the_largest_allocation_is_out_of_memory,
-        safe_methods_refuse_what_the_backend_lacks
-    )
-}
+cases![
+    copies_and_fills_reach_the_right_bytes,
+    a_pattern_that_the_driver_lacks_is_doubled_within_one_buffer,
+    copies_take_their_turn_between_host_work,
+    a_copy_makes_the_waits_that_the_default_stream_implies,
+    a_kernel_is_ordered_by_its_buffers,
+    commands_on_the_native_handle_are_seen,
+    new_memory_is_zero_and_waits_for_no_stream,
+    more_than_the_largest_allocation_is_out_of_memory,
+    safe_methods_refuse_what_the_backend_lacks,
+];
 
 fn copies_and_fills_reach_the_right_bytes(device: Device) -> Outcome {
     let (a, b) = (Stream::new(device)?, Stream::new(device)?);
