@@ -5,6 +5,7 @@
 //! - A thread exists only while it has work, and exits after a short idle time.
 //! - Work that was accepted is never lost because the system refused a thread. It stays queued, and
 //!   the timer thread asks for a thread again.
+//! - A thread runs wherever the process may, however the thread that started it was pinned.
 //! - A forked child touches no lock and no queue of its parent's.
 //!
 //! # Terms
@@ -13,6 +14,7 @@
 //!   later.
 //! - A *fork epoch* counts the forks between the first process and this one.
 
+mod affinity;
 mod backoff;
 mod fork;
 mod serial_queue;
@@ -23,6 +25,7 @@ mod timer;
 mod unwind;
 mod worker_pool;
 
+use affinity::take_process_affinity;
 pub(crate) use backoff::{AWAIT_SPIN, Backoff, SHORT_AWAIT};
 use backoff::{SPIN_BEFORE_PARK, yield_until};
 pub(crate) use fork::{ForkEpoch, on_fork};

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::{ForkEpoch, catch_panic};
+use super::{ForkEpoch, catch_panic, take_process_affinity};
 use crate::threading::sync::{HAS_CLOCK, Mutex, MutexGuard, PerProcess};
 
 /// How often the idle timer thread checks whether it is still needed.
@@ -108,6 +108,7 @@ fn start(state: &mut State) -> io::Result<()> {
 }
 
 fn run() {
+    take_process_affinity();
     let (timers, epoch) = (TIMERS.get(), ForkEpoch::current());
     let mut state = timers.state.lock();
     loop {

@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use super::sync::{HAS_CLOCK, Mutex, MutexGuard, PerProcess, per_process, thread};
-use super::{ForkEpoch, SPIN_BEFORE_PARK, Timer, TimerLease, catch_panic, yield_until};
+use super::{
+    ForkEpoch, SPIN_BEFORE_PARK, Timer, TimerLease, catch_panic, take_process_affinity, yield_until,
+};
 
 /// How long a thread waits for more work before it exits.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(if HAS_CLOCK { 1 } else { 0 });
@@ -196,6 +198,7 @@ impl Shared {
             // refused.
             let (shared, lease) = (Arc::clone(self), TimerLease::new()?);
             thread::Builder::new().name(self.options.name.clone()).spawn(move || {
+                take_process_affinity();
                 shared.work();
                 drop(lease);
             })?;
