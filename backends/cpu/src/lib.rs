@@ -28,6 +28,7 @@ mod queue;
 mod stream;
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
@@ -124,6 +125,11 @@ unsafe impl DeviceGuardImpl for Cpu {
             | Capabilities::GATES
             | Capabilities::SLEEPING_WAIT
             | Capabilities::NOTIFY
+    }
+
+    /// A stream goes either before the others or with them.
+    fn priority_range(&self, _device: usize) -> Result<Option<RangeInclusive<i32>>> {
+        Ok(Some(-1..=0))
     }
 
     fn current_device(&self) -> Result<Option<usize>> {

@@ -46,6 +46,7 @@ typedef struct ds_gate ds_gate;
 #define DS_EVENT_INTERPROCESS 4u /* Another process may open it. */
 
 #define DS_IPC_HANDLE_SIZE 64
+#define DS_UUID_SIZE 16
 
 /* Where memory lives. */
 #define DS_MEMORY_DEVICE 0u /* On the device. The library never dereferences it. */
@@ -136,6 +137,17 @@ typedef struct ds_plugin {
     /* Fills memory of the stream's device with repeats of `pattern`, which is valid for this call
      * only. Unless its four bytes are equal, `to` and `bytes` are multiples of four. */
     ds_status (*queue_fill)(ds_stream *stream, void *to, uint64_t bytes, const uint8_t pattern[4]);
+
+    /* What identifies the device in every process. It should start no device. */
+    ds_status (*device_uuid)(uint32_t device, uint8_t uuid[DS_UUID_SIZE]);
+
+    /* With priorities: the most urgent level, which is the lowest, and the least urgent. With
+     * `set_device`, the right device is current. */
+    ds_status (*priority_range)(uint32_t device, int32_t *most_urgent, int32_t *least_urgent);
+
+    /* With priorities: the level that the stream really has. Without this, the library clamps the
+     * level that was asked for to the range. */
+    ds_status (*stream_priority)(ds_stream *stream, int32_t *priority);
 } ds_plugin;
 
 /* The one symbol that is looked up. The table stays valid for good. It should start no device. */

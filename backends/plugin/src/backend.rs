@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::c_void;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -10,7 +11,7 @@ use device_sync_core::backend::{
     MemoryModel, NativeGate, Progress, RecordOutcome, SavedDevice, StreamOptions, StreamSet,
 };
 use device_sync_core::sync::Mutex;
-use device_sync_core::{Capabilities, DeviceGuardImpl, Error, Result};
+use device_sync_core::{Capabilities, DeviceGuardImpl, DeviceUuid, Error, Result};
 
 use crate::device::{PluginDevice, refuse_in_host_fn};
 use crate::driver::{Table, text};
@@ -113,6 +114,41 @@ unsafe impl DeviceGuardImpl for Plugin {
 
     fn capabilities(&self, _device: usize) -> Capabilities {
         self.table.capabilities()
+    }
+
+    fn why_unsupported(&self, _device: usize, missing: Capabilities) -> Option<String> {
+        let entry = match missing - self.table.capabilities() {
+            Capabilities::PRIORITIES => "create_stream_with_priority",
+            Capabilities::TIMING => "elapsed_ms",
+            Capabilities::GATES => "hold",
+            Capabilities::IPC => "ipc_handle",
+            _ => return None,
+        };
+        Some(format!("the plugin's table has no {entry}"))
+    }
+
+    fn device_uuid(&self, device: usize) -> Result<Option<DeviceUuid>> {
+        let index = self.device(device)?.index;
+        let Some(ask) = self.table.device_uuid else { return Ok(None) };
+        // SAFETY: `bytes` is valid to write.
+        let bytes = self.table.get("device_uuid", [0; 16], |bytes| unsafe { ask(index, bytes) })?;
+        Ok(Some(DeviceUuid::from_bytes(bytes)))
+    }
+
+    fn priority_range(&self, device: usize) -> Result<Option<RangeInclusive<i32>>> {
+        let device = self.device(device)?;
+        let Some(ask) = self.table.priority_range else { return Ok(None) };
+        let _current = device.make_current()?;
+        // SAFETY: both ends are valid to write.
+        let call = |(most, least): &mut (i32, i32)| unsafe { ask(device.index, most, least) };
+        self.table.get("priority_range", (0, 0), call).map(|(most, least)| Some(most..=least))
+    }
+
+    fn stream_priority(&self, stream: &Self::Stream) -> Result<Option<i32>> {
+        let raw = self.own_stream(stream)?.raw;
+        let Some(ask) = self.table.stream_priority else { return Ok(None) };
+        // SAFETY: a live handle, and `level` is valid to write.
+        self.table.get("stream_priority", 0, |level| unsafe { ask(raw, level) }).map(Some)
     }
 
     fn current_device(&self) -> Result<Option<usize>> {

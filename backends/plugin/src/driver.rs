@@ -30,6 +30,7 @@ macro_rules! table {
         required { $($must:ident($($a:ty),*) $(-> $x:ty)?;)* }
         optional { $($may:ident($($b:ty),*) $(-> $y:ty)?;)* }
         memory { $($memory:ident($($c:ty),*);)* }
+        after_memory { $($later:ident($($d:ty),*);)* }
     ) => {
         /// `ds_plugin`, field for field.
         #[derive(Default)]
@@ -44,6 +45,7 @@ macro_rules! table {
             on_exit: Option<unsafe extern "C" fn()>,
             stream_handle: Option<unsafe extern "C" fn(Raw, &mut Raw) -> Status>,
             $($memory: Option<unsafe extern "C" fn($($c),*) -> Status>,)*
+            $($later: Option<unsafe extern "C" fn($($d),*) -> Status>,)*
         }
 
         /// The entries of a plugin that has memory.
@@ -62,6 +64,7 @@ macro_rules! table {
             pub(crate) memory: Option<MemoryEntries>,
             $(pub(crate) $must: unsafe extern "C" fn($($a),*) $(-> $x)?,)*
             $(pub(crate) $may: Option<unsafe extern "C" fn($($b),*) $(-> $y)?>,)*
+            $(pub(crate) $later: Option<unsafe extern "C" fn($($d),*) -> Status>,)*
         }
 
         impl Declared {
@@ -89,6 +92,7 @@ macro_rules! table {
                     memory,
                     $($must: self.$must.ok_or(stringify!($must))?,)*
                     $($may: self.$may,)*
+                    $($later: self.$later,)*
                 })
             }
         }
@@ -128,6 +132,11 @@ table! {
         memory_info(u32, &mut u64, &mut u64);
         queue_copy(Raw, Raw, u32, Raw, u32, u64);
         queue_fill(Raw, Raw, u64, &[u8; 4]);
+    }
+    after_memory {
+        device_uuid(u32, &mut [u8; 16]);
+        priority_range(u32, &mut i32, &mut i32);
+        stream_priority(Raw, &mut i32);
     }
 }
 

@@ -27,6 +27,11 @@ ds_status refuse_stream(uint32_t device, int32_t priority, ds_stream **out) {
     return (void)out, sprintf(said, "device %u of %d, priority %d", device, current, priority), REFUSED;
 }
 
+ds_status any_priority(uint32_t device, int32_t priority, ds_stream **out) { return (void)priority, create_stream(device, out); }
+ds_status identify(uint32_t device, uint8_t uuid[DS_UUID_SIZE]) { return memset(uuid, 0xa0 + (int)device, DS_UUID_SIZE), 0; }
+ds_status levels(uint32_t device, int32_t *most, int32_t *least) { return *most = -3, *least = (int32_t)device, 0; }
+ds_status level(ds_stream *stream, int32_t *priority) { return (void)stream, *priority = -2, 0; }
+
 ds_status pick_event(uint32_t device, uint32_t flags, ds_event **out) {
     if (flags == DS_EVENT_INTERPROCESS) return create_event(device, flags, out);
     return sprintf(said, "timing %d, blocking %d", !!(flags & DS_EVENT_TIMING), !!(flags & DS_EVENT_BLOCKING)), REFUSED;

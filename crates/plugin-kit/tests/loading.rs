@@ -210,3 +210,31 @@ fn a_plugin_hears_once_that_exit_has_begun() {
         1
     );
 }
+
+#[test]
+fn a_uuid_and_levels_of_priority_cross_the_table() {
+    let all = "t->create_stream_with_priority = any_priority; t->device_uuid = identify; \
+               t->priority_range = levels; t->stream_priority = level";
+    let up_to = |entry| device(entry, &format!("{all}; t->size = offsetof(ds_plugin, {entry})"));
+    let high = |device| Stream::builder(device).priority(Priority::High).build()?.priority_level();
+    let (full, older, oldest) =
+        (device("levels", all), up_to("stream_priority"), up_to("device_uuid"));
+    let uuid = full.uuid().unwrap().unwrap();
+    assert_eq!((uuid.to_bytes(), full.device_type().device_by_uuid(uuid)), ([0xa1; 16], Ok(full)));
+    assert_eq!((full.priority_range(), high(full)), (Ok(Some(-3..=1)), Ok(Some(-2))));
+    assert_eq!(high(older), Ok(Some(-3)));
+    assert_eq!(
+        (oldest.uuid(), oldest.priority_range(), high(oldest)),
+        (Ok(None), Ok(None), Ok(None))
+    );
+}
+
+#[test]
+fn a_missing_capability_names_the_entry_that_it_needs() {
+    let refused =
+        Stream::new(device("gateless", "t->hold = NULL; t->open_gate = NULL")).unwrap().hold();
+    assert_eq!(
+        refused.unwrap_err().to_string(),
+        "this device does not offer GATES: the plugin's table has no hold; see Device::capabilities"
+    );
+}

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use device_sync_core::{Capabilities, Priority, Stream};
+use device_sync_core::{Capabilities, DeviceSpec, DeviceUuid, Error, Priority, Stream};
 use parking_lot::Mutex;
 
 use crate::rig::{Outcome, Rig, eventually, on_new_thread, stays, stays_busy};
@@ -13,6 +13,8 @@ cases![
     new_streams_are_distinct_and_ids_are_never_reused,
     a_stream_reports_how_it_was_built,
     every_priority_runs_work,
+    a_streams_level_lies_in_its_devices_range,
+    a_uuid_finds_its_device,
     the_pool_goes_round_32_streams_for_each_priority,
     a_stream_is_busy_until_its_last_task_returns,
     host_work_runs_on_another_thread,
@@ -59,6 +61,40 @@ fn every_priority_runs_work(rig: &Rig) -> Outcome {
         stream.synchronize()?;
         assert_eq!((stream.priority(), ran.try_recv()), (priority, Ok(())));
     }
+    Ok(())
+}
+
+fn a_streams_level_lies_in_its_devices_range(rig: &Rig) -> Outcome {
+    let Some(range) = rig.device.priority_range()? else { return Ok(()) };
+    assert!(range.contains(&0), "the range {range:?} lacks the normal level");
+    assert_eq!(rig.device.default_stream()?.priority_level()?, Some(0));
+    assert_eq!(Stream::new(rig.device)?.priority_level()?, Some(0));
+    if !rig.device.capabilities().contains(Capabilities::PRIORITIES) {
+        return Ok(());
+    }
+    let (most, least) = range.into_inner();
+    let expected = [
+        (Priority::High, most),
+        (Priority::Level(most.saturating_sub(100)), most),
+        (Priority::Level(most), most),
+        (Priority::Low, least),
+    ];
+    for (priority, level) in expected {
+        let stream = Stream::builder(rig.device).priority(priority).build()?;
+        assert_eq!((stream.priority(), stream.priority_level()?), (priority, Some(level)));
+    }
+    Ok(())
+}
+
+fn a_uuid_finds_its_device(rig: &Rig) -> Outcome {
+    let ty = rig.device.device_type();
+    for device in ty.devices()? {
+        let Some(uuid) = device.uuid()? else { continue };
+        let spec: DeviceSpec = format!("{ty}:{uuid}").to_uppercase().parse()?;
+        assert_eq!((spec.uuid(), ty.device_by_uuid(uuid)?), (Some(uuid), device));
+    }
+    let unknown = ty.device_by_uuid(DeviceUuid::from_bytes([0xee; 16]));
+    assert!(matches!(unknown, Err(Error::NoSuchUuid { .. })), "{unknown:?}");
     Ok(())
 }
 
