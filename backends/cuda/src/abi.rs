@@ -49,6 +49,9 @@ device_sync_driver_api::function_table! {
         cuThreadExchangeStreamCaptureMode(*mut c_uint) -> Code;
     }
     optional {
+        cuCtxGetStreamPriorityRange(*mut c_int, *mut c_int) -> Code;
+        cuDeviceGetUuid(*mut [u8; 16], CUdevice) -> Code;
+        cuDeviceGetUuid_v2(*mut [u8; 16], CUdevice) -> Code;
         cuEventElapsedTime(*mut f32, CUevent, CUevent) -> Code;
         cuEventElapsedTime_v2(*mut f32, CUevent, CUevent) -> Code;
         cuGraphAddChildGraphNode(*mut CUgraphNode, CUgraph, *const CUgraphNode, usize, CUgraph) -> Code;
@@ -75,6 +78,7 @@ device_sync_driver_api::function_table! {
         cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int) -> Code;
         cuStreamEndCapture(CUstream, *mut CUgraph) -> Code;
         cuStreamGetCaptureInfo_v2(CUstream, *mut c_uint, *mut u64, *mut CUgraph, *mut *const CUgraphNode, *mut usize) -> Code;
+        cuStreamGetGreenCtx(CUstream, *mut *mut c_void) -> Code;
         cuStreamGetPriority(CUstream, *mut c_int) -> Code;
         cuStreamUpdateCaptureDependencies(CUstream, *mut CUgraphNode, usize, c_uint) -> Code;
         cuStreamWaitValue64_v2(CUstream, CUdeviceptr, u64, c_uint) -> Code;

@@ -2,12 +2,13 @@
 
 use std::env;
 use std::ffi::c_void;
+use std::ops::RangeInclusive;
 
 use device_sync_core::backend::{
     Address, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate, NativeGraph,
     Progress, RecordOutcome, SavedDevice, StreamOptions,
 };
-use device_sync_core::{Capabilities, DeviceGuardImpl, MemoryInfo, Result};
+use device_sync_core::{Capabilities, DeviceGuardImpl, DeviceUuid, MemoryInfo, Result};
 use device_sync_driver_api::{HostNodeParams, call, own_graph};
 
 use crate::device::Gpu;
@@ -68,6 +69,26 @@ unsafe impl DeviceGuardImpl for Cuda {
 
     fn capabilities(&self, device: usize) -> Capabilities {
         Gpu::get(device).map(|gpu| gpu.capabilities).unwrap_or_default()
+    }
+
+    fn why_unsupported(&self, device: usize, missing: Capabilities) -> Option<String> {
+        Gpu::get(device).ok()?.why_unsupported(missing).map(Into::into)
+    }
+
+    fn device_uuid(&self, device: usize) -> Result<Option<DeviceUuid>> {
+        Gpu::get(device)?.uuid()
+    }
+
+    fn priority_range(&self, device: usize) -> Result<Option<RangeInclusive<i32>>> {
+        Gpu::get(device)?.priority_range()
+    }
+
+    fn stream_priority(&self, stream: &CudaStream) -> Result<Option<i32>> {
+        stream.level().map(Some)
+    }
+
+    fn stream_identity(&self, stream: &CudaStream) -> Option<u64> {
+        Some(stream.raw.addr() as u64)
     }
 
     fn current_device(&self) -> Result<Option<usize>> {

@@ -10,7 +10,7 @@ use cudarc::driver::{
 use device_sync_core::Result;
 use device_sync_data::{BufferView, BufferViewMut, Pod};
 
-use crate::interop::native;
+use crate::interop::cudarc_view;
 
 mod sealed {
     pub trait Sealed {}
@@ -72,7 +72,7 @@ impl<'v, T: Pod> CudaViewExt for BufferView<'v, T> {
 
     #[inline]
     fn cuda(self) -> Result<Self::Adapted> {
-        let stream = native(self.stream())?.cudarc_view()?;
+        let stream = cudarc_view(self.stream())?;
         let address = self.as_ptr()?.expose_provenance() as CUdeviceptr;
         Ok(CudaBufferView { address, len: self.len(), stream, element: PhantomData })
     }

@@ -1,19 +1,22 @@
 //! One GPU and its primary context.
 
 use std::ffi::{CStr, c_int};
+use std::ops::RangeInclusive;
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUcontext, CUdevice};
 use device_sync_core::backend::{CounterGates, SavedDevice};
-use device_sync_core::{Capabilities, Error, Result};
+use device_sync_core::{Capabilities, DeviceUuid, Error, Result};
 use device_sync_driver_api::call;
 
 use crate::driver::Driver;
 
 /// `CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS`.
 const CAN_WAIT_FOR_VALUES: c_int = 122;
+/// `CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED`, which drivers know from CUDA 12.0.
+const HAS_IPC_EVENTS: c_int = 125;
 
 static GPUS: OnceLock<Result<Vec<Gpu>>> = OnceLock::new();
 
@@ -59,8 +62,11 @@ impl Gpu {
         // SAFETY: `handle` is valid to write.
         unsafe { call!(driver, cuDeviceGet(&mut handle, index as c_int)) }?;
         let mut capabilities = driver.capabilities();
-        if !driver.has_attribute(handle, CAN_WAIT_FOR_VALUES) {
+        if driver.attribute(handle, CAN_WAIT_FOR_VALUES) != Some(true) {
             capabilities -= Capabilities::GATES;
+        }
+        if driver.attribute(handle, HAS_IPC_EVENTS) == Some(false) {
+            capabilities -= Capabilities::IPC;
         }
         let (context, cudarc, gates, has_fenced) = Default::default();
         Ok(Self { driver, index, handle, capabilities, context, cudarc, gates, has_fenced })
@@ -71,6 +77,40 @@ impl Gpu {
         // SAFETY: the buffer is longer than the length given, so it also stays terminated.
         unsafe { call!(self.driver, cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.handle)) }?;
         Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+    }
+
+    pub(crate) fn uuid(&self) -> Result<Option<DeviceUuid>> {
+        let (Some(ask), mut bytes) = (self.driver.table.cuDeviceGetUuid, [0; 16]) else {
+            return Ok(None);
+        };
+        // SAFETY: a `CUuuid` is sixteen bytes, and these are valid to write.
+        self.driver.check("cuDeviceGetUuid", unsafe { ask(&mut bytes, self.handle) })?;
+        Ok(Some(DeviceUuid::from_bytes(bytes)))
+    }
+
+    pub(crate) fn priority_range(&self) -> Result<Option<RangeInclusive<i32>>> {
+        let Some(ask) = self.driver.table.cuCtxGetStreamPriorityRange else { return Ok(None) };
+        let (mut least, mut greatest) = (0, 0);
+        self.beside_captures(|| {
+            // SAFETY: both are valid to write.
+            let code = unsafe { ask(&mut least, &mut greatest) };
+            self.driver.check("cuCtxGetStreamPriorityRange", code)
+        })?;
+        Ok(Some(greatest..=least))
+    }
+
+    /// Why it lacks a capability that other GPUs or drivers have.
+    pub(crate) fn why_unsupported(&self, missing: Capabilities) -> Option<&'static str> {
+        let has_calls = self.driver.capabilities().contains(missing);
+        match missing {
+            _ if self.capabilities.contains(missing) => None,
+            Capabilities::SLEEPING_WAIT | Capabilities::NOTIFY => None,
+            Capabilities::GATES if has_calls => Some("the GPU cannot wait for a 64-bit value"),
+            Capabilities::IPC if has_calls => {
+                Some("the driver reports that the GPU has no interprocess events on this system")
+            }
+            _ => Some("the driver lacks the calls for it, and a newer one may have them"),
+        }
     }
 
     /// The primary context. The first call initialises the device.

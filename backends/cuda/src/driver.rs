@@ -44,6 +44,8 @@ impl Driver {
         // SAFETY: the library is the CUDA driver.
         let mut table = unsafe { Table::load(&library) }?;
         table.cuEventElapsedTime = table.cuEventElapsedTime_v2.or(table.cuEventElapsedTime);
+        // Only the second version tells a MIG instance from its GPU.
+        table.cuDeviceGetUuid = table.cuDeviceGetUuid_v2.or(table.cuDeviceGetUuid);
         Ok(Self { library, table })
     }
 
@@ -69,7 +71,7 @@ impl Driver {
         Some(format!("{}.{}", version / 1000, version % 1000 / 10))
     }
 
-    /// What it has the calls for. A device may still lack gates.
+    /// What it has the calls for. A device may still lack gates and interprocess events.
     pub(crate) fn capabilities(&self) -> Capabilities {
         let (table, mut all) = (&self.table, Capabilities::CAPTURE);
         let has_memory = table.cuMemHostAlloc.zip(table.cuMemHostGetDevicePointer_v2).is_some();
@@ -86,13 +88,12 @@ impl Driver {
         all
     }
 
-    /// Whether a yes-or-no attribute is set. One that the driver does not know is not.
-    pub(crate) fn has_attribute(&self, device: CUdevice, attribute: c_int) -> bool {
+    /// Whether a yes-or-no attribute is set, or `None` if the driver does not know it.
+    pub(crate) fn attribute(&self, device: CUdevice, attribute: c_int) -> Option<bool> {
         let mut value = 0;
         // SAFETY: `value` is valid to write, and the driver checks the rest.
-        unsafe {
-            (self.table.cuDeviceGetAttribute)(&mut value, attribute, device) == 0 && value != 0
-        }
+        let code = unsafe { (self.table.cuDeviceGetAttribute)(&mut value, attribute, device) };
+        (code == 0).then_some(value != 0)
     }
 
     #[inline]

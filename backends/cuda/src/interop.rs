@@ -4,7 +4,7 @@ use std::mem::needs_drop;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUevent, CUstream};
-use device_sync_core::backend::StreamImport;
+use device_sync_core::backend::{StreamImport, StreamKind};
 use device_sync_core::{
     Device, DeviceGuard, DeviceType, Dispatch, Error, Event, EventFlags, Result, Stream, registry,
 };
@@ -14,7 +14,8 @@ use crate::backend::Cuda;
 use crate::device::Gpu;
 use crate::driver::Driver;
 use crate::event::CudaEvent;
-use crate::stream::CudaStream;
+use crate::stream::{ContextKind, CudaStream};
+use crate::view::View;
 
 /// The backend named `cuda`, which this registers if nobody has. Starts no driver.
 pub fn device_type() -> Result<DeviceType> {
@@ -56,12 +57,22 @@ impl CudaStreamExt for Stream {
     }
 
     fn to_cudarc(&self) -> Result<Arc<cudarc::driver::CudaStream>> {
-        native(self)?.cudarc_view().cloned()
+        cudarc_view(self).cloned()
     }
 }
 
+/// The view that keeps alive the owner which came with this handle. No default stream needs one.
 #[inline]
-pub(crate) fn native(stream: &Stream) -> Result<&CudaStream> {
+pub(crate) fn cudarc_view(stream: &Stream) -> Result<&View> {
+    match stream.is_default() {
+        true => native(stream)?,
+        false => stream.device().device_type().downcast::<Cuda>()?.owning_stream(stream)?,
+    }
+    .cudarc_view()
+}
+
+#[inline]
+fn native(stream: &Stream) -> Result<&CudaStream> {
     stream.device().device_type().downcast::<Cuda>()?.native_stream(stream)
 }
 
@@ -81,10 +92,12 @@ impl<B: Dispatch> CudaEventExt for Event<B> {
     }
 }
 
-/// A cudarc stream as a [`Stream`], which keeps it alive. It must be of a primary context.
+/// A cudarc stream as a [`Stream`], which keeps it alive. It must be of a primary context, or of a
+/// green one. As with [`import_stream`], one native stream is one `Stream`.
 pub fn from_cudarc(stream: &Arc<cudarc::driver::CudaStream>) -> Result<Stream> {
     let device = device_type()?.device(stream.context().ordinal())?;
-    if !stream.context().is_primary() {
+    // Another context's default stream has the same handle as the primary one's.
+    if !stream.context().is_primary() && special_stream(stream.cu_stream().addr()).is_some() {
         return Err(not_primary(device));
     }
     import(device, true, |gpu| CudaStream::of_cudarc(gpu, Arc::clone(stream)))
@@ -92,10 +105,14 @@ pub fn from_cudarc(stream: &Arc<cudarc::driver::CudaStream>) -> Result<Stream> {
 
 /// Another library's stream as a [`Stream`]. It is never destroyed here.
 ///
-/// `owner` is dropped once the last clone has been and the stream is idle; pass `()` if there is
-/// none. The null and legacy handles give the device's default stream. The per-thread handle gives
-/// a stream that works on the calling thread only. A stream of another device, or of a context
-/// other than the primary one, is [`Error::InvalidHandle`]. One that is being captured into a graph
+/// If the native stream already has a `Stream`, from this library or an earlier import, the result
+/// is equal to that one and shares its order, failure and data.
+///
+/// `owner` is dropped once the result and its clones have been, and the work queued by then has
+/// ended; pass `()` if there is none. The null and legacy handles give the device's default stream.
+/// The per-thread handle gives a stream that works on the calling thread only. A stream of another
+/// device, or of a context that is neither the primary one nor a green one, is
+/// [`Error::InvalidHandle`]. One that is first imported while it is being captured into a graph
 /// reports normal priority, since the driver will not tell.
 ///
 /// # Safety
@@ -127,15 +144,24 @@ fn import(
     import.keeps_alive = keeps_alive;
     import.options = match special_stream(native.raw.addr()) {
         Some(options) => options,
-        None if native.context()? != gpu.context()? => return Err(not_primary(device)),
-        None => backend.describe_stream(device, &native, || native.options())?,
+        None => {
+            let context = native.context_kind()?.ok_or_else(|| not_primary(device))?;
+            let mut options = backend.describe_stream(device, &native, || native.options())?;
+            if context == ContextKind::Green {
+                // Whatever its flags say, nothing promises that it waits for our default stream.
+                options.kind = StreamKind::NonBlocking;
+            }
+            options
+        }
     };
     // SAFETY: the options are what the driver says of the stream.
     unsafe { backend.import_stream(device, native, import) }
 }
 
 fn not_primary(device: Device) -> Error {
-    let problem = format!("the stream does not belong to the primary context of {device}");
+    let problem = format!(
+        "the stream does not belong to the primary context of {device}, nor to a green one"
+    );
     Error::InvalidHandle { problem: problem.into() }
 }
 

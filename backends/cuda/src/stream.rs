@@ -32,6 +32,14 @@ enum Ownership {
     Cudarc(View),
 }
 
+/// The contexts whose streams can be imported.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ContextKind {
+    Primary,
+    /// A share of the primary context's processors, which has that one's memory and events.
+    Green,
+}
+
 // SAFETY: the driver's handles may be used from any thread.
 unsafe impl Send for CudaStream {}
 // SAFETY: as above.
@@ -64,7 +72,8 @@ impl CudaStream {
 
     /// # Safety
     ///
-    /// `raw` is a stream of `gpu`'s primary context that stays valid for as long as the result.
+    /// `raw` is a stream of `gpu`'s primary context, or of a green one, that stays valid for as
+    /// long as the result.
     pub(crate) unsafe fn borrowed(gpu: &'static Gpu, raw: CUstream, owner: Owner) -> Self {
         Self { raw, gpu, view: OnceLock::new(), ownership: Ownership::Borrowed(owner) }
     }
@@ -89,7 +98,29 @@ impl CudaStream {
         Ok(self.view.get_or_init(|| unsafe { context.wrap_borrowed_stream(self.raw) }))
     }
 
-    pub(crate) fn context(&self) -> Result<CUcontext> {
+    /// It is `None` for another device's stream, and for a context in which our events do not work.
+    pub(crate) fn context_kind(&self) -> Result<Option<ContextKind>> {
+        let (driver, context) = (self.gpu.driver, self.context()?);
+        if context == self.gpu.context()? {
+            return Ok(Some(ContextKind::Primary));
+        }
+        let (Some(ask), mut green) = (driver.table.cuStreamGetGreenCtx, ptr::null_mut()) else {
+            return Ok(None);
+        };
+        // SAFETY: the stream is live, and `green` is valid to write.
+        driver.check("cuStreamGetGreenCtx", unsafe { ask(self.raw, &mut green) })?;
+        if green.is_null() {
+            return Ok(None);
+        }
+        self.gpu.in_context(|| {
+            // SAFETY: the stream's context is live, and `in_context` puts the thread's own back.
+            unsafe { call!(driver, cuCtxSetCurrent(context)) }?;
+            let is_ours = driver.device_of_current(context)? == Some(self.gpu.index);
+            Ok(is_ours.then_some(ContextKind::Green))
+        })
+    }
+
+    fn context(&self) -> Result<CUcontext> {
         let mut context = ptr::null_mut();
         // SAFETY: the stream is live, and `context` is valid to write.
         unsafe { call!(self.gpu.driver, cuStreamGetCtx(self.raw, &mut context)) }?;
@@ -98,16 +129,23 @@ impl CudaStream {
 
     /// What the driver says that the stream is.
     pub(crate) fn options(&self) -> Result<StreamOptions> {
-        let (driver, mut flags, mut level) = (self.gpu.driver, 0, 0);
-        // SAFETY: the stream is live, and both are valid to write.
-        unsafe {
-            call!(driver, cuStreamGetFlags(self.raw, &mut flags))?;
-            if self.gpu.capabilities.contains(Capabilities::PRIORITIES) {
-                call!(driver, cuStreamGetPriority(self.raw, &mut level) for PRIORITIES)?;
-            }
-        }
+        let mut flags = 0;
+        // SAFETY: the stream is live, and `flags` is valid to write.
+        unsafe { call!(self.gpu.driver, cuStreamGetFlags(self.raw, &mut flags)) }?;
         let blocking = flags & CUstream_flags::CU_STREAM_NON_BLOCKING as u32 == 0;
-        Ok(StreamOptions::new(StreamKind::blocking(blocking), level))
+        Ok(StreamOptions::new(StreamKind::blocking(blocking), self.level()?))
+    }
+
+    /// The level of priority that the driver gave it.
+    pub(crate) fn level(&self) -> Result<i32> {
+        let mut level = 0;
+        if self.gpu.capabilities.contains(Capabilities::PRIORITIES) {
+            // SAFETY: the stream is live, and `level` is valid to write.
+            unsafe {
+                call!(self.gpu.driver, cuStreamGetPriority(self.raw, &mut level) for PRIORITIES)
+            }?;
+        }
+        Ok(level)
     }
 
     #[inline(always)]

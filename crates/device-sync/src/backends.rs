@@ -80,7 +80,8 @@ impl fmt::Display for BackendReport {
                     .try_for_each(|limit| write!(f, ", {limit}"))?;
                 devices.iter().try_for_each(|device| {
                     let name = device.name().unwrap_or_else(|error| error.to_string());
-                    write!(f, "\n  {device}  {name}  [{}]", device.capabilities())
+                    write!(f, "\n  {device}  {name}  [{}]", device.capabilities())?;
+                    device.uuid().ok().flatten().map_or(Ok(()), |uuid| write!(f, "  {uuid}"))
                 })
             }
         }

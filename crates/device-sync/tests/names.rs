@@ -62,6 +62,9 @@ fn case_space_and_aliases_give_the_clean_form() {
 fn a_spec_is_a_string_to_serde() {
     assert_eq!(serde_json::to_string(&spec("CUDA:1")).unwrap(), "\"cuda:1\"");
     assert_eq!(serde_json::from_str::<DeviceSpec>("\"cuda:1\"").unwrap(), spec("cuda:1"));
+    let by_uuid = "\"cuda:GPU-5f1c0e2a-7b3d-4c8e-9a61-0d2f4b6c8e1a\"";
+    let read = serde_json::from_str::<DeviceSpec>(&by_uuid.to_uppercase()).unwrap();
+    assert_eq!(serde_json::to_string(&read).unwrap(), by_uuid);
     assert!(
         serde_json::from_str::<DeviceSpec>("\"cuda:\"")
             .unwrap_err()

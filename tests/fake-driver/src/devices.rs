@@ -1,9 +1,12 @@
 //! Starting up, devices, contexts and error text.
 
+use std::env;
 use std::ffi::c_char;
 
 use crate::capture::UNSUPPORTED;
-use crate::engine::{CURRENT, Code, Context, Driver, Status, call, free_handle, wait_for};
+use crate::engine::{
+    CURRENT, Code, Context, Driver, INVALID_VALUE, Status, call, free_handle, wait_for,
+};
 
 pub(crate) const NO_DEVICE: Code = 100;
 pub(crate) const INVALID_DEVICE: Code = 101;
@@ -19,7 +22,7 @@ pub(crate) fn count(driver: &Driver) -> i32 {
     driver.devices.unwrap_or(2)
 }
 
-fn new_context(driver: &mut Driver, device: i32, primary: bool) -> usize {
+pub(crate) fn new_context(driver: &mut Driver, device: i32, primary: bool) -> usize {
     let handle = free_handle(&driver.contexts);
     driver.contexts.insert(handle, Context { device, primary, fault: None });
     handle
@@ -70,9 +73,27 @@ pub(crate) extern "C" fn cuDeviceGetName(out: &mut [u8; 9], _len: i32, _device: 
     call("cuDeviceGetName", |_| put(out, *b"Fake GPU\0"))
 }
 
+/// The variable `FAKE_ATTRIBUTE_N` sets an attribute. Anything but a number makes it unknown.
 #[unsafe(no_mangle)]
 pub(crate) extern "C" fn cuDeviceGetAttribute(out: &mut i32, attribute: i32, _device: i32) -> Code {
-    call("cuDeviceGetAttribute", |_| put(out, i32::from(attribute != MEMORY_POOLS_SUPPORTED)))
+    call("cuDeviceGetAttribute", |_| match env::var(format!("FAKE_ATTRIBUTE_{attribute}")) {
+        Ok(value) => put(out, value.parse().map_err(|_| INVALID_VALUE)?),
+        Err(_) => put(out, i32::from(attribute != MEMORY_POOLS_SUPPORTED)),
+    })
+}
+
+#[unsafe(no_mangle)]
+pub(crate) extern "C" fn cuDeviceGetUuid_v2(out: &mut [u8; 16], device: i32) -> Code {
+    const FIRST: u128 = 0x0f1c0e2a_7b3d_4c8e_9a61_0d2f4b6c8e00;
+    call("cuDeviceGetUuid", |_| put(out, (FIRST + device as u128).to_be_bytes()))
+}
+
+#[unsafe(no_mangle)]
+pub(crate) extern "C" fn cuCtxGetStreamPriorityRange(least: &mut i32, greatest: &mut i32) -> Code {
+    call("cuCtxGetStreamPriorityRange", |driver| {
+        (*least, *greatest) = driver.current().map(|_| (0, -5))?;
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -15,6 +15,7 @@ mod devices;
 mod engine;
 mod events;
 mod graphs;
+mod green;
 mod hip;
 mod ipc;
 mod kernels;

@@ -10,6 +10,7 @@ use crate::engine::{
     free_handle, wait_for,
 };
 use crate::graphs::Action;
+use crate::green;
 
 pub(crate) fn create(driver: &mut Driver, out: &mut usize, flags: u32, priority: i32) -> Status {
     let (context, handle) = (driver.current()?, free_handle(&driver.streams));
@@ -45,9 +46,7 @@ fn backlog(driver: &mut Driver, stream: usize) -> Status<Vec<Point>> {
 fn read<T>(name: &'static str, stream: usize, out: &mut T, field: fn(&Queue) -> T) -> Code {
     call(name, |driver| {
         let queue = driver.queue(stream)?;
-        if name != "cuStreamGetCtx" {
-            driver.refuse_if_captured(queue)?;
-        }
+        driver.refuse_if_captured(queue)?;
         put(out, field(&driver.queues[queue]))
     })
 }
@@ -76,7 +75,10 @@ pub(crate) extern "C" fn cuStreamDestroy_v2(stream: usize) -> Code {
 
 #[unsafe(no_mangle)]
 pub(crate) extern "C" fn cuStreamGetCtx(stream: usize, out: &mut usize) -> Code {
-    read("cuStreamGetCtx", stream, out, |queue| queue.context)
+    call("cuStreamGetCtx", |driver| {
+        let queue = driver.queue(stream)?;
+        put(out, green::context_of(queue).unwrap_or(driver.queues[queue].context))
+    })
 }
 
 #[unsafe(no_mangle)]

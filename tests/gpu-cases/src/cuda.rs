@@ -1,10 +1,12 @@
 //! cudarc, and other libraries' contexts.
 
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{ptr, thread};
 
 use cudarc::driver::{CudaContext, result, sys};
+use device_sync_conformance::ignored;
 use device_sync_core::backend::{EventOptions, StreamOptions};
 use device_sync_core::{Device, DeviceGuard, DeviceGuardImpl, Error, Event, EventFlags, Stream};
 use device_sync_cuda::{Cuda, CudaStreamExt, from_cudarc, import_stream};
@@ -19,6 +21,8 @@ cases![
     a_cudarc_stream_orders_with_ours,
     cudarc_keeps_a_slice_for_a_copy_on_another_view,
     a_cudarc_stream_comes_back_as_itself,
+    our_streams_come_back_from_cudarc_as_themselves,
+    the_uuid_is_what_nvidia_smi_prints,
     the_backends_own_calls_make_nothing_in_another_context,
     waiting_leaves_the_shared_contexts_flags_alone,
 ];
@@ -62,6 +66,7 @@ fn a_guard_restores_another_librarys_context(device: Device) -> Outcome {
 
     let foreign = theirs.new_stream()?;
     assert!(matches!(from_cudarc(&foreign), Err(Error::InvalidHandle { .. })));
+    assert!(matches!(from_cudarc(&theirs.default_stream()), Err(Error::InvalidHandle { .. })));
     // SAFETY: `foreign` outlives the attempt.
     let imported = unsafe { import_stream(device, foreign.cu_stream(), ()) };
     assert!(matches!(imported, Err(Error::InvalidHandle { .. })));
@@ -143,6 +148,29 @@ fn cudarc_keeps_a_slice_for_a_copy_on_another_view(device: Device) -> Outcome {
 fn a_cudarc_stream_comes_back_as_itself(device: Device) -> Outcome {
     let theirs = CudaContext::new(device.index())?.new_stream()?;
     assert!(Arc::ptr_eq(&from_cudarc(&theirs)?.to_cudarc()?, &theirs));
+    Ok(())
+}
+
+fn our_streams_come_back_from_cudarc_as_themselves(device: Device) -> Outcome {
+    let context = CudaContext::new(device.index())?;
+    let imported =
+        [from_cudarc(&context.new_stream()?)?, from_cudarc(&context.per_thread_stream())?];
+    for stream in [Stream::new(device)?, device.default_stream()?].into_iter().chain(imported) {
+        assert_eq!(from_cudarc(&stream.to_cudarc()?)?, stream);
+    }
+    assert_eq!(from_cudarc(&context.default_stream())?, device.default_stream()?);
+    Ok(())
+}
+
+fn the_uuid_is_what_nvidia_smi_prints(device: Device) -> Outcome {
+    let listed = Command::new("nvidia-smi").arg("-L").output().ok();
+    let listed = listed.filter(|output| output.status.success());
+    let Some(listed) = listed.filter(|_| device.name().is_ok_and(|name| !name.starts_with("Fake")))
+    else {
+        return Err(ignored("nvidia-smi does not see this driver"));
+    };
+    let (listed, uuid) = (String::from_utf8(listed.stdout)?, device.uuid()?.ok_or("no UUID")?);
+    assert!(listed.replace("MIG-", "GPU-").contains(&format!("{uuid})")), "{uuid} in {listed}");
     Ok(())
 }
 

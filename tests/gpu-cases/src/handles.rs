@@ -37,10 +37,18 @@ fn options_reach_the_driver(device: Device) -> Outcome {
     need(device, Capabilities::PRIORITIES)?;
     let level = |priority, blocking| -> Outcome<i32> {
         let ours = Stream::builder(device).priority(priority).blocking(blocking).build()?;
-        // SAFETY: the clone keeps the handle valid. An import reads its options from the driver.
-        let read_back = unsafe { raw::import_stream(device, raw::stream(&ours)?, ours.clone()) }?;
-        assert_eq!(read_back.is_blocking(), blocking);
-        Ok(read_back.priority().level())
+        let (mut flags, mut level) = (0, 0);
+        // SAFETY: a live handle. The second stream is left to the end of the process.
+        let twin = unsafe {
+            raw::stream_flags(device, raw::stream(&ours)?, &mut flags)?;
+            raw::stream_priority(device, raw::stream(&ours)?, &mut level)?;
+            let twin = made(|out| raw::create_stream_at(device, out, flags, level))?;
+            raw::import_stream(device, twin, ())?
+        };
+        // An import reads its options from the driver.
+        assert_eq!((twin.is_blocking(), twin.priority().level()), (blocking, level));
+        assert_eq!((ours.priority(), ours.priority_level()?), (priority, Some(level)));
+        Ok(level)
     };
     // Only AMD's runtime has a level below normal.
     let lowest = i32::from(raw::is_hip(device) && !raw::hip_runs_on_cuda());

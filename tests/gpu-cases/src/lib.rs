@@ -18,9 +18,11 @@ mod cuda_data;
 mod cuda_graphs;
 mod data;
 mod graphs;
+mod green;
 mod handles;
 #[path = "../../../crates/device-sync/examples/pipeline/hiprtc.rs"]
 mod hiprtc;
+mod imports;
 mod kernels;
 mod matrix;
 mod raw;
@@ -50,6 +52,7 @@ pub unsafe fn cuda() -> Subject {
             &[
                 ("cuda", cuda::CASES),
                 ("cuda::data", cuda_data::CASES),
+                ("isolated::cuda::green", green::CASES),
                 ("isolated::cuda::graphs", cuda_graphs::CASES),
             ],
         )
@@ -81,6 +84,7 @@ unsafe fn gpu(subject: Subject, own: &[(&str, Cases)]) -> Subject {
     }
     let groups = [
         ("handles", handles::CASES),
+        ("imports", imports::CASES),
         ("isolated::capture", capture::CASES),
         ("isolated::data::kernels", data::CASES),
         ("isolated::graphs::kernels", graphs::CASES),

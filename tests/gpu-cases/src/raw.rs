@@ -13,6 +13,11 @@ pub(crate) type Handle = *mut c_void;
 
 pub(crate) const NOT_READY: i64 = 600;
 
+// SAFETY: the backend has already loaded this very library.
+static DRIVER: LazyLock<Library> = LazyLock::new(|| unsafe {
+    Library::new("libcuda.so").or_else(|_| Library::new("libcuda.so.1")).expect("it is loaded")
+});
+
 pub(crate) fn is_hip(device: Device) -> bool {
     device.device_type().downcast::<hip::Hip>().is_ok()
 }
@@ -30,12 +35,13 @@ pub(crate) fn hip_runs_on_cuda() -> bool {
 ///
 /// `F` is the type that the driver declares for `name`.
 pub(crate) unsafe fn cuda_symbol<F: Copy>(name: &str) -> F {
-    // SAFETY: the backend has already loaded this very library.
-    static DRIVER: LazyLock<Library> = LazyLock::new(|| unsafe {
-        Library::new("libcuda.so").or_else(|_| Library::new("libcuda.so.1")).expect("it is loaded")
-    });
     // SAFETY: the caller's promise.
     *unsafe { DRIVER.get(name) }.expect("every driver has it")
+}
+
+pub(crate) fn has_cuda_symbol(name: &str) -> bool {
+    // SAFETY: the address is not used.
+    unsafe { DRIVER.get::<Handle>(name) }.is_ok()
 }
 
 macro_rules! calls {
@@ -65,6 +71,7 @@ calls! {
     begin_capture = cuStreamBeginCapture_v2 | hipStreamBeginCapture(stream: Handle, mode: u32);
     create_event = cuEventCreate | hipEventCreateWithFlags(out: &mut Handle, flags: u32);
     create_stream = cuStreamCreate | hipStreamCreateWithFlags(out: &mut Handle, flags: u32);
+    create_stream_at = cuStreamCreateWithPriority | hipStreamCreateWithPriority(out: &mut Handle, flags: u32, level: i32);
     download = cuMemcpyDtoHAsync_v2 | hipMemcpyDtoHAsync(to: Handle, from: Handle, bytes: usize, stream: Handle);
     end_capture = cuStreamEndCapture | hipStreamEndCapture(stream: Handle, graph: &mut Handle);
     fill = cuMemsetD8Async | hipMemsetD8Async(to: Handle, value: u8, bytes: usize, stream: Handle);
@@ -77,6 +84,8 @@ calls! {
     load = cuModuleLoadData | hipModuleLoadData(out: &mut Handle, image: *const u8);
     query = cuEventQuery | hipEventQuery(event: Handle);
     record = cuEventRecord | hipEventRecord(event: Handle, stream: Handle);
+    stream_flags = cuStreamGetFlags | hipStreamGetFlags(stream: Handle, out: &mut u32);
+    stream_priority = cuStreamGetPriority | hipStreamGetPriority(stream: Handle, out: &mut i32);
     synchronize = cuStreamSynchronize | hipStreamSynchronize(stream: Handle);
 }
 

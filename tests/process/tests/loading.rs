@@ -169,3 +169,79 @@ fn a_variable_that_is_not_text_is_an_error() {
         assert!(matches!(default_device(), Err(Error::InvalidSpec { .. })));
     });
 }
+
+const SECOND_UUID: &str = "GPU-0f1c0e2a-7b3d-4c8e-9a61-0d2f4b6c8e01";
+
+#[test]
+fn a_uuid_chooses_its_device_and_initialises_none() {
+    let name = format!("cuda:{SECOND_UUID}");
+    in_own_process_with(&[("DEVICE_SYNC_DEVICE", OsStr::new(&name))], || {
+        let (fake, device) = (Fake::install(), default_device().unwrap());
+        assert_eq!(
+            (device.index(), &*device.uuid().unwrap().unwrap().to_string()),
+            (1, SECOND_UUID)
+        );
+        assert_eq!(
+            [select(name.to_uppercase()), select(name.to_lowercase())],
+            [Ok(device), Ok(device)]
+        );
+        assert!(backends()[0].to_string().ends_with(SECOND_UUID));
+        assert_eq!(fake.initialised(), []);
+        assert_eq!(select(format!("gpu:{SECOND_UUID}")), Ok(device));
+    });
+}
+
+#[test]
+fn an_unknown_uuid_is_an_error_that_lists_those_there_are() {
+    in_own_process(|| {
+        Fake::install();
+        let unknown = SECOND_UUID.replace("01", "ff");
+        let error = select(format!("cuda:{unknown}")).unwrap_err();
+        assert!(matches!(error, Error::NoSuchUuid { .. }));
+        assert!(error.to_string().contains(&format!("cuda:1 is {SECOND_UUID}")), "{error}");
+        assert!(matches!(select(format!("gpu:{unknown}")), Err(Error::NothingWorks { .. })));
+        assert!(matches!(select(format!("cpu:{SECOND_UUID}")), Err(Error::NoSuchUuid { .. })));
+    });
+}
+
+#[test]
+fn a_stream_tells_the_level_that_the_driver_gave_it() {
+    in_own_process(|| {
+        let (fake, device) = (Fake::install(), select("cuda:1").unwrap());
+        assert_eq!((device.priority_range(), fake.initialised()), (Ok(Some(-5..=0)), vec![1]));
+        let pooled = device.pool_stream(Priority::High).unwrap();
+        assert_eq!((pooled.priority(), pooled.priority_level()), (Priority::High, Ok(Some(-5))));
+    });
+}
+
+#[test]
+fn a_driver_without_uuids_ranges_or_green_contexts_still_works() {
+    in_own_process(|| {
+        Fake::install_without(&[
+            "cuDeviceGetUuid_v2",
+            "cuCtxGetStreamPriorityRange",
+            "cuStreamGetGreenCtx",
+        ]);
+        let device = select("cuda").unwrap();
+        assert_eq!((device.uuid(), device.priority_range()), (Ok(None), Ok(None)));
+        assert_eq!(device.pool_stream(Priority::High).unwrap().priority_level(), Ok(Some(-5)));
+    });
+}
+
+#[test]
+fn a_gpu_that_denies_interprocess_events_offers_none_and_says_why() {
+    in_own_process_with(&[("FAKE_ATTRIBUTE_125", OsStr::new("0"))], || {
+        Fake::install();
+        let error = Event::on(select("cuda").unwrap(), EventFlags::INTERPROCESS).unwrap_err();
+        assert_eq!(error, Error::unsupported(Capabilities::IPC));
+        assert!(error.to_string().contains("IPC: the driver reports that"), "{error}");
+    });
+}
+
+#[test]
+fn a_driver_too_old_to_be_asked_keeps_its_interprocess_events() {
+    in_own_process_with(&[("FAKE_ATTRIBUTE_125", OsStr::new("unknown"))], || {
+        Fake::install();
+        assert!(select("cuda").unwrap().capabilities().contains(Capabilities::IPC));
+    });
+}

@@ -29,6 +29,14 @@ impl<B: DeviceGuardImpl> Backend<B> {
         stream.native().get()
     }
 
+    /// The value that keeps the native stream alive for this very handle. It differs from
+    /// [`native_stream`](Self::native_stream) if the handle is from a later import with an owner.
+    #[inline]
+    pub fn owning_stream(self, stream: &Stream) -> Result<&B::Stream> {
+        self.native_stream(stream)?;
+        stream.owning_native().get()
+    }
+
     /// The backend's value behind `event`. Whoever has it can re-record it, so from now on the
     /// event is [shared](Event#shared-events).
     pub fn export_event(self, event: &Event<impl Dispatch>) -> Result<&B::Event> {
@@ -61,6 +69,11 @@ impl<B: DeviceGuardImpl> Backend<B> {
 
     /// Wraps a stream that core did not create. A default stream gives [`Device::default_stream`].
     ///
+    /// If a live stream has the same [identity](DeviceGuardImpl::stream_identity), the result is
+    /// that stream, and calls go on reaching the backend with its first value. `native` is then
+    /// dropped at once, unless it [keeps the stream alive](StreamImport::keeps_alive). Such a value
+    /// stays until the result and its clones have gone and the work queued by then has ended.
+    ///
     /// # Safety
     ///
     /// `native` is a stream of `device`, and `import` describes it truly.
@@ -73,10 +86,7 @@ impl<B: DeviceGuardImpl> Backend<B> {
         self.ty.expect(device.device_type())?;
         let native = NativeHandle::new(device, erase(native));
         self.ty.check_usable()?;
-        if import.options.kind == StreamKind::Default {
-            return device.default_stream();
-        }
-        Ok(Stream::from_native(native, import.options, Some(import.keeps_alive)))
+        Stream::import(native, import)
     }
 
     /// Wraps an event that core did not create, as a [shared](Event#shared-events) one.

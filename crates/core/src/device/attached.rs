@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Result;
 use crate::progress::{ActiveBlocking, Poller, StreamTable};
-use crate::stream::{CrossWaits, DeviceStreams};
+use crate::stream::{CrossWaits, DeviceStreams, Identities};
 
 #[derive(Default)]
 pub(crate) struct AttachedToBackend {
@@ -21,6 +21,7 @@ pub(crate) struct AttachedToBackend {
 pub(crate) struct AttachedToDevice {
     pub(crate) active_blocking: ActiveBlocking,
     pub(crate) streams: DeviceStreams,
+    pub(crate) identities: Identities,
     pub(crate) cross_waits: CrossWaits,
     pub(crate) extension: OnceLock<Box<dyn DeviceExtension>>,
 }

@@ -134,7 +134,8 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
 
     /// Called once as the process begins to exit, before the driver is torn down, on a started
     /// backend that [has one](Self::has_driver). Tell the backend's own threads to stay out of it,
-    /// or have them use [`unless_exiting`](crate::backend::unless_exiting).
+    /// or have them use [`unless_exiting`](crate::backend::unless_exiting). It is called on
+    /// Unix only.
     ///
     /// # Safety
     ///

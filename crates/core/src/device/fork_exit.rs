@@ -50,6 +50,7 @@ pub(super) fn watch_exit() {
     unsafe {
         libc::atexit(at_exit);
     }
+    // Windows stops all other threads before it unloads a driver, and has no handler here.
     #[cfg(not(unix))]
     let _ = at_exit;
 }

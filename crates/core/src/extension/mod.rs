@@ -6,6 +6,7 @@ pub mod report;
 mod timeline;
 
 use std::any::Any;
+use std::sync::atomic::Ordering;
 
 pub use timeline::StreamTimeline;
 
@@ -83,7 +84,7 @@ pub fn refuse_capture(stream: &Stream) -> Result<()> {
 /// off.
 #[inline]
 pub fn may_record_late(stream: &Stream) -> bool {
-    !stream.is_blocking() && !stream.0.is_imported
+    !stream.is_blocking() && !stream.0.state.was_imported.load(Ordering::Relaxed)
 }
 
 /// Whether a gate is shut on any of the backend's devices.

@@ -58,9 +58,9 @@ impl StreamTimeline {
         self.state.device
     }
 
-    /// A handle, unless the last has been dropped.
+    /// A handle, unless the last has been dropped. It may only be used to record.
     pub fn stream(&self) -> Option<Stream> {
-        self.stream.upgrade().map(Stream)
+        self.stream.upgrade().map(Stream::without_claim)
     }
 
     /// The point after all that is now queued.

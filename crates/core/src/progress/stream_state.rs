@@ -15,6 +15,9 @@ pub(crate) struct StreamState {
     pub(crate) id: StreamId,
     pub(crate) device: Device,
     pub(crate) kind: StreamKind,
+    /// It has been imported, so others may control it, even if core created it. A use that races
+    /// with the import counts as before it, so this is relaxed.
+    pub(crate) was_imported: std::sync::atomic::AtomicBool,
     pub(crate) priority: Priority,
     pub(crate) name: Option<Box<str>>,
     /// The only thread that may use a per-thread stream.
@@ -53,6 +56,7 @@ impl StreamState {
             id: StreamId::next(),
             device,
             kind: options.kind,
+            was_imported: Default::default(),
             priority: options.priority,
             name: options.name.map(Into::into),
             owner_thread: (options.kind == StreamKind::PerThread).then(|| thread::current().id()),

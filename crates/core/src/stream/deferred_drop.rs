@@ -1,7 +1,7 @@
 //! What happens when a stream's last handle goes.
 //!
 //! Some drivers wait for a stream's work when it is destroyed, or forget waits on its events. So a
-//! busy stream is kept until it is idle.
+//! busy stream is kept until it is idle. An imported stream is kept by its claims instead.
 
 use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
@@ -49,20 +49,35 @@ impl Drop for DeferredDrop {
             && inner.has_explicit_handle()
             && inner.native.is_live();
         let may_go_now = || !in_host_fn() && !inner.state.has_upstream() && is_idle(&inner);
-        if ours && !may_go_now() {
+        if ours && inner.is_imported {
+            // Each claim has seen its work end. The driver is not asked again, because the owner may
+            // have begun a capture since.
+            if inner.native.device().fault().is_none() {
+                mark_all_ended(&inner);
+            }
+        } else if ours && !may_go_now() {
             // This is left to a worker, because even a record can block when the driver's queue is
             // full.
-            ty.spawn_cleanup(move || destroy_when_idle(inner));
+            return ty.spawn_cleanup(move || destroy_when_idle(inner));
         }
+        destroy(inner);
     }
+}
+
+fn destroy(stream: StreamInner) {
+    stream.native.device().identities().remove(stream.state.id);
+}
+
+/// For an idle stream. No handle is left, so no record is under way, and every version has ended.
+fn mark_all_ended(stream: &StreamInner) {
+    stream.timeline().mark_reached(stream.state.take_position());
+    stream.cover_uses(None);
 }
 
 fn is_idle(stream: &StreamInner) -> bool {
     let idle = matches!(stream.query(), Ok(Progress::Done));
     if idle {
-        // No handle is left, so no record is under way, and every version of the stream has ended.
-        stream.timeline().mark_reached(stream.state.take_position());
-        stream.cover_uses(None);
+        mark_all_ended(stream);
     }
     idle
 }
@@ -77,12 +92,14 @@ fn destroy_when_idle(stream: StreamInner) {
         let _lease = lease_timer()?;
         let point = kept.as_deref().map(last_point).transpose()?;
         let Some((point, stream)) = point.zip(kept.take()) else { return Ok(()) };
-        point.watch(move |point| ty.spawn_cleanup(move || point.free(stream, holds_nothing, drop)))
+        point.watch(move |point| {
+            ty.spawn_cleanup(move || point.free(stream, holds_nothing, destroy))
+        })
     });
 }
 
 /// The point after all of the stream's work. This records an event in preference to querying the
-/// stream, because an imported stream's owner may begin a capture, which a query would ruin.
+/// stream, because another library may begin a capture, which a query would ruin.
 fn last_point(stream: &StreamInner) -> Result<ReleasePoint> {
     let origin = stream.state.wait_log.last_record().map_or(RecordSite::first(), |(_, last)| last);
     let last = match stream.refuse_capture().and_then(|()| stream.mark(origin)) {

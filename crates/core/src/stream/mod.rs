@@ -13,16 +13,21 @@
 //!   The default stream's and a per-thread stream's handles are not.
 //! - A *blocking* stream and its device's default stream wait for each other. Those waits are
 //!   *implied*.
+//! - An *identity* is a backend's number for a native stream, by which an import finds its `Stream`.
+//! - A *claim* is what one import keeps alive. The clones of that import's result share it.
 
 mod builder;
 mod capture;
 mod capture_lock;
+mod claim;
 mod deferred_drop;
 mod device_streams;
 mod device_wait;
 mod enqueue;
 mod gate;
+mod identities;
 mod implied_waits;
+mod import;
 mod inner;
 mod release;
 pub(crate) mod scratch_event;
@@ -38,9 +43,12 @@ use std::sync::{Arc, Weak};
 
 pub use builder::StreamBuilder;
 pub use capture::{Capture, Edge};
+use claim::Claim;
 pub(crate) use deferred_drop::DeferredDrop;
 pub(crate) use device_streams::DeviceStreams;
 pub use gate::Gate;
+pub(crate) use identities::Identities;
+use identities::Identity;
 use inner::StreamInner;
 use release::GatedWait;
 pub(crate) use release::{CrossWaits, ReleasePoint};
@@ -60,9 +68,9 @@ use crate::values::{
 
 /// A queue of work that runs in order on one device, while the host goes on.
 ///
-/// Clones name the same stream. Every method uses the stream's own device, whichever is current,
-/// and leaves the thread as it was. Dropping the last handle neither waits nor cancels anything:
-/// the native stream is destroyed once it is idle.
+/// Clones name the same stream, and so do imports of its native handle. Every method uses the
+/// stream's own device, whichever is current, and leaves the thread as it was. Dropping the last
+/// handle neither waits nor cancels anything: the native stream is destroyed once it is idle.
 ///
 /// ```
 /// # use device_sync_core::*;
@@ -79,7 +87,7 @@ use crate::values::{
 /// ```
 #[derive(Clone)]
 #[doc(alias = "CUDAStream")]
-pub struct Stream(pub(crate) Arc<DeferredDrop>);
+pub struct Stream(pub(crate) Arc<DeferredDrop>, Option<Arc<Claim>>);
 
 impl Stream {
     /// A new, non-blocking stream of normal priority. It shares its native stream with no other.
@@ -102,18 +110,26 @@ impl Stream {
             device.with_device_current(|table| table.create_stream(device.index(), &options))?;
         let native =
             NativeHandle::with_lifetime(device, native, options.kind == StreamKind::Default);
-        Ok(Self::from_native(native, options, None))
+        let identity = match options.kind {
+            StreamKind::Default => None,
+            kind => Identity::of(&native, kind)?,
+        };
+        let stream = Self::from_native(native, options, None);
+        if let Some(identity) = identity {
+            device.identities().insert(identity, &stream);
+        }
+        Ok(stream)
+    }
+
+    pub(crate) fn without_claim(shared: Arc<DeferredDrop>) -> Self {
+        Self(shared, None)
     }
 
     /// `import` is `None` for a stream that core has created, and else whether `native` keeps it
     /// alive.
-    pub(crate) fn from_native(
-        native: NativeHandle,
-        options: StreamOptions,
-        import: Option<bool>,
-    ) -> Self {
+    fn from_native(native: NativeHandle, options: StreamOptions, import: Option<bool>) -> Self {
         native.device().register_exit_handler();
-        let stream = Self(Arc::new_cyclic(|this: &Weak<DeferredDrop>| {
+        let stream = Self::without_claim(Arc::new_cyclic(|this: &Weak<DeferredDrop>| {
             let probe = import.unwrap_or(true).then(|| this.clone() as _);
             DeferredDrop(ManuallyDrop::new(StreamInner::new(
                 native,
