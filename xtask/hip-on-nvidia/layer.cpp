@@ -26,6 +26,7 @@
 
 AS_IS(hipDeviceGetAttribute, (int* a, hipDeviceAttribute_t b, int c), a, b, c)
 AS_IS(hipDeviceGetName, (char* a, int b, hipDevice_t c), a, b, c)
+AS_IS(hipDeviceGetStreamPriorityRange, (int* a, int* b), a, b)
 AS_IS(hipDeviceSynchronize, ())
 AS_IS(hipEventCreateWithFlags, (hipEvent_t* a, unsigned b), a, b)
 AS_IS(hipEventDestroy, (hipEvent_t a), a)
@@ -79,8 +80,10 @@ AS_IS(hipStreamUpdateCaptureDependencies, (hipStream_t a, hipGraphNode_t* b, siz
 AS_IS(hipStreamWaitEvent, (hipStream_t a, hipEvent_t b, unsigned c), a, b, c)
 AS_IS(hipStreamWaitValue64, (hipStream_t a, void* b, uint64_t c, unsigned d, uint64_t e), a, b, c, d, e)
 
-// These three are ours. The header makes AMD's own memory flags zero at compile time, would give
-// CUDA's version for HIP's, and in version 5.2 lacks the exchange of capture modes.
+// These four are ours. The header cuts a UUID short at its first zero byte, makes AMD's own memory
+// flags zero at compile time, would give CUDA's version for HIP's, and in version 5.2 lacks the
+// exchange of capture modes.
+EXPORT(hipDeviceGetUuid, (CUuuid* a, hipDevice_t b), hipCUResultTohipError(cuDeviceGetUuid(a, b)))
 EXPORT(hipHostMalloc, (void** a, size_t b, unsigned c), hipHostMalloc(a, b, c & 0xff))
 EXPORT(hipRuntimeGetVersion, (int* a), (*a = HIP_VERSION, hipSuccess))
 EXPORT(hipThreadExchangeStreamCaptureMode, (cudaStreamCaptureMode* a),

@@ -66,6 +66,9 @@ pub(crate) struct NodeType(pub(crate) u32);
 #[repr(C)]
 pub(crate) struct RawIpcHandle(pub(crate) [u8; 64]);
 
+#[repr(C)]
+pub(crate) struct RawUuid(pub(crate) [u8; 16]);
+
 #[repr(transparent)]
 pub(crate) struct Callback(pub(crate) unsafe extern "C" fn(RawStream, Code, *mut c_void));
 
@@ -83,6 +86,7 @@ constants! {
     hipErrorNoDevice = 100,
     hipErrorInvalidDevice = 101,
     hipErrorECCNotCorrectable = 214,
+    hipErrorInvalidHandle = 400,
     hipErrorIllegalState = 401,
     hipErrorNotReady = 600,
     hipErrorIllegalAddress = 700,
@@ -90,7 +94,10 @@ constants! {
     hipErrorAssert = 710,
     hipErrorLaunchFailure = 719,
     hipErrorNotSupported = 801,
+    hipErrorStreamCaptureUnsupported = 900,
     hipErrorStreamCaptureInvalidated = 901,
+    hipErrorStreamCaptureUnjoined = 904,
+    hipErrorStreamCaptureIsolation = 905,
     hipErrorStreamCaptureImplicit = 906,
     hipDeviceAttributeCanUseStreamWaitValue = 10013,
     hipEventBlockingSync = 1,
@@ -141,13 +148,17 @@ macro_rules! functions {
             }
             optional {
                 hipDeviceGetAttribute(*mut c_int, Attribute, c_int) -> Code;
+                hipDeviceGetStreamPriorityRange(*mut c_int, *mut c_int) -> Code;
+                hipDeviceGetUuid(*mut RawUuid, c_int) -> Code;
                 hipEventElapsedTime(*mut f32, RawEvent, RawEvent) -> Code;
                 hipExtMallocWithFlags(*mut *mut c_void, usize, c_uint) -> Code;
                 hipFree(*mut c_void) -> Code;
                 hipGraphAddChildGraphNode(*mut RawNode, RawGraph, *const RawNode, usize, RawGraph) -> Code;
                 hipGraphAddEmptyNode(*mut RawNode, RawGraph, *const RawNode, usize) -> Code;
                 hipGraphAddEventRecordNode(*mut RawNode, RawGraph, *const RawNode, usize, RawEvent) -> Code;
+                hipGraphAddEventWaitNode(*mut RawNode, RawGraph, *const RawNode, usize, RawEvent) -> Code;
                 hipGraphAddHostNode(*mut RawNode, RawGraph, *const RawNode, usize, *const HostNodeParams) -> Code;
+                hipGraphCreate(*mut RawGraph, c_uint) -> Code;
                 hipGraphDestroy(RawGraph) -> Code;
                 hipGraphExecDestroy(RawExec) -> Code;
                 hipGraphGetNodes(RawGraph, *mut RawNode, *mut usize) -> Code;

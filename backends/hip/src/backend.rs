@@ -6,11 +6,12 @@
 
 use std::env;
 use std::ffi::c_void;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use device_sync_core::backend::{
-    Address, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate, NativeGraph,
-    Progress, RecordOutcome, SavedDevice, StreamOptions,
+    Address, DeviceUuid, EventOptions, HostFn, IpcHandle, MemoryKind, MemoryModel, NativeGate,
+    NativeGraph, Progress, RecordOutcome, SavedDevice, StreamOptions,
 };
 use device_sync_core::{Capabilities, DeviceGuardImpl, MemoryInfo, Result};
 use device_sync_driver_api::{HostNodeParams, call, own_graph};
@@ -88,6 +89,26 @@ unsafe impl DeviceGuardImpl for Hip {
         Gpu::get(device).map(|gpu| gpu.capabilities).unwrap_or_default()
     }
 
+    fn why_unsupported(&self, device: usize, missing: Capabilities) -> Option<String> {
+        Gpu::get(device).ok()?.why_unsupported(missing).map(String::from)
+    }
+
+    fn device_uuid(&self, device: usize) -> Result<Option<DeviceUuid>> {
+        Gpu::get(device)?.uuid()
+    }
+
+    fn priority_range(&self, device: usize) -> Result<Option<RangeInclusive<i32>>> {
+        Gpu::get(device)?.priority_range()
+    }
+
+    fn stream_priority(&self, stream: &HipStream) -> Result<Option<i32>> {
+        stream.level()
+    }
+
+    fn stream_identity(&self, stream: &HipStream) -> Option<u64> {
+        Some(stream.raw.0.addr() as u64)
+    }
+
     fn current_device(&self) -> Result<Option<usize>> {
         device::current(Runtime::get()?).map(Some)
     }
@@ -109,16 +130,11 @@ unsafe impl DeviceGuardImpl for Hip {
 
     #[inline]
     fn query_stream(&self, stream: &HipStream) -> Result<Progress> {
-        let runtime = stream.gpu.runtime;
-        // SAFETY: a live handle.
-        let ask = || unsafe { (runtime.table.hipStreamQuery)(stream.raw) };
-        runtime.relaxed(|| runtime.progress("hipStreamQuery", ask()))
+        stream.query()
     }
 
     fn synchronize_stream(&self, stream: &HipStream) -> Result<()> {
-        let runtime = stream.gpu.runtime;
-        // SAFETY: a live handle.
-        runtime.relaxed(|| unsafe { call!(runtime, hipStreamSynchronize(stream.raw)) })
+        stream.synchronize()
     }
 
     fn synchronize_device(&self, device: usize) -> Result<()> {
@@ -151,6 +167,7 @@ unsafe impl DeviceGuardImpl for Hip {
         // SAFETY: live handles.
         unsafe { call!(event.runtime, hipEventRecord(event.raw, stream.raw)) }?;
         let captured = stream.is_capturing().unwrap_or(false);
+        event.note_record(stream, captured);
         if captured {
             HAS_CAPTURED.store(true, Ordering::Relaxed);
         }
@@ -180,32 +197,18 @@ unsafe impl DeviceGuardImpl for Hip {
 
     #[inline]
     fn block_event(&self, event: &HipEvent, stream: &HipStream) -> Result<()> {
-        // SAFETY: live handles.
-        unsafe {
-            if HAS_CAPTURED.load(Ordering::Relaxed)
-                && event.captured.order(event.runtime, stream.raw)?
-            {
-                return Ok(());
-            }
-            call!(event.runtime, hipStreamWaitEvent(stream.raw, event.raw, 0))
-        }
+        // SAFETY: a live handle.
+        let order = || unsafe { event.captured.order(event.runtime, stream.raw) };
+        if HAS_CAPTURED.load(Ordering::Relaxed) && order()? { Ok(()) } else { stream.wait(event) }
     }
 
     #[inline]
     fn query_event(&self, event: &HipEvent) -> Result<Progress> {
-        let runtime = event.runtime;
-        // SAFETY: a live handle.
-        let ask = || unsafe { (runtime.table.hipEventQuery)(event.raw) };
-        runtime.relaxed(|| runtime.progress("hipEventQuery", ask()))
+        event.query()
     }
 
     fn elapsed_ms(&self, start: &HipEvent, end: &HipEvent) -> Result<f64> {
-        let (runtime, mut ms) = (start.runtime, 0.0);
-        // SAFETY: live handles, and `ms` is valid to write.
-        runtime.relaxed(|| unsafe {
-            call!(runtime, hipEventElapsedTime(&mut ms, start.raw, end.raw) for TIMING)
-        })?;
-        Ok(ms.into())
+        start.ms_until(end)
     }
 
     fn stream_handle(&self, stream: &HipStream) -> Result<Option<*mut c_void>> {

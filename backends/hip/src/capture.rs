@@ -78,6 +78,17 @@ impl CapturedRecord {
 }
 
 impl Runtime {
+    /// # Safety
+    ///
+    /// `stream` is live, or the runtime is AMD's own.
+    #[inline]
+    pub(crate) unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {
+        let mut status = CaptureStatus(abi::hipStreamCaptureStatusNone);
+        // SAFETY: the caller's promise, and `status` is valid to write.
+        unsafe { call!(self, hipStreamIsCapturing(stream, &mut status) for CAPTURE) }?;
+        Ok(status.0 != abi::hipStreamCaptureStatusNone)
+    }
+
     /// Fails unless the stream is in a capture that is whole.
     ///
     /// # Safety

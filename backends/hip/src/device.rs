@@ -1,21 +1,23 @@
 //! One GPU.
 
 use std::ffi::{CStr, c_int};
-use std::ptr;
+use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
-use device_sync_core::backend::CounterGates;
+use device_sync_core::backend::{CounterGates, DeviceUuid, MemoryKind};
 use device_sync_core::{Capabilities, Error, Result};
 use device_sync_driver_api::call;
 
-use crate::abi::{self, Attribute};
+use crate::abi::{self, Attribute, RawUuid};
 use crate::driver::Runtime;
+use crate::spare_streams::SpareStreams;
 
 pub(crate) struct Gpu {
     pub(crate) runtime: &'static Runtime,
     pub(crate) index: c_int,
     pub(crate) capabilities: Capabilities,
     pub(crate) gates: CounterGates,
+    pub(crate) spare_streams: SpareStreams,
 }
 
 impl Gpu {
@@ -47,7 +49,40 @@ impl Gpu {
         if asked.is_ok() && can_wait == 0 {
             capabilities -= Capabilities::GATES;
         }
-        Self { runtime, index, capabilities, gates: CounterGates::default() }
+        let (gates, spare_streams) = Default::default();
+        Self { runtime, index, capabilities, gates, spare_streams }
+    }
+
+    pub(crate) fn why_unsupported(&self, missing: Capabilities) -> Option<&'static str> {
+        if self.capabilities.contains(missing) {
+            return None;
+        }
+        let has_calls = self.runtime.has_calls_for().contains(missing);
+        self.runtime.release().why_broken(missing).or(match missing {
+            Capabilities::GATES if has_calls => Some("its streams cannot wait for a value"),
+            Capabilities::SLEEPING_WAIT | Capabilities::NOTIFY => None,
+            _ => Some("the HIP runtime lacks a call for it"),
+        })
+    }
+
+    /// AMD's runtime gives 16 hexadecimal digits as text, or `XX` for a GPU that has no UUID.
+    pub(crate) fn uuid(&self) -> Result<Option<DeviceUuid>> {
+        let (runtime, mut uuid) = (self.runtime, RawUuid([0; 16]));
+        let Some(ask) = runtime.table.hipDeviceGetUuid else { return Ok(None) };
+        // SAFETY: `uuid` is valid to write.
+        runtime.check("hipDeviceGetUuid", unsafe { ask(&mut uuid, self.index) })?;
+        let is_real = runtime.release().is_over_cuda || uuid.0.iter().all(u8::is_ascii_hexdigit);
+        Ok(is_real.then(|| DeviceUuid::from_bytes(uuid.0)))
+    }
+
+    pub(crate) fn priority_range(&self) -> Result<Option<RangeInclusive<i32>>> {
+        let (runtime, mut least, mut most) = (self.runtime, 0, 0);
+        let Some(ask) = runtime.table.hipDeviceGetStreamPriorityRange else { return Ok(None) };
+        // SAFETY: both are valid to write.
+        self.beside_captures(|| unsafe {
+            runtime.check("hipDeviceGetStreamPriorityRange", ask(&mut least, &mut most))
+        })?;
+        Ok(Some(most..=least))
     }
 
     pub(crate) fn name(&self) -> Result<String> {
@@ -73,26 +108,34 @@ impl Gpu {
         self.with_device_current(|| self.runtime.relaxed(calls))
     }
 
+    /// From version 6.2, AMD's `hipDeviceSynchronize` ruins every capture on every device. Its fence
+    /// stalls no other thread, and so serves here too.
     pub(crate) fn synchronize(&self) -> Result<()> {
+        if self.runtime.release().is_amd() { self.fence() } else { self.synchronize_directly() }
+    }
+
+    fn synchronize_directly(&self) -> Result<()> {
         // SAFETY: the call takes no argument.
         let wait = || unsafe { call!(self.runtime, hipDeviceSynchronize()) };
         self.beside_captures(wait)
     }
 
     /// Waits for the whole device by freeing memory, which AMD documents to do so. Unlike
-    /// `hipDeviceSynchronize`, it ruins no capture.
+    /// `hipDeviceSynchronize`, it ruins no capture. On AMD's runtime pinned memory serves if the
+    /// device is full.
     pub(crate) fn fence(&self) -> Result<()> {
-        let (runtime, mut address) = (self.runtime, ptr::null_mut());
-        // SAFETY: `address` is valid to write, and what is freed was just allocated.
-        let fence = || unsafe {
-            match call!(runtime, hipMalloc(&mut address, 1) for CAPTURE) {
-                Ok(()) if runtime.table.hipFree.is_some() => {
-                    call!(runtime, hipFree(address) for CAPTURE)
-                }
-                _ => self.synchronize(),
+        let (table, is_amd) = (&self.runtime.table, self.runtime.release().is_amd());
+        let kinds = [
+            table.hipFree.map(|_| MemoryKind::Device),
+            table.hipHostFree.filter(|_| is_amd).map(|_| MemoryKind::Pinned),
+        ];
+        for kind in kinds.into_iter().flatten() {
+            if let Ok(Some(address)) = self.allocate(kind, 1) {
+                // SAFETY: it was just allocated.
+                return unsafe { self.free(kind, address) };
             }
-        };
-        self.beside_captures(fence)
+        }
+        self.synchronize_directly()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The loaded runtime, and reading its return codes.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
 use device_sync_core::backend::Progress;
@@ -8,8 +8,13 @@ use device_sync_core::{Capabilities, Error, Result};
 use device_sync_driver_api::{Library, call};
 
 use crate::abi::{self, CaptureMode, Code, Table};
+use crate::release::Release;
 
-/// Codes after which a device is unusable. AMD's own runtime aborts the process on most faults.
+/// Codes after which a device is unusable, from the layer over CUDA.
+///
+/// No code of AMD's own runtime means that. Before version 7 a fault aborts the process. From then
+/// on it makes every call on every device fail with one code (`HIP_INIT_API`), while the kernels of
+/// other devices and hardware queues run on. That is an ordinary error here, so core frees nothing.
 const FAULTS: &[u32] = &[
     abi::hipErrorECCNotCorrectable,
     abi::hipErrorIllegalAddress,
@@ -18,17 +23,22 @@ const FAULTS: &[u32] = &[
     abi::hipErrorLaunchFailure,
 ];
 
+const STOPPED: &str = "a GPU of this process has faulted, and the runtime now refuses every call \
+    without saying which GPU it was; work may still be running, so nothing that it uses is freed";
+
 /// A runtime that has every required call.
 pub(crate) struct Runtime {
     pub(crate) library: Library,
     pub(crate) table: Table,
+    release: OnceLock<Release>,
 }
 
 impl Runtime {
     #[inline]
     pub(crate) fn get() -> Result<&'static Self> {
         static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
-        let load = || crate::source::load().map(|(library, table)| Self { library, table });
+        let new = |(library, table)| Self { library, table, release: OnceLock::new() };
+        let load = || crate::source::load().map(new);
         RUNTIME.get_or_init(load).as_ref().map_err(Error::clone)
     }
 
@@ -43,20 +53,24 @@ impl Runtime {
         }
     }
 
-    /// The major and the minor version.
-    pub(crate) fn release(&self) -> Option<(c_int, c_int)> {
-        let mut version = 0;
-        // SAFETY: `version` is valid to write.
-        unsafe { call!(self, hipRuntimeGetVersion(&mut version)) }.ok()?;
-        Some((version / 10_000_000, version / 100_000 % 100))
+    #[inline]
+    pub(crate) fn release(&self) -> Release {
+        *self.release.get_or_init(|| {
+            let mut number = 0;
+            // SAFETY: `number` is valid to write.
+            let code = unsafe { (self.table.hipRuntimeGetVersion)(&mut number) };
+            let version = (number / 10_000_000, number / 100_000 % 100);
+            let version = (code.0 == abi::hipSuccess).then_some(version);
+            Release { version, is_over_cuda: self.is_over_cuda() }
+        })
     }
 
     pub(crate) fn version(&self) -> Option<String> {
-        self.release().map(|(major, minor)| format!("{major}.{minor}"))
+        self.release().version.map(|(major, minor)| format!("{major}.{minor}"))
     }
 
     /// Whether this is AMD's layer over CUDA, which gives CUDA's names for its codes.
-    pub(crate) fn is_over_cuda(&self) -> bool {
+    fn is_over_cuda(&self) -> bool {
         // SAFETY: it takes any code, and gives null or a static C string.
         unsafe {
             let name = (self.table.hipGetErrorName)(Code(abi::hipSuccess));
@@ -64,8 +78,17 @@ impl Runtime {
         }
     }
 
-    /// What it has the calls for. A device may still lack gates.
+    /// What it has the calls for, and is not known to get wrong. A device may still lack gates.
     pub(crate) fn capabilities(&self) -> Capabilities {
+        self.has_calls_for().iter().filter(|&it| self.release().why_broken(it).is_none()).collect()
+    }
+
+    pub(crate) fn refuse_if_broken(&self, capability: Capabilities) -> Result<()> {
+        let why = self.release().why_broken(capability);
+        why.map_or(Ok(()), |why| Err(Error::unsupported_because(capability, why)))
+    }
+
+    pub(crate) fn has_calls_for(&self) -> Capabilities {
         let (table, mut all) = (&self.table, Capabilities::empty());
         let has_memory = table.hipExtMallocWithFlags.is_some()
             || table.hipHostMalloc.zip(table.hipHostGetDevicePointer).is_some();
@@ -122,13 +145,23 @@ impl Runtime {
 
     /// The runtime keeps a thread's last error until it is read, and another library's check after
     /// its next launch would take ours for its own. An older error of theirs stays.
-    fn forget(&self, code: Code) {
+    pub(crate) fn forget(&self, code: Code) {
         // SAFETY: neither call takes an argument.
         unsafe {
             if (self.table.hipPeekAtLastError)() == code {
                 (self.table.hipGetLastError)();
             }
         }
+    }
+
+    /// Whether a GPU's fault has made AMD's runtime refuse every call. Such a call may have done its
+    /// work all the same, since the fault also replaces its result on the way out (`HIP_RETURN`).
+    #[cold]
+    pub(crate) fn has_stopped(&self) -> bool {
+        let harmless = [abi::hipSuccess, abi::hipErrorNoDevice, abi::hipErrorInvalidDevice];
+        // SAFETY: the count is valid to write.
+        let count = || unsafe { (self.table.hipGetDeviceCount)(&mut 0) };
+        self.release().is_amd() && !harmless.contains(&count().0)
     }
 
     #[cold]
@@ -144,7 +177,12 @@ impl Runtime {
         match code.0 {
             // The default stream, while a blocking one is being captured.
             abi::hipErrorStreamCaptureImplicit => Error::Capturing,
-            code if FAULTS.contains(&code) => Error::fault(call, code.into(), message),
+            code if FAULTS.contains(&code) && self.release().is_over_cuda => {
+                Error::fault(call, code.into(), message)
+            }
+            code if call != "hipGetDeviceCount" && self.has_stopped() => {
+                Error::driver(call, code.into(), format!("{message}; {STOPPED}"))
+            }
             code => Error::driver(call, code.into(), message),
         }
     }

@@ -3,9 +3,7 @@
 //! Host functions, timed records and nested graphs are added to the capture's graph by hand, since
 //! older runtimes have no call that captures them.
 
-use std::ffi::c_int;
 use std::ptr;
-use std::sync::OnceLock;
 
 use device_sync_core::{Capabilities, Error, Result};
 use device_sync_driver_api::{call, has_all};
@@ -15,11 +13,6 @@ use crate::driver::Runtime;
 use crate::event::HipEvent;
 use crate::stream::HipStream;
 
-/// AMD's earlier runtimes lose order when they launch a graph. In 5.7 a branch can start before the
-/// stream's earlier work has ended (`FillCommands`), and up to 6.2 a nested graph does not wait for
-/// nodes on other branches (`ChildGraphNode::UpdateEventWaitLists`).
-const FIRST_RELEASE: (c_int, c_int) = (6, 3);
-
 /// `hipGraphNodeTypeMemAlloc` and `hipGraphNodeTypeMemFree`, which are newer than Debian's header.
 const MEMORY_NODES: [u32; 2] = [10, 11];
 
@@ -28,7 +21,7 @@ pub(crate) struct HipGraph {
     runtime: &'static Runtime,
     /// The nodes, which a graph that nests this one copies.
     graph: RawGraph,
-    /// What is launched. It is null only if instantiating failed.
+    /// What is launched. It is null until the graph has been instantiated.
     exec: RawExec,
 }
 
@@ -40,8 +33,6 @@ unsafe impl Sync for HipGraph {}
 impl Runtime {
     /// A runtime that lacks one of the calls, or is known to lose order, has no graphs to offer.
     pub(crate) fn has_graphs(&self) -> bool {
-        static KEEPS_ORDER: OnceLock<bool> = OnceLock::new();
-        let keeps_order = || self.release() >= Some(FIRST_RELEASE) || self.is_over_cuda();
         let has_calls = has_all!(
             self.table,
             hipGraphAddChildGraphNode,
@@ -60,8 +51,12 @@ impl Runtime {
             hipStreamUpdateCaptureDependencies
         );
         has_calls
-            && self.capabilities().contains(Capabilities::CAPTURE)
-            && *KEEPS_ORDER.get_or_init(keeps_order)
+            && self.has_calls_for().contains(Capabilities::CAPTURE)
+            && !self.release().graphs_lose_order()
+    }
+
+    pub(crate) fn has_wait_nodes(&self) -> bool {
+        has_all!(self.table, hipGraphAddEventWaitNode, hipGraphCreate)
     }
 }
 
@@ -79,20 +74,54 @@ impl HipStream {
     ///
     /// As for the backend's `end_capture`.
     pub(crate) unsafe fn end_capture(&self) -> Result<HipGraph> {
-        let (mut graph, mut exec) = (RawGraph(ptr::null_mut()), RawExec(ptr::null_mut()));
-        // Without this flag, a graph in which another library allocates memory and does not free it
-        // can be launched only once.
-        let (runtime, flags) =
-            (self.gpu.runtime, abi::hipGraphInstantiateFlagAutoFreeOnLaunch.into());
-        // SAFETY: the stream is live, and both handles are valid to write.
-        runtime.relaxed(|| unsafe {
-            call!(runtime, hipStreamEndCapture(self.raw, &mut graph) for graphs)?;
-            let mut made = HipGraph { runtime, graph, exec };
-            // A failure can leave any value in `exec`.
-            call!(runtime, hipGraphInstantiateWithFlags(&mut exec, graph, flags) for graphs)?;
-            made.exec = exec;
-            Ok(made)
+        let (runtime, mut graph) = (self.gpu.runtime, RawGraph(ptr::null_mut()));
+        runtime.relaxed(|| {
+            // SAFETY: the stream is live, and `graph` is valid to write.
+            unsafe { call!(runtime, hipStreamEndCapture(self.raw, &mut graph) for graphs) }
+                // SAFETY: the caller's promise.
+                .inspect_err(|error| _ = unsafe { self.leave_failed_capture(error) })?;
+            HipGraph { runtime, graph, exec: RawExec(ptr::null_mut()) }.instantiate()
         })
+    }
+
+    /// When a capture ends ruined or unjoined, AMD's runtime leaves its streams in it, and crashes if
+    /// it is ended again (ROCm/rocm-systems#6509). An empty capture that ends well lets them all go.
+    ///
+    /// # Safety
+    ///
+    /// As for the backend's `end_capture`.
+    unsafe fn leave_failed_capture(&self, error: &Error) -> Result<()> {
+        let (runtime, mut graph) = (self.gpu.runtime, RawGraph(ptr::null_mut()));
+        let codes = [abi::hipErrorStreamCaptureInvalidated, abi::hipErrorStreamCaptureUnjoined];
+        let has_ended =
+            matches!(error, Error::Driver(it) if codes.map(i64::from).contains(&it.code));
+        if !(has_ended && runtime.release().is_amd() && self.is_capturing()?) {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise, and `graph` is valid to write.
+        unsafe {
+            // A new capture can begin only over a ruined one, and this question ruins it.
+            let _ = call!(runtime, hipStreamQuery(self.raw));
+            self.begin_capture()?;
+            // The stream still points to nodes of the old graph.
+            let _ = runtime.set_tail(self.raw, &mut []);
+            call!(runtime, hipStreamEndCapture(self.raw, &mut graph) for graphs)?;
+            call!(runtime, hipGraphDestroy(graph) for graphs)
+        }
+    }
+
+    /// Launches a graph whose one node waits for the event's newest record.
+    pub(crate) fn wait_by_graph(&self, event: &HipEvent) -> Result<()> {
+        let (runtime, null) = (self.gpu.runtime, ptr::null_mut());
+        let (mut graph, mut node) = (RawGraph(null), RawNode(null));
+        // SAFETY: live handles, and both new ones are valid to write. The launch reads the event
+        // before it returns, and the runtime keeps a destroyed graph until its launch has ended.
+        unsafe {
+            call!(runtime, hipGraphCreate(&mut graph, 0) for graphs)?;
+            let made = HipGraph { runtime, graph, exec: RawExec(null) };
+            call!(runtime, hipGraphAddEventWaitNode(&mut node, graph, ptr::null(), 0, event.raw) for graphs)?;
+            self.launch_graph(&made.instantiate()?)
+        }
     }
 
     /// # Safety
@@ -176,6 +205,20 @@ impl HipStream {
 }
 
 impl HipGraph {
+    fn instantiate(mut self) -> Result<Self> {
+        // Without this flag, a graph in which another library allocates memory and does not free it
+        // can be launched only once.
+        let flags = abi::hipGraphInstantiateFlagAutoFreeOnLaunch.into();
+        // A failure can leave any value in `exec`.
+        let mut exec = RawExec(ptr::null_mut());
+        // SAFETY: the graph is live, and `exec` is valid to write.
+        unsafe {
+            call!(self.runtime, hipGraphInstantiateWithFlags(&mut exec, self.graph, flags) for graphs)
+        }?;
+        self.exec = exec;
+        Ok(self)
+    }
+
     fn node_types(&self) -> Result<Vec<u32>> {
         let (runtime, mut count) = (self.runtime, 0);
         // SAFETY: the graph is live, and a null array asks only for the count.

@@ -28,6 +28,7 @@ fn in_c(rust: &str) -> String {
         "RawIpcHandle" => "hipIpcEventHandle_t",
         "RawNode" => "hipGraphNode_t",
         "RawStream" => "hipStream_t",
+        "RawUuid" => "hipUUID",
         "c_uint" => "unsigned",
         "c_ulonglong" => "unsigned long long",
         "f32" => "float",
@@ -61,7 +62,7 @@ fn claims() -> Vec<String> {
     claims.extend(
         sizes!(Attribute Callback CaptureMode CaptureStatus Code CopyKind RawEvent RawIpcHandle RawStream),
     );
-    claims.extend(sizes!(HostNodeParams NodeType RawExec RawGraph RawNode));
+    claims.extend(sizes!(HostNodeParams NodeType RawExec RawGraph RawNode RawUuid));
     claims.push(has_type("hipHostFn_t", &["*mut c_void"], "c_void"));
     let data = std::mem::offset_of!(abi::HostNodeParams, data);
     claims.push(format!("__builtin_offsetof(hipHostNodeParams, userData) == {data}"));

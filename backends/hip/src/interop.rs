@@ -99,6 +99,10 @@ pub unsafe fn import_stream<O: Send + Sync + 'static>(
 /// Another library's event as a [shared](Event#shared-events) [`Event`], which never destroys it.
 /// `owner`, or `()`, is dropped with the result.
 ///
+/// AMD's runtime can be asked about an untimed event only by a call that reads the event's last
+/// stream. So if another library records such an event, it must keep that stream until the next
+/// record, as for its own queries.
+///
 /// # Safety
 ///
 /// `raw` is an event of `device`, created with `flags`, that stays valid while the result lives.
@@ -116,7 +120,7 @@ pub unsafe fn import_event(
     unsafe {
         backend.import_event(
             device,
-            HipEvent::borrowed(Runtime::get()?, raw, Box::new(owner)),
+            HipEvent::borrowed(Runtime::get()?, raw, flags, Box::new(owner)),
             flags,
         )
     }

@@ -6,7 +6,7 @@
 //! 1. the file that `DEVICE_SYNC_HIP_LIBRARY` names, and if that is set, nothing else;
 //! 2. a copy that is already in the process, such as PyTorch's;
 //! 3. `libamdhip64.so.7`, `.6`, `.5` and `libamdhip64.so`, on the library path;
-//! 4. the same under `ROCM_PATH`, or `/opt/rocm`.
+//! 4. the same under `ROCM_PATH`, or `/opt/rocm`. On Windows it is under `HIP_PATH` first.
 //!
 //! With the feature `hip-sys` the runtime is linked through that crate instead, and [`RawStream`]
 //! and [`RawEvent`] convert to and from its handles. That needs ROCm to build and to start.
@@ -36,9 +36,12 @@ mod graph;
 mod header;
 mod interop;
 mod memory;
+mod release;
 #[cfg_attr(feature = "hip-sys", path = "linked.rs")]
 mod source;
+mod spare_streams;
 mod stream;
+mod wait;
 
 pub use abi::{RawEvent, RawStream};
 pub use backend::Hip;

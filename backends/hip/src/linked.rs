@@ -9,7 +9,7 @@ use hip_sys::hiprt;
 
 use crate::abi::{
     Attribute, Callback, CaptureMode, CaptureStatus, Code, CopyKind, HostNodeParams, NodeType,
-    RawEvent, RawExec, RawGraph, RawIpcHandle, RawNode, RawStream, Table, functions,
+    RawEvent, RawExec, RawGraph, RawIpcHandle, RawNode, RawStream, RawUuid, Table, functions,
 };
 
 /// One of our types, and hip-sys's for the same C type.
@@ -51,6 +51,7 @@ twins! {
     RawIpcHandle => hiprt::hipIpcEventHandle_t,
     RawNode => hiprt::hipGraphNode_t,
     RawStream => hiprt::hipStream_t,
+    RawUuid => hiprt::hipUUID,
     c_char => c_char,
     c_int => c_int,
     c_uint => c_uint,
@@ -129,8 +130,10 @@ mod tests {
         }
         let theirs = theirs!(
             hipSuccess hipErrorOutOfMemory hipErrorNoDevice hipErrorInvalidDevice hipErrorECCNotCorrectable
+            hipErrorInvalidHandle
             hipErrorIllegalState hipErrorNotReady hipErrorIllegalAddress hipErrorLaunchTimeOut hipErrorAssert
-            hipErrorLaunchFailure hipErrorNotSupported hipErrorStreamCaptureInvalidated
+            hipErrorLaunchFailure hipErrorNotSupported hipErrorStreamCaptureUnsupported
+            hipErrorStreamCaptureInvalidated hipErrorStreamCaptureUnjoined hipErrorStreamCaptureIsolation
             hipErrorStreamCaptureImplicit hipDeviceAttributeCanUseStreamWaitValue
             hipEventBlockingSync hipEventDisableTiming hipEventInterprocess
             hipGraphInstantiateFlagAutoFreeOnLaunch hipHostMallocPortable

@@ -38,8 +38,7 @@ fn open() -> Result<Library> {
     if let Some(library) = NAMES.iter().find_map(|name| already_loaded(name)) {
         return Ok(library);
     }
-    let root = variable("ROCM_PATH").unwrap_or_else(|| "/opt/rocm".into());
-    let folder = root.join(if cfg!(windows) { "bin" } else { "lib" });
+    let (folder, setting) = installed_in(cfg!(windows), variable);
     let paths = NAMES.iter().map(PathBuf::from).chain(NAMES.iter().map(|name| folder.join(name)));
     // A file that is there and does not load says more than those that are absent.
     let mut broken = None;
@@ -51,10 +50,20 @@ fn open() -> Result<Library> {
         }
     }
     let nowhere = format!(
-        "no version of it is on the library path or in {}; install ROCm, or set ROCM_PATH or {OVERRIDE}",
+        "no version of it is on the library path or in {}; install ROCm, or set {setting} or {OVERRIDE}",
         folder.display()
     );
     Err(broken.unwrap_or_else(|| not_found(Path::new(NAMES[NAMES.len() - 1]), nowhere)))
+}
+
+/// The folder that ROCm's installer puts the runtime in, and the variable that moves it.
+fn installed_in(
+    is_windows: bool,
+    variable: impl Fn(&'static str) -> Option<PathBuf>,
+) -> (PathBuf, &'static str) {
+    let (setting, folder) = if is_windows { ("HIP_PATH", "bin") } else { ("ROCM_PATH", "lib") };
+    let root = variable(setting).or_else(|| variable("ROCM_PATH"));
+    (root.unwrap_or_else(|| "/opt/rocm".into()).join(folder), setting)
 }
 
 fn open_file(path: &Path) -> Result<Library, String> {
@@ -76,4 +85,18 @@ fn already_loaded(name: &str) -> Option<Library> {
     #[cfg(windows)]
     let library = libloading::os::windows::Library::open_already_loaded(name);
     Some(Library::new(name, library.ok()?.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_windows_looks_under_hip_path() {
+        let both = |name: &str| Some(PathBuf::from(name));
+        assert_eq!(installed_in(true, both), (Path::new("HIP_PATH").join("bin"), "HIP_PATH"));
+        assert_eq!(installed_in(false, both), (Path::new("ROCM_PATH").join("lib"), "ROCM_PATH"));
+        let rocm_alone = |name: &str| both(name).filter(|_| name == "ROCM_PATH");
+        assert_eq!(installed_in(true, rocm_alone).0, Path::new("ROCM_PATH").join("bin"));
+    }
 }

@@ -1,22 +1,42 @@
 //! The native stream.
 
 use std::ffi::c_void;
-use std::{fmt, ptr};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fmt, ptr, thread};
 
-use device_sync_core::Result;
-use device_sync_core::backend::{HostFn, StreamKind, StreamOptions};
-use device_sync_driver_api::{Owner, call};
+use device_sync_core::backend::{HostFn, Progress, StreamKind, StreamOptions};
+use device_sync_core::{Error, EventFlags, Result};
+use device_sync_driver_api::{Owner, PER_THREAD, call};
 
-use crate::abi::{self, Callback, CaptureStatus, Code, RawStream, StreamGetDevice};
+use crate::abi::{self, Callback, Code, RawStream, StreamGetDevice};
 use crate::device::Gpu;
 use crate::driver::Runtime;
+use crate::event::HipEvent;
+use crate::spare_streams::SpareKey;
+use crate::wait::PAUSE;
+
+/// How long a query gives an idle stream to pass a marker, where it has no other way to ask.
+const MARKER_TIME: Duration = Duration::from_millis(2);
+
+thread_local! {
+    /// Stands for the owner of the thread's own streams, which the runtime destroys as it exits.
+    static THREAD: Arc<Owner> = Arc::new(Box::new(()));
+}
 
 /// The HIP backend's native stream. [`HipStreamExt`](crate::HipStreamExt) gives its handle.
 pub struct HipStream {
     pub(crate) raw: RawStream,
     pub(crate) gpu: &'static Gpu,
-    /// `None` if the stream is ours to destroy.
-    owner: Option<Owner>,
+    ownership: Ownership,
+}
+
+enum Ownership {
+    /// The stream is ours to destroy.
+    Owned,
+    /// The stream is ours, and goes back to the device's spare streams.
+    Spare(SpareKey),
+    Borrowed(Arc<Owner>),
 }
 
 impl HipStream {
@@ -30,22 +50,38 @@ impl HipStream {
             _ => 0,
         };
         // SAFETY: `raw` is valid to write. The runtime clamps the priority to its range.
-        unsafe {
+        let mut create = || unsafe {
             match options.level() {
                 0 => call!(gpu.runtime, hipStreamCreateWithFlags(&mut raw, flags)),
                 level => {
                     call!(gpu.runtime, hipStreamCreateWithPriority(&mut raw, flags, level) for PRIORITIES)
                 }
             }
-        }?;
-        Ok(Self { raw, gpu, owner: None })
+            .map(|()| raw)
+        };
+        if gpu.runtime.release().is_over_cuda {
+            return Ok(Self { raw: create()?, gpu, ownership: Ownership::Owned });
+        }
+        let (key, raw) = gpu.spare_streams.take(flags, options.level(), create)?;
+        Ok(Self { raw, gpu, ownership: Ownership::Spare(key) })
     }
 
     /// # Safety
     ///
     /// `raw` stays valid for as long as the result.
     pub(crate) unsafe fn borrowed(gpu: &'static Gpu, raw: RawStream, owner: Owner) -> Self {
-        Self { raw, gpu, owner: Some(owner) }
+        Self { raw, gpu, ownership: Ownership::Borrowed(Arc::new(owner)) }
+    }
+
+    /// What keeps the stream alive, unless it is ours.
+    pub(crate) fn owner(&self) -> Option<Arc<Owner>> {
+        match &self.ownership {
+            Ownership::Borrowed(_) if self.raw.0.addr() == PER_THREAD => {
+                Some(THREAD.try_with(Arc::clone).unwrap_or_else(|_| Arc::new(Box::new(()))))
+            }
+            Ownership::Borrowed(owner) => Some(Arc::clone(owner)),
+            Ownership::Owned | Ownership::Spare(_) => None,
+        }
     }
 
     /// Whether the runtime says that it is another device's. Before version 5.5 it cannot be asked.
@@ -62,50 +98,108 @@ impl HipStream {
 
     /// What the runtime says that the stream is.
     pub(crate) fn options(&self) -> Result<StreamOptions> {
-        let (runtime, mut flags, mut level) = (self.gpu.runtime, 0, 0);
-        // SAFETY: the stream is live, and both are valid to write.
-        unsafe {
-            call!(runtime, hipStreamGetFlags(self.raw, &mut flags))?;
-            if runtime.table.hipStreamGetPriority.is_some() {
-                call!(runtime, hipStreamGetPriority(self.raw, &mut level) for PRIORITIES)?;
-            }
-        }
-        Ok(StreamOptions::new(StreamKind::blocking(flags & abi::hipStreamNonBlocking == 0), level))
+        let mut flags = 0;
+        // SAFETY: the stream is live, and `flags` is valid to write.
+        unsafe { call!(self.gpu.runtime, hipStreamGetFlags(self.raw, &mut flags)) }?;
+        let kind = StreamKind::blocking(flags & abi::hipStreamNonBlocking == 0);
+        Ok(StreamOptions::new(kind, self.level()?.unwrap_or(0)))
+    }
+
+    /// The level of its priority, if the runtime can tell.
+    pub(crate) fn level(&self) -> Result<Option<i32>> {
+        let (runtime, mut level) = (self.gpu.runtime, 0);
+        let Some(ask) = runtime.table.hipStreamGetPriority else { return Ok(None) };
+        // SAFETY: the stream is live, and `level` is valid to write.
+        runtime.check("hipStreamGetPriority", unsafe { ask(self.raw, &mut level) })?;
+        Ok(Some(level))
     }
 
     #[inline]
     pub(crate) fn is_capturing(&self) -> Result<bool> {
-        let mut status = CaptureStatus(abi::hipStreamCaptureStatusNone);
-        // SAFETY: the stream is live, and `status` is valid to write.
-        unsafe {
-            call!(self.gpu.runtime, hipStreamIsCapturing(self.raw, &mut status) for CAPTURE)
-        }?;
-        Ok(status.0 != abi::hipStreamCaptureStatusNone)
+        // SAFETY: the stream is live.
+        unsafe { self.gpu.runtime.is_capturing(self.raw) }
+    }
+
+    #[inline]
+    pub(crate) fn query(&self) -> Result<Progress> {
+        let runtime = self.gpu.runtime;
+        // SAFETY: a live handle.
+        let ask = || unsafe { (runtime.table.hipStreamQuery)(self.raw) };
+        runtime
+            .relaxed(|| runtime.progress("hipStreamQuery", ask()))
+            .or_else(|error| self.ask_by_marker(error, Some(Instant::now() + MARKER_TIME)))
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let runtime = self.gpu.runtime;
+        // SAFETY: a live handle.
+        let wait = || unsafe { call!(runtime, hipStreamSynchronize(self.raw)) };
+        runtime.relaxed(wait).or_else(|error| self.ask_by_marker(error, None).map(drop))
+    }
+
+    /// If a question was refused only because another stream is being captured, this records an event
+    /// and waits for it until `deadline`. Otherwise it gives `error` back.
+    #[cold]
+    fn ask_by_marker(&self, error: Error, deadline: Option<Instant>) -> Result<Progress> {
+        let (runtime, refused) = (self.gpu.runtime, abi::hipErrorStreamCaptureUnsupported.into());
+        let is_refused = matches!(&error, Error::Driver(error) if error.code == refused);
+        if !(is_refused && runtime.release().ignores_relaxed_mode()) || self.is_capturing()? {
+            return Err(error);
+        }
+        let marker =
+            self.gpu.with_device_current(|| HipEvent::create(runtime, EventFlags::empty()))?;
+        // SAFETY: live handles.
+        unsafe { call!(runtime, hipEventRecord(marker.raw, self.raw)) }?;
+        if self.is_capturing()? {
+            return Err(Error::Capturing);
+        }
+        loop {
+            let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+            match marker.query()? {
+                Progress::Pending if !is_late => thread::sleep(PAUSE),
+                answer => return Ok(answer),
+            }
+        }
     }
 
     /// Queues `work` as a stream callback. Version 5.2 has no `hipLaunchHostFunc`.
     pub(crate) fn launch(&self, work: HostFn) -> Result<()> {
-        unsafe extern "C" fn run(_: RawStream, status: Code, work: *mut c_void) {
+        type Slot = Mutex<Option<HostFn>>;
+        fn take(slot: &Slot) -> Option<HostFn> {
+            slot.lock().unwrap_or_else(PoisonError::into_inner).take()
+        }
+        unsafe extern "C" fn run(_: RawStream, status: Code, slot: *mut c_void) {
             // SAFETY: this is the pointer from below, and the runtime calls back once.
-            unsafe { HostFn::run_raw(work, Runtime::status_in_callback(status)) }
+            let slot = unsafe { Arc::from_raw(slot.cast::<Slot>()) };
+            take(&slot).map(|work| work.run(Runtime::status_in_callback(status)));
         }
-        let runtime = self.gpu.runtime;
-        // SAFETY: the stream is live, and a callback that the runtime refuses is never called.
-        unsafe {
-            work.queue_raw(|work| {
-                call!(runtime, hipStreamAddCallback(self.raw, Callback(run), work, 0))
-            })
+        let (runtime, slot) = (self.gpu.runtime, Arc::new(Mutex::new(Some(work))));
+        let theirs = Arc::into_raw(Arc::clone(&slot)).cast_mut();
+        // SAFETY: the stream is live, and so is the slot until the callback has run.
+        let queued = unsafe {
+            call!(runtime, hipStreamAddCallback(self.raw, Callback(run), theirs.cast(), 0))
+        };
+        let Err(error) = queued else { return Ok(()) };
+        // A runtime that has just stopped may hold the callback though it gave an error. Then the
+        // slot is emptied and leaked.
+        if !runtime.has_stopped() {
+            // SAFETY: the runtime has refused the callback, and so never calls it.
+            drop(unsafe { Arc::from_raw(theirs) });
         }
+        take(&slot).map_or(Ok(()), |_unrun| Err(error))
     }
 }
 
-/// The runtime waits here for the stream's work, and afterwards ignores waits for its events. Both
-/// are harmless, since core drops a stream only when it is idle.
+/// Core drops a stream only when it is idle.
 impl Drop for HipStream {
     fn drop(&mut self) {
-        if self.owner.is_none() {
+        match self.ownership {
             // SAFETY: the stream is ours, and not used again.
-            let _ = unsafe { call!(self.gpu.runtime, hipStreamDestroy(self.raw)) };
+            Ownership::Owned => _ = unsafe { call!(self.gpu.runtime, hipStreamDestroy(self.raw)) },
+            Ownership::Spare(key) if self.is_capturing() != Ok(true) => {
+                self.gpu.spare_streams.put_back(key, self.raw);
+            }
+            Ownership::Spare(_) | Ownership::Borrowed(_) => {}
         }
     }
 }

@@ -10,10 +10,10 @@ use crate::engine::{Code, Driver, ILLEGAL_STATE, INVALID_VALUE, Queue, Status, c
 use crate::graphs::{Action, Graph};
 
 pub(crate) const UNSUPPORTED: Code = 900;
-const INVALIDATED: Code = 901;
+pub(crate) const INVALIDATED: Code = 901;
 const MERGE: Code = 902;
 const UNMATCHED: Code = 903;
-const UNJOINED: Code = 904;
+pub(crate) const UNJOINED: Code = 904;
 pub(crate) const ISOLATION: Code = 905;
 const IMPLICIT: Code = 906;
 pub(crate) const CAPTURED_EVENT: Code = 907;
@@ -59,6 +59,10 @@ impl Driver {
     /// The key of the capture that the queue has joined.
     pub(crate) fn capture_of(&self, queue: usize) -> Option<usize> {
         self.captures.iter().find(|(_, it)| it.tails.contains_key(&queue)).map(|(&key, _)| key)
+    }
+
+    pub(crate) fn has_global_capture(&self) -> bool {
+        self.captures.values().any(|capture| capture.mode == GLOBAL)
     }
 
     /// Ruins the captures that pass the filter, and fails with `code` if there are any.
@@ -116,7 +120,7 @@ impl Driver {
     }
 
     /// AMD's runtime lists each waiter but the origin as a branch of the event's stream, and the
-    /// capture's end recurses over the branches. Here a ring is a violation, in place of a crash.
+    /// capture's end recurses over the branches. A ring overflows its stack.
     pub(crate) fn list_branch(&mut self, stream: usize, event: usize) -> Option<()> {
         let (waiter, event) = (*self.streams.get(&stream)?, self.events.get(&event)?);
         let (source, key) = (event.record?.0, event.captured.as_ref()?.0);
@@ -128,7 +132,9 @@ impl Driver {
             }
         }
         capture.branches.insert((source, waiter));
-        self.violations += u64::from(reached.contains(&source));
+        if reached.contains(&source) {
+            self.punish("captured streams wait for each other in a ring");
+        }
         Some(())
     }
 

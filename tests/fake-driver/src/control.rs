@@ -1,6 +1,9 @@
 //! What tests use to steer and inspect the driver. Names are passed as a pointer and a length.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use crate::engine::{Code, lock};
+use crate::hip::release;
 
 /// # Safety
 ///
@@ -60,7 +63,19 @@ extern "C" fn fake_live_captures() -> u64 {
 /// Sets what `hipRuntimeGetVersion` gives, before the backend starts.
 #[unsafe(no_mangle)]
 extern "C" fn fake_set_hip_version(version: i32) {
-    lock().hip_version = Some(version);
+    release::VERSION.store(version.cast_unsigned(), SeqCst);
+}
+
+/// Sets the code that AMD's runtime gives after a fault.
+#[unsafe(no_mangle)]
+extern "C" fn fake_set_hip_fault_code(code: Code) {
+    release::FAULT_CODE.store(code, SeqCst);
+}
+
+/// Has the HIP face tell every callback of success, whichever runtime it acts as.
+#[unsafe(no_mangle)]
+extern "C" fn fake_hide_hip_callback_status() {
+    release::HIDES_STATUS.store(true, SeqCst);
 }
 
 #[unsafe(no_mangle)]

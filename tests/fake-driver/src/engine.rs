@@ -12,6 +12,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::capture::Capture;
 use crate::graphs::Graphs;
+use crate::hip::{LeftInCapture, release};
 use crate::ipc::Page;
 
 pub(crate) type Code = u32;
@@ -86,8 +87,12 @@ pub(crate) struct Event {
     /// The capture that it was recorded in, and the nodes that it stands for there.
     pub(crate) captured: Option<(usize, Vec<usize>)>,
     pub(crate) page: Option<Page>,
-    /// A thread is inside `hipEventSynchronize` on it.
+    /// A thread holds the lock that it has in AMD's runtime.
     pub(crate) locked: bool,
+    /// The event whose lock that thread is waiting for.
+    pub(crate) holder_wants: Option<usize>,
+    /// The queue that AMD's runtime keeps a pointer to.
+    pub(crate) last_stream: Option<usize>,
 }
 
 pub(crate) struct Context {
@@ -99,7 +104,6 @@ pub(crate) struct Context {
 #[derive(Default)]
 pub(crate) struct Driver {
     pub(crate) devices: Option<i32>,
-    pub(crate) hip_version: Option<i32>,
     pub(crate) contexts: BTreeMap<usize, Context>,
     /// Never removed from, so that a `Point` outlives its stream.
     pub(crate) queues: Vec<Queue>,
@@ -111,6 +115,7 @@ pub(crate) struct Driver {
     pub(crate) events: BTreeMap<usize, Event>,
     /// The captures that are under way, by the handle of the graph that each will give.
     pub(crate) captures: BTreeMap<usize, Capture>,
+    pub(crate) left_in_capture: BTreeMap<usize, LeftInCapture>,
     pub(crate) graphs: Graphs,
     serials: usize,
     pub(crate) calls: BTreeMap<&'static str, u64>,
@@ -144,7 +149,7 @@ pub(crate) fn call(
     let mut driver = lock();
     *driver.calls.entry(name).or_default() += 1;
     if IN_CALLBACK.get() {
-        driver.violations += 1;
+        driver.punish(&format!("{name} is called from a host function"));
         return NOT_PERMITTED;
     }
     if let Some(index) = driver.failures.iter().position(|(call, _)| call == name) {
@@ -152,7 +157,9 @@ pub(crate) fn call(
     }
     driver.advance();
     let code = body(&mut driver).err().unwrap_or(0);
-    driver.violations += u64::from(code == INVALID_HANDLE);
+    if code == INVALID_HANDLE {
+        driver.punish(&format!("{name} is given a dead or unfit handle"));
+    }
     driver.advance();
     if !driver.busy.is_empty() {
         static START: Once = Once::new();
@@ -172,13 +179,29 @@ pub(crate) fn free_handle<T>(used: &BTreeMap<usize, T>) -> usize {
     (FIRST_HANDLE..).find(|handle| !used.contains_key(handle)).expect("handles never run out")
 }
 
+/// It also returns once AMD's runtime has stopped.
 pub(crate) fn wait_for(driver: &mut MutexGuard<'_, Driver>, points: &[Point]) {
-    while !points.iter().all(|&point| driver.reached(point)) {
+    while !points.iter().all(|&point| driver.reached(point)) && not_stopped().is_ok() {
         MutexGuard::unlocked(driver, || thread::sleep(Duration::from_micros(50)));
     }
 }
 
+fn not_stopped() -> Status {
+    match release::STOPPED.load(Ordering::SeqCst) {
+        0 => Ok(()),
+        code => Err(code),
+    }
+}
+
 impl Driver {
+    /// Counts a misuse. In a program that uses HIP it aborts, since AMD's runtime checks so little.
+    pub(crate) fn punish(&mut self, misuse: &str) {
+        self.violations += 1;
+        if release::IS_STARTED.load(Ordering::SeqCst) {
+            release::abort(misuse);
+        }
+    }
+
     /// A handle that is never used again.
     pub(crate) fn serial(&mut self) -> usize {
         self.serials += 1;
@@ -190,7 +213,7 @@ impl Driver {
     }
 
     pub(crate) fn current(&self) -> Status<usize> {
-        self.healthy(CURRENT.get())
+        not_stopped().and(self.healthy(CURRENT.get()))
     }
 
     /// The queue behind a stream's handle. The null, legacy and per-thread handles need a context.
@@ -245,6 +268,12 @@ impl Driver {
             matches!(work, Work::AtLeast(word, value) if word.load(Ordering::Acquire) < *value);
         let free = !held && after.iter().all(|&point| self.reached(point));
         (free || self.fault(queue).is_some()).then_some(work)
+    }
+
+    pub(crate) fn has_shut_gate(&self, context: usize) -> bool {
+        let is_shut = |it: &Operation| matches!(it.work, Work::AtLeast(word, value) if word.load(Ordering::Acquire) < value);
+        let queues = self.busy.iter().map(|&queue| &self.queues[queue]);
+        queues.filter(|it| it.context == context).any(|it| it.operations.iter().any(is_shut))
     }
 
     fn due_callback(&self) -> Option<(usize, Work)> {

@@ -11,8 +11,8 @@ use crate::engine::{
 };
 use crate::ipc::Page;
 
-const DISABLE_TIMING: u32 = 2;
-const INTERPROCESS: u32 = 4;
+pub(crate) const DISABLE_TIMING: u32 = 2;
+pub(crate) const INTERPROCESS: u32 = 4;
 
 /// The event's record. After a fault, even a finished one cannot be asked for.
 fn record(driver: &Driver, event: usize) -> Status<Option<Point>> {

@@ -25,6 +25,8 @@ pub(crate) enum Action {
     Work(Work),
     /// Records the event with this handle and serial.
     Record(usize, usize),
+    /// Waits for the record that is the event's newest at the launch.
+    Wait(usize),
     /// Stands for an allocation that the graph does not free.
     Allocate(#[expect(dead_code, reason = "held for its memory")] Arc<[AtomicU64]>),
 }
@@ -152,6 +154,18 @@ impl Driver {
         self.graphs.captured.get(&handle).ok_or(INVALID_HANDLE)
     }
 
+    pub(crate) fn create_graph(&mut self) -> usize {
+        let handle = self.serial();
+        self.graphs.captured.insert(handle, Graph::new(handle));
+        handle
+    }
+
+    pub(crate) fn add_wait_node(&mut self, graph: usize, event: usize) -> Status<usize> {
+        self.events.get(&event).ok_or(INVALID_HANDLE)?;
+        let graph = self.graphs.captured.get_mut(&graph).ok_or(INVALID_HANDLE)?;
+        Ok(graph.add(Vec::new(), Action::Wait(event)))
+    }
+
     fn branch_queue(&mut self, context: usize) -> usize {
         let is_free = |&queue: &usize| {
             self.queues[queue].context == context && self.queues[queue].operations.is_empty()
@@ -167,10 +181,15 @@ impl Driver {
     fn queue_nodes(&mut self, exec: &Exec, start: Point) -> Vec<Point> {
         let (mut points, mut ends) = (Vec::with_capacity(exec.queues.len()), BTreeMap::new());
         for (node, &queue) in exec.graph.nodes.iter().zip(&exec.queues) {
-            let after: Vec<_> = node.after.iter().map(|&it| points[it]).chain([start]).collect();
+            let mut after: Vec<_> =
+                node.after.iter().map(|&it| points[it]).chain([start]).collect();
             let work = match &node.action {
                 Action::Work(work) => work.clone(),
                 Action::Record(event, _) => self.record_next(*event, queue),
+                Action::Wait(event) => {
+                    after.extend(self.events[event].record);
+                    Work::Nothing
+                }
                 Action::Allocate(_) => Work::Nothing,
             };
             let point = self.push(queue, &after, work);
@@ -299,6 +318,7 @@ pub(crate) extern "C" fn cuGraphNodeGetType(node: usize, out: &mut u32) -> Code 
             Action::Work(Work::Host(..)) => 3,
             Action::Work(Work::Nothing) => 5,
             Action::Work(_) => 0,
+            Action::Wait(_) => 6,
             Action::Record(..) => 7,
             Action::Allocate(_) => 10,
         };
@@ -350,6 +370,7 @@ pub(crate) extern "C" fn cuGraphLaunch(handle: usize, stream: usize) -> Code {
             Action::Record(event, serial) => {
                 driver.events.get(&event).is_none_or(|event| event.serial != serial)
             }
+            Action::Wait(event) => !driver.events.contains_key(&event),
             _ => false,
         };
         if exec.graph.nodes.iter().any(lacks_event) {

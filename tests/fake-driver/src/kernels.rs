@@ -7,7 +7,7 @@ use crate::devices::put;
 use crate::engine::{CURRENT, Code, Driver, INVALID_VALUE, LAUNCH_FAILED, Work, call};
 use crate::streams::submit;
 
-const KERNELS: [&CStr; 5] = [c"stamp", c"count", c"fault", c"dense", c"mix"];
+pub(crate) const KERNELS: [&CStr; 5] = [c"stamp", c"count", c"fault", c"dense", c"mix"];
 /// The length of a vector in the `decode` example.
 const WIDTH: usize = 32;
 

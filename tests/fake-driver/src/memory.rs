@@ -43,8 +43,11 @@ fn free(name: &'static str, address: usize) -> Code {
         wait_for(driver, &tails);
         driver.current()?;
         let Some(layout) = driver.allocations.remove(&address) else {
-            driver.violations += u64::from(address != 0);
-            return if address == 0 { Ok(()) } else { Err(INVALID_VALUE) };
+            if address == 0 {
+                return Ok(());
+            }
+            driver.punish("memory is freed that is not allocated");
+            return Err(INVALID_VALUE);
         };
         // SAFETY: it was allocated with this layout.
         unsafe { alloc::dealloc(address as *mut u8, layout) };

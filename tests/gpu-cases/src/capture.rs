@@ -39,18 +39,31 @@ pub(crate) fn capture(stream: &Stream, body: impl FnOnce() -> Outcome) -> Outcom
 }
 
 /// The control: without this, the other cases would show nothing.
+///
+/// Through version 6.2, AMD's runtime lets anyone ask about an unrelated event, so there the question
+/// is about a stream. Before 6.2 it refuses that question, and leaves the capture whole.
 fn a_bare_query_does_ruin_a_capture(device: Device) -> Outcome {
     let (captured, other) = (Stream::new(device)?, Stream::new(device)?);
     need(device, Capabilities::CAPTURE)?;
     let mut older = Event::new(device.device_type());
     older.record(&other)?;
-    // SAFETY: a live handle.
-    let ask = || raw::event(&older).and_then(|event| unsafe { raw::query(device, event) });
+    let is_amd = raw::is_hip(device) && !raw::hip_runs_on_cuda();
+    // SAFETY: live handles.
+    let ask = || unsafe {
+        match is_amd {
+            true => raw::synchronize(device, raw::stream(&other)?),
+            false => raw::query(device, raw::event(&older)?),
+        }
+    };
+    let mut is_refused = false;
     let ruined = capture(&captured, || {
-        thread::scope(|scope| drop(scope.spawn(ask)));
+        is_refused = thread::scope(|scope| scope.spawn(ask).join().is_ok_and(|it| it.is_err()));
         Ok(())
     });
-    assert!(ruined.is_err());
+    let version = device.device_type().driver_version()?.unwrap_or_default();
+    let only_refuses = is_amd && ["5.", "6.0", "6.1"].iter().any(|old| version.starts_with(old));
+    assert!(is_refused);
+    assert_eq!(ruined.is_err(), !only_refuses);
     Ok(())
 }
 

@@ -14,6 +14,10 @@ pub const HIP_LIBRARY: &str = "DEVICE_SYNC_HIP_LIBRARY";
 pub struct Fake(&'static Library);
 
 impl Fake {
+    /// The variable that says which runtime the HIP face acts as: a version of AMD's, such as `6.2`,
+    /// or `layer` for AMD's layer over CUDA. Without it that is version 7.0.
+    pub const HIP_RELEASE: &str = "FAKE_HIP_RELEASE";
+
     /// The library's file, for `LD_PRELOAD`.
     pub fn path() -> PathBuf {
         env::current_exe().expect("the test binary").with_file_name("libdevice_sync_fake_driver.so")
@@ -60,6 +64,16 @@ impl Fake {
     /// Sets how many devices it has, before the backend starts.
     pub fn set_devices(&self, count: i32) {
         self.function::<extern "C" fn(i32)>("fake_set_devices")(count);
+    }
+
+    /// Sets the code that every HIP call gives after a fault, from version 7 on.
+    pub fn set_hip_fault_code(&self, code: u32) {
+        self.function::<extern "C" fn(u32)>("fake_set_hip_fault_code")(code);
+    }
+
+    /// Has the HIP face tell every callback of success, also as the layer over CUDA.
+    pub fn hide_hip_callback_status(&self) {
+        self.function::<extern "C" fn()>("fake_hide_hip_callback_status")();
     }
 
     /// Makes the next call of this name, without any `_v2`, fail with `code`.

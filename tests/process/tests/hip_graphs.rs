@@ -22,24 +22,25 @@ macro_rules! raw {
     };
 }
 
-/// Runs each case on both backends, each time in a process of its own.
+/// Runs each case on both backends, each time in a process of its own. HIP acts as the given runtime.
 macro_rules! on_both {
-    ($($case:ident)*) => {$(
+    ($release:literal: $($case:ident)*) => {$(
         mod $case {
             #[test]
             fn cuda() {
-                super::with_rig(super::Cuda::new(), super::$case);
+                super::with_rig(super::Cuda::new(), $release, super::$case);
             }
 
             #[test]
             fn hip() {
-                super::with_rig(super::Hip::new(), super::$case);
+                super::with_rig(super::Hip::new(), $release, super::$case);
             }
         }
     )*};
 }
 
 on_both! {
+    "7.0":
     every_kind_of_node_runs_at_each_launch_and_when_nested
     empty_graphs_launch_and_nest
     branches_may_wait_for_each_other_in_a_ring
@@ -48,8 +49,13 @@ on_both! {
     graphs_come_and_go_beside_a_global_capture
     misuse_ruins_a_capture_and_frees_its_streams
     a_failed_call_leaks_nothing
-    host_nodes_do_not_run_after_a_fault
     memory_is_flat_over_10000_graphs
+}
+
+// AMD's own runtime never reports the fault of one device.
+on_both! {
+    "layer":
+    host_nodes_do_not_run_after_a_fault
 }
 
 struct Rig<B: DeviceGuardImpl> {
@@ -62,12 +68,14 @@ struct Rig<B: DeviceGuardImpl> {
     calls: AtomicU64,
 }
 
-fn with_fake(body: impl FnOnce(Fake)) {
-    in_own_process_with(&[(HIP_LIBRARY, Fake::path().as_os_str())], || body(Fake::install()));
+fn with_fake(release: &str, body: impl FnOnce(Fake)) {
+    let path = Fake::path();
+    let variables = [(HIP_LIBRARY, path.as_os_str()), (Fake::HIP_RELEASE, release.as_ref())];
+    in_own_process_with(&variables, || body(Fake::install()));
 }
 
-fn with_rig<B: DeviceGuardImpl>(backend: B, case: fn(&Rig<B>)) {
-    with_fake(|fake| {
+fn with_rig<B: DeviceGuardImpl>(backend: B, release: &str, case: fn(&Rig<B>)) {
+    with_fake(release, |fake| {
         let _ = backend.exchange_device(0).unwrap();
         assert!(backend.has_native_graphs(0));
         let options = StreamOptions::new(StreamKind::NonBlocking, 0);
@@ -262,6 +270,11 @@ fn misuse_ruins_a_capture_and_frees_its_streams(rig: &Rig<impl DeviceGuardImpl>)
         assert_eq!(raw!(hipStreamBeginCapture(side => usize, 2 => u32) -> u32), 0);
         assert_eq!(code(backend.join_streams(&rig.main, &rig.side, &rig.scratch)), 902);
         assert_eq!(raw!(hipStreamEndCapture(side => usize, &mut 0 => &mut usize) -> u32), 901);
+        // AMD's runtime leaves the stream in that capture until its owner ends another one well.
+        let mut empty = 0;
+        assert_eq!(raw!(hipStreamBeginCapture(side => usize, 2 => u32) -> u32), 0);
+        raw!(hipStreamEndCapture(side => usize, &mut empty => &mut usize) -> u32);
+        assert_eq!(raw!(hipGraphDestroy(empty => usize) -> u32), 0);
     });
     rig.capture(|| assert_eq!(code(rig.try_capture(|| ())), 401));
     assert_eq!(raw!(hipStreamBeginCapture(0 => usize, 2 => u32) -> u32), 900);
@@ -324,7 +337,7 @@ fn memory_is_flat_over_10000_graphs(rig: &Rig<impl DeviceGuardImpl>) {
 
 #[test]
 fn a_runtime_that_loses_order_has_no_graphs() {
-    with_fake(|_| {
+    with_fake("7.0", |_| {
         raw!(fake_set_hip_version(60_241_134 => i32) -> ());
         assert!(!Hip::new().has_native_graphs(0));
     });

@@ -1,5 +1,6 @@
 //! Where AMD's runtime differs from CUDA. Each test first shows, by raw calls, that the fake driver
-//! has the habit, and then that it does not reach users.
+//! has the habit, and then that it does not reach users. `hip_releases.rs` has the habits that
+//! depend on the version.
 
 #![cfg(target_os = "linux")]
 
@@ -21,7 +22,13 @@ macro_rules! raw {
 }
 
 fn with_hip(body: impl FnOnce(&Fake, Device)) {
-    in_own_process_with(&[(HIP_LIBRARY, Fake::path().as_os_str())], || {
+    with_release("7.0", body);
+}
+
+fn with_release(release: &str, body: impl FnOnce(&Fake, Device)) {
+    let path = Fake::path();
+    let variables = [(HIP_LIBRARY, path.as_os_str()), (Fake::HIP_RELEASE, release.as_ref())];
+    in_own_process_with(&variables, || {
         let fake = Fake::install();
         body(&fake, select("hip").unwrap());
         assert_eq!(fake.violations(), 0);
@@ -87,10 +94,17 @@ fn dropping_a_busy_stream_neither_waits_nor_voids_later_waits() {
         assert_eq!(fake.calls_in("cuStreamWaitEvent", ignored), 0);
 
         let (source, gate, event) = held(device);
+        let native = source.hip_stream().unwrap();
         drop(source);
         event.block(&busy).unwrap();
+        let mut others = vec![Stream::new(device).unwrap()];
+        assert_ne!(others[0].hip_stream().unwrap(), native);
         blocks_until_open(gate, || busy.synchronize().unwrap());
-        until(|| fake.live_streams() == 1);
+        // Once it is idle, the native stream is let go, and so is used again.
+        until(|| {
+            others.push(Stream::new(device).unwrap());
+            others.last().unwrap().hip_stream().unwrap() == native
+        });
     });
 }
 
@@ -118,7 +132,7 @@ fn a_wait_on_the_default_stream_is_a_barrier_when_the_recording_stream_is_gone()
 
 #[test]
 fn dropping_an_interprocess_event_does_not_wait_for_the_device() {
-    with_hip(|fake, device| {
+    with_release("layer", |fake, device| {
         let event = Event::on(device, EventFlags::INTERPROCESS).unwrap();
         let (_stream, gate, _pending) = held(device);
         drop(event);
@@ -180,7 +194,8 @@ fn idle_events_are_destroyed_as_ever_in_a_program_that_captures_none() {
 
 #[test]
 fn a_callback_hears_of_a_known_fault_though_the_runtime_reports_success() {
-    with_hip(|_, device| {
+    with_release("layer", |fake, device| {
+        fake.hide_hip_callback_status();
         let (stream, gate, _event) = held(device);
         let (blocker, (release, released)) = (Stream::new(device).unwrap(), mpsc::channel::<()>());
         let ((started, running), (sender, heard)) = (mpsc::channel(), mpsc::channel());

@@ -1,17 +1,23 @@
 //! The HIP face. Each call is counted under its CUDA twin's name, and where AMD's runtime differs,
-//! as read from its source, the difference is acted out here.
+//! as read from its source, the difference is acted out here, by version. A misuse that the real
+//! runtime would punish with a crash, a hang or a read of freed memory aborts the process.
+
+mod events;
+pub(crate) mod release;
+mod streams;
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
+pub(crate) use streams::LeftInCapture;
+
+use self::release::{HIDES_STATUS, IS_STARTED, STOPPED, is_amd};
 use crate::capture::*;
 use crate::devices::*;
-use crate::engine::{
-    CURRENT, Callback, Code, INVALID_HANDLE, INVALID_VALUE, NOT_READY, Work, call, lock, wait_for,
-};
+use crate::engine::{CURRENT, Callback, Code, INVALID_VALUE, Work, call, lock};
 use crate::events::*;
 use crate::graphs::*;
 use crate::ipc::*;
@@ -48,13 +54,21 @@ fn on_device(call: impl FnOnce() -> Code) -> Code {
 /// Only a handle that is not explicit uses the thread's device. Older runtimes crash on the legacy one.
 fn on_stream(stream: usize, call: impl FnOnce() -> Code) -> Code {
     match stream {
-        LEGACY => {
-            lock().violations += 1;
-            kept(INVALID_HANDLE)
-        }
-        0 | PER_THREAD => on_device(call),
+        LEGACY => release::abort("the legacy stream's handle is taken for a pointer"),
+        0 => on_device(call),
+        PER_THREAD => on_device(|| {
+            if let Ok(queue) = lock().queue(stream) {
+                streams::note_own_stream(queue);
+            }
+            call()
+        }),
         _ => kept(call()),
     }
+}
+
+/// The most and the least urgent level of a stream.
+fn levels() -> (i32, i32) {
+    if is_amd() { (-1, 1) } else { (-5, 0) }
 }
 
 fn pause_while(holds: impl Fn() -> bool) {
@@ -63,29 +77,20 @@ fn pause_while(holds: impl Fn() -> bool) {
     }
 }
 
-/// Another thread's `hipEventSynchronize` keeps the event locked.
-fn wait_for_lock(event: usize) {
-    pause_while(|| lock().events.get(&event).is_some_and(|event| event.locked));
-}
-
-fn is_interprocess(event: usize) -> bool {
-    lock().events.get(&event).is_some_and(|event| event.page.is_some())
-}
-
 macro_rules! exports {
     ($($name:ident($($argument:ident: $ty:ty),*) $body:block)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $ty),*) -> Code $body
+        unsafe extern "C" fn $name($($argument: $ty),*) -> Code {
+            release::unless_stopped(|| $body)
+        }
     )*};
 }
 
 exports! {
     hipGetLastError() { LAST_ERROR.take() }
     hipPeekAtLastError() { LAST_ERROR.get() }
-    hipRuntimeGetVersion(out: &mut i32) {
-        call("hipRuntimeGetVersion", |driver| put(out, driver.hip_version.unwrap_or(70_051_831)))
-    }
     hipGetDeviceCount(out: &mut i32) {
+        IS_STARTED.store(true, SeqCst);
         kept(call("cuDeviceGetCount", |driver| match count(driver) {
             0 => Err(NO_DEVICE),
             count => put(out, count),
@@ -95,28 +100,33 @@ exports! {
     hipDeviceGetAttribute(out: &mut i32, attribute: i32, device: i32) {
         kept(cuDeviceGetAttribute(out, attribute, device))
     }
+    hipDeviceGetUuid(out: &mut [u8; 16], device: i32) {
+        // AMD's runtime gives digits as text, and the third GPU here has none.
+        let mut uuid = if is_amd() { *b"0123456789abcde0" } else { [0; 16] };
+        uuid[15] += device as u8;
+        if is_amd() && device == 2 {
+            uuid = *b"XX\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+        }
+        kept(call("cuDeviceGetUuid", |_| put(out, uuid)))
+    }
+    hipDeviceGetStreamPriorityRange(least: &mut i32, most: &mut i32) {
+        (*most, *least) = levels();
+        kept(call("cuCtxGetStreamPriorityRange", |_| Ok(())))
+    }
     hipGetDevice(out: &mut i32) { kept(call("cuCtxGetCurrent", |_| put(out, DEVICE.get()))) }
     hipSetDevice(device: i32) {
         kept(call("cuCtxSetCurrent", |driver| {
             (0..count(driver)).contains(&device).then(|| DEVICE.set(device)).ok_or(INVALID_DEVICE)
         }))
     }
-    hipDeviceSynchronize() { on_device(|| cuCtxSynchronize()) }
+    hipDeviceSynchronize() { on_device(streams::synchronize_device) }
 
     hipStreamCreateWithFlags(out: &mut usize, flags: u32) { on_device(|| cuStreamCreate(out, flags)) }
     hipStreamCreateWithPriority(out: &mut usize, flags: u32, priority: i32) {
-        on_device(|| {
-            call("cuStreamCreateWithPriority", |driver| create(driver, out, flags, priority.clamp(-1, 1)))
-        })
+        let level = priority.clamp(levels().0, levels().1);
+        on_device(|| call("cuStreamCreateWithPriority", |driver| create(driver, out, flags, level)))
     }
-    hipStreamDestroy(stream: usize) {
-        let mut driver = lock();
-        let own = driver.streams.get(&stream).copied();
-        let work = driver.tails(|queue, _| Some(queue) == own);
-        wait_for(&mut driver, &work);
-        drop(driver);
-        kept(cuStreamDestroy_v2(stream))
-    }
+    hipStreamDestroy(stream: usize) { kept(streams::destroy(stream)) }
     hipStreamGetDevice(stream: usize, out: &mut i32) {
         on_stream(stream, || call("cuStreamGetCtx", |driver| {
             let queue = driver.queue(stream)?;
@@ -125,28 +135,21 @@ exports! {
     }
     hipStreamGetFlags(stream: usize, out: &mut u32) { on_stream(stream, || cuStreamGetFlags(stream, out)) }
     hipStreamGetPriority(stream: usize, out: &mut i32) { on_stream(stream, || cuStreamGetPriority(stream, out)) }
-    hipStreamQuery(stream: usize) { on_stream(stream, || cuStreamQuery(stream)) }
-    hipStreamSynchronize(stream: usize) { on_stream(stream, || cuStreamSynchronize(stream)) }
+    hipStreamQuery(stream: usize) { on_stream(stream, || streams::ask(stream, cuStreamQuery)) }
+    hipStreamSynchronize(stream: usize) { on_stream(stream, || streams::ask(stream, cuStreamSynchronize)) }
     hipStreamAddCallback(stream: usize, callback: Callback, data: *mut c_void, _flags: u32) {
-        extern "C" fn report_success(stream: usize, _status: Code, both: *mut c_void) {
+        extern "C" fn report(stream: usize, status: Code, both: *mut c_void) {
             // SAFETY: it is the box from below.
             let (callback, data) = *unsafe { Box::from_raw(both.cast::<(Callback, *mut c_void)>()) };
-            callback(stream, 0, data);
+            callback(stream, if is_amd() || HIDES_STATUS.load(SeqCst) { 0 } else { status }, data);
         }
         let both = Box::into_raw(Box::new((callback, data))).cast();
-        on_stream(stream, || cuStreamAddCallback(stream, report_success, both, 0))
+        let code = on_stream(stream, || cuStreamAddCallback(stream, report, both, 0));
+        // A test can have the runtime stop just after it has accepted the callback.
+        STOPPED.fetch_max(call("after hipStreamAddCallback", |_| Ok(())), SeqCst);
+        code
     }
-    hipStreamWaitEvent(stream: usize, event: usize, flags: u32) {
-        if is_interprocess(event) {
-            pause_while(|| cuEventQuery(event) == NOT_READY);
-        }
-        let mut driver = lock();
-        driver.list_branch(stream, event);
-        let recorded_on = driver.events.get(&event).and_then(|event| event.record);
-        let is_gone = recorded_on.is_some_and(|(queue, _)| driver.queues[queue].destroyed);
-        drop(driver);
-        on_stream(stream, || if is_gone { 0 } else { cuStreamWaitEvent(stream, event, flags) })
-    }
+    hipStreamWaitEvent(stream: usize, event: usize, flags: u32) { events::wait(stream, event, flags) }
     hipStreamWaitValue64(stream: usize, word: &'static AtomicU64, value: u64, flags: u32, mask: u64) {
         if !lock().signals.contains(&word.as_ptr().addr()) || mask != u64::MAX || flags != 0 {
             return kept(INVALID_VALUE);
@@ -156,35 +159,35 @@ exports! {
 
     hipEventCreateWithFlags(out: &mut usize, flags: u32) { on_device(|| cuEventCreate(out, flags)) }
     hipEventDestroy(event: usize) {
-        if is_interprocess(event) {
+        // The layer does not do this, but it is the only runtime on which the backend has such events.
+        if events::is_interprocess(event) {
             on_device(|| cuCtxSynchronize());
         }
         lock().unlist_from_last_stream(event);
         kept(cuEventDestroy_v2(event))
     }
-    hipEventRecord(event: usize, stream: usize) {
-        wait_for_lock(event);
-        on_stream(stream, || cuEventRecord(event, stream))
-    }
-    hipEventQuery(event: usize) {
-        wait_for_lock(event);
-        kept(cuEventQuery(event))
-    }
+    hipEventRecord(event: usize, stream: usize) { events::record(event, stream) }
+    hipEventQuery(event: usize) { kept(events::query(event)) }
     hipEventSynchronize(event: usize) {
-        let set_lock = |locked| _ = lock().events.entry(event).and_modify(|event| event.locked = locked);
-        set_lock(true);
+        events::set_lock(event, true);
         let code = cuEventSynchronize(event);
-        set_lock(false);
+        events::set_lock(event, false);
         kept(code)
     }
-    hipEventElapsedTime(out: &mut f32, start: usize, end: usize) { kept(cuEventElapsedTime(out, start, end)) }
+    hipEventElapsedTime(out: &mut f32, start: usize, end: usize) { kept(events::elapsed(out, start, end)) }
     hipIpcGetEventHandle(out: &mut Handle, event: usize) { kept(cuIpcGetEventHandle(out, event)) }
-    hipIpcOpenEventHandle(out: &mut usize, handle: Handle) { on_device(|| cuIpcOpenEventHandle(out, handle)) }
+    hipIpcOpenEventHandle(out: &mut usize, handle: Handle) {
+        on_device(|| match cuIpcOpenEventHandle(out, handle) {
+            // AMD's runtime takes any bytes for the name of a page, and makes the page if there is none.
+            INVALID_VALUE if is_amd() => cuEventCreate(out, DISABLE_TIMING | INTERPROCESS),
+            code => code,
+        })
+    }
 
     hipThreadExchangeStreamCaptureMode(mode: &mut u32) { kept(cuThreadExchangeStreamCaptureMode(mode)) }
-    hipStreamIsCapturing(stream: usize, out: &mut u32) { on_stream(stream, || cuStreamIsCapturing(stream, out)) }
-    hipStreamBeginCapture(stream: usize, mode: u32) { on_stream(stream, || cuStreamBeginCapture_v2(stream, mode)) }
-    hipStreamEndCapture(stream: usize, graph: &mut usize) { on_stream(stream, || cuStreamEndCapture(stream, graph)) }
+    hipStreamIsCapturing(stream: usize, out: &mut u32) { on_stream(stream, || streams::is_capturing(stream, out)) }
+    hipStreamBeginCapture(stream: usize, mode: u32) { on_stream(stream, || streams::begin_capture(stream, mode)) }
+    hipStreamEndCapture(stream: usize, graph: &mut usize) { on_stream(stream, || streams::end_capture(stream, graph)) }
     hipStreamGetCaptureInfo_v2(
         stream: usize, status: &mut u32, id: Option<&mut u64>, graph: Option<&mut usize>,
         nodes: Option<&mut *const usize>, count: Option<&mut usize>
@@ -196,6 +199,11 @@ exports! {
         on_stream(stream, || unsafe { cuStreamUpdateCaptureDependencies(stream, nodes, count, flags) })
     }
 
+    hipGraphCreate(out: &mut usize, _flags: u32) { kept(call("cuGraphCreate", |driver| put(out, driver.create_graph()))) }
+    hipGraphAddEventWaitNode(out: &mut usize, graph: usize, _after: usize, count: usize, event: usize) {
+        assert_eq!(count, 0, "the fake has wait nodes only at the start of a graph");
+        kept(call("cuGraphAddEventWaitNode", |driver| put(out, driver.add_wait_node(graph, event)?)))
+    }
     hipGraphAddEmptyNode(out: &mut usize, graph: usize, after: *const usize, count: usize) {
         // SAFETY: as above.
         kept(unsafe { cuGraphAddEmptyNode(out, graph, after, count) })
@@ -209,9 +217,9 @@ exports! {
         kept(unsafe { cuGraphAddEventRecordNode(out, graph, after, count, event) })
     }
     hipGraphAddChildGraphNode(out: &mut usize, graph: usize, after: *const usize, count: usize, inner: usize) {
-        let mut driver = lock();
-        driver.violations += u64::from(is_unfit_for_amd(&driver, inner));
-        drop(driver);
+        if is_unfit_for_amd(&lock(), inner) {
+            release::abort("a nested graph is empty or allocates");
+        }
         // SAFETY: as above.
         kept(unsafe { cuGraphAddChildGraphNode(out, graph, after, count, inner) })
     }
@@ -268,6 +276,9 @@ exports! {
         kernel: usize, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
         stream: usize, parameters: *const *const usize, extra: usize
     ) {
+        if is_amd() && KERNELS[kernel] == c"fault" {
+            return on_device(|| release::queue_fault(stream));
+        }
         // SAFETY: as above.
         on_device(|| unsafe { cuLaunchKernel(kernel, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra) })
     }
@@ -280,8 +291,19 @@ exports! {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn hipRuntimeGetVersion(out: &mut i32) -> Code {
+    call("hipRuntimeGetVersion", |_| put(out, release::version()))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn hipGetErrorName(code: Code) -> *const c_char {
-    if code == 2 { c"hipErrorOutOfMemory" } else { c"hipErrorFake" }.as_ptr()
+    let name = match (is_amd(), code) {
+        (true, 2) => c"hipErrorOutOfMemory",
+        (true, _) => c"hipErrorFake",
+        (false, 0) => c"cudaSuccess",
+        (false, _) => c"cudaErrorFake",
+    };
+    name.as_ptr()
 }
 
 #[unsafe(no_mangle)]
