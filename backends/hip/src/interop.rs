@@ -67,9 +67,10 @@ impl<B: Dispatch> HipEventExt for Event<B> {
 
 /// Another library's stream as a [`Stream`], which never destroys it.
 ///
-/// `owner`, or `()`, is dropped once the last clone has been and the stream is idle. The null and
-/// legacy handles give the default stream, and `hipStreamPerThread` a stream for the calling thread
-/// alone. Another device's stream is [`Error::InvalidHandle`], where the runtime can tell.
+/// If the native stream already has a `Stream`, the result is equal to that one. `owner`, or `()`, is
+/// dropped once the result and its clones have been, and the work queued by then has ended. The null
+/// and legacy handles give the default stream, and `hipStreamPerThread` a stream for the calling
+/// thread alone. Another device's stream is [`Error::InvalidHandle`], where the runtime can tell.
 ///
 /// # Safety
 ///
@@ -100,8 +101,8 @@ pub unsafe fn import_stream<O: Send + Sync + 'static>(
 /// `owner`, or `()`, is dropped with the result.
 ///
 /// AMD's runtime can be asked about an untimed event only by a call that reads the event's last
-/// stream. So if another library records such an event, it must keep that stream until the next
-/// record, as for its own queries.
+/// stream. This library sees to it that its own streams are still there. Another library's stream
+/// must be kept until the event's next record, as for that library's own queries.
 ///
 /// # Safety
 ///
