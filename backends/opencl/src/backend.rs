@@ -8,8 +8,8 @@ use cl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, create_command_queue};
 use cl3::device::{CL_DEVICE_NAME, get_device_info};
 use cl3::platform::{CL_PLATFORM_VERSION, get_platform_info};
 use device_sync_core::backend::{
-    Address, CurrentDevice, EventOptions, HostFn, Member, MemoryInfo, MemoryKind, MemoryModel,
-    NativeGate, Progress, RecordOutcome, SavedDevice, StreamOptions, ThreadPool,
+    Address, CurrentDevice, EventFlags, EventOptions, HostFn, Member, MemoryInfo, MemoryKind,
+    MemoryModel, NativeGate, Progress, RecordOutcome, SavedDevice, StreamOptions, ThreadPool,
 };
 use device_sync_core::{Capabilities, DeviceGuardImpl, DeviceUuid, Error, Result};
 
@@ -148,7 +148,8 @@ unsafe impl DeviceGuardImpl for OpenCl {
     }
 
     fn launch_host_fn(&self, stream: &Self::Stream, work: HostFn) -> Result<()> {
-        after_implied_waits(stream)?.launch(work, Arc::clone(&self.threads))
+        after_implied_waits(stream)?
+            .launch(move |status| drop(work.run(status)), Arc::clone(&self.threads))
     }
 
     fn hold(&self, stream: &Self::Stream) -> Result<Box<dyn NativeGate>> {
@@ -157,13 +158,17 @@ unsafe impl DeviceGuardImpl for OpenCl {
         Ok(Box::new(gate))
     }
 
-    fn create_event(&self, _device: usize, _options: &EventOptions) -> Result<OpenClEvent> {
-        Ok(OpenClEvent::default())
+    fn create_event(&self, _device: usize, options: &EventOptions) -> Result<OpenClEvent> {
+        Ok(OpenClEvent {
+            is_timed: options.flags.contains(EventFlags::TIMING),
+            ..Default::default()
+        })
     }
 
     fn record_event(&self, event: &OpenClEvent, stream: &Self::Stream) -> Result<RecordOutcome> {
-        let marker = after_implied_waits(stream)?.mark()?;
-        *event.0.lock() = Some(marker);
+        let queue = after_implied_waits(stream)?;
+        let marker = if event.is_timed { queue.mark_timed() } else { queue.mark() }?;
+        *event.marker.lock() = Some(marker);
         Ok(RecordOutcome::default())
     }
 
@@ -234,8 +239,12 @@ unsafe impl DeviceGuardImpl for OpenCl {
         to: Address,
         bytes: usize,
     ) -> Result<()> {
+        let queue = after_implied_waits(stream)?;
+        if matches!(from, Address::Host(_)) {
+            queue.hold_back(&self.threads)?;
+        }
         // SAFETY: the caller's promise.
-        unsafe { memory::copy(after_implied_waits(stream)?, from, to, bytes) }
+        unsafe { memory::copy(queue, from, to, bytes) }
     }
 
     unsafe fn queue_fill(

@@ -1,4 +1,4 @@
-//! Events. OpenCL's cannot be recorded again, so each record makes a new one.
+//! Events. OpenCL's cannot be recorded again, so each record stands for another one.
 
 use std::ffi::c_void;
 use std::sync::{Arc, mpsc};
@@ -128,11 +128,14 @@ impl NativeGate for Gate {
 
 /// The OpenCL backend's native event.
 #[derive(Debug, Default)]
-pub struct OpenClEvent(pub(crate) Mutex<Option<Arc<Handle>>>);
+pub struct OpenClEvent {
+    pub(crate) marker: Mutex<Option<Arc<Handle>>>,
+    pub(crate) is_timed: bool,
+}
 
 impl OpenClEvent {
     pub(crate) fn marker(&self) -> Option<Arc<Handle>> {
-        self.0.lock().clone()
+        self.marker.lock().clone()
     }
 
     /// The device's clock, in nanoseconds.

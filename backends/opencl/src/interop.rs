@@ -63,6 +63,11 @@ pub unsafe fn import_stream(device: Device, raw: cl_command_queue) -> Result<Str
         let problem = format!("it is not an in-order queue of {device} in opencl::context").into();
         return Err(Error::InvalidHandle { problem });
     }
+    // Core knows a default stream by its kind, and OpenCL cannot tell that of a queue.
+    let default = device.default_stream()?;
+    if backend.native_stream(&default)?.identity() == raw.addr() as u64 {
+        return Ok(default);
+    }
     let import = StreamImport::owned_by::<OpenClQueue>(StreamOptions::default());
     // SAFETY: the queue is what was checked above, and the new reference is ours.
     unsafe {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use cl3::command_queue as queue;
 use cl3::types::{cl_command_queue, cl_context, cl_event, cl_int};
-use device_sync_core::backend::{HostFn, Member, Progress, ThreadPool, unless_exiting};
+use device_sync_core::backend::{Member, Progress, ThreadPool, unless_exiting};
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Error, Result};
 
@@ -75,16 +75,28 @@ impl OpenClQueue {
         check("clFlush", queue::flush(self.raw))
     }
 
-    /// Queues a marker for all work so far, and sends it to the device.
-    ///
-    /// NVIDIA gives no time to a marker that has a wait list, so the list goes on a marker before it.
-    fn push_marker(&self, last: &mut Option<Arc<Handle>>) -> Result<Arc<Handle>> {
-        let list = wait_list(last, None);
-        if !list.is_empty() {
-            self.append_marker(last, &list)?;
-        }
-        let marker = self.append_marker(last, &[])?;
+    /// A command whose end shows that all work so far has ended, and that is sent to the device.
+    fn push_marker(&self, last: &mut Option<Arc<Handle>>, is_timed: bool) -> Result<Arc<Handle>> {
+        let marker = match last.as_ref() {
+            // Our last command serves if it is the queue's last. That matters on NVIDIA, whose own
+            // thread spins for 40 ms for each command that is queued behind a user event.
+            Some(last) if !is_timed && !self.is_shared() && last.status().is_ok() => {
+                Arc::clone(last)
+            }
+            // NVIDIA gives no time to a marker that has a wait list, so the list goes on its own.
+            _ => {
+                let list = wait_list(last, None);
+                if !list.is_empty() {
+                    self.append_marker(last, &list)?;
+                }
+                self.append_marker(last, &[])?
+            }
+        };
         check("clFlush", queue::flush(self.raw)).map(|()| marker)
+    }
+
+    fn is_shared(&self) -> bool {
+        self.is_shared.load(Ordering::Relaxed)
     }
 
     fn append_marker(
@@ -124,7 +136,12 @@ impl OpenClQueue {
     }
 
     pub(crate) fn mark(&self) -> Result<Arc<Handle>> {
-        self.push_marker(&mut self.last.lock())
+        self.push_marker(&mut self.last.lock(), false)
+    }
+
+    /// As `mark`, with a command of its own that takes the time.
+    pub(crate) fn mark_timed(&self) -> Result<Arc<Handle>> {
+        self.push_marker(&mut self.last.lock(), true)
     }
 
     pub(crate) fn wait_for(&self, event: Option<&Handle>) -> Result<()> {
@@ -137,20 +154,31 @@ impl OpenClQueue {
 
     /// A marker sets the work off, and a gate holds the queue until it has returned. Few devices
     /// have native kernels, and the runtime's callbacks must not block.
-    pub(crate) fn launch(&self, work: HostFn, threads: Arc<ThreadPool>) -> Result<()> {
+    pub(crate) fn launch(
+        &self,
+        work: impl FnOnce(Result<()>) + Send + 'static,
+        threads: Arc<ThreadPool>,
+    ) -> Result<()> {
         let (gate, mut last) = (self.gate(Purpose::HostWork)?, self.last.lock());
-        let start = self.push_marker(&mut last)?;
+        let start = self.push_marker(&mut last, false)?;
         self.push_wait(&mut last, Some(&gate.event))?;
         drop(last);
         let handles = (Arc::clone(&start), gate);
         let run = move |status: Result<()>| {
             let handles = ManuallyDrop::new(handles);
-            work.run(
-                status.and_then(|()| unless_exiting(|| handles.0.acquire()).unwrap_or(Ok(()))),
-            );
+            work(status.and_then(|()| unless_exiting(|| handles.0.acquire()).unwrap_or(Ok(()))));
             let _ = unless_exiting(|| drop(ManuallyDrop::into_inner(handles)));
         };
         start.when_ended(move |status| threads.spawn(move || run(status)))
+    }
+
+    /// Keeps later commands on the host until earlier ones have ended.
+    ///
+    /// NVIDIA reads an upload's source when it hands the command to the device, though an earlier
+    /// download may still have to write it. It hands nothing over while a user event is unset.
+    pub(crate) fn hold_back(&self, threads: &Arc<ThreadPool>) -> Result<()> {
+        let is_idle = !self.is_shared() && wait_list(&self.last.lock(), None).is_empty();
+        if is_idle { Ok(()) } else { self.launch(drop, Arc::clone(threads)) }
     }
 
     /// OpenCL cannot query a queue. To find other libraries' commands, this queues a marker and
@@ -158,7 +186,7 @@ impl OpenClQueue {
     pub(crate) fn query(&self) -> Result<Progress> {
         let last = self.last.lock().clone();
         let ours = last.map_or(Ok(Progress::Done), |last| last.query())?;
-        if ours == Progress::Pending || !self.is_shared.load(Ordering::Relaxed) {
+        if ours == Progress::Pending || !self.is_shared() {
             return Ok(ours);
         }
         let (probe, start) = (self.mark()?, Instant::now());

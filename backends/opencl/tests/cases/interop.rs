@@ -11,6 +11,8 @@ use super::Outcome;
 
 cases![
     raw_commands_are_ordered_and_seen,
+    a_queue_imported_twice_is_one_stream,
+    our_own_queue_is_imported_as_its_stream,
     unfit_queues_are_refused,
     a_failed_raw_command_lets_nothing_overtake_host_work,
     safe_methods_refuse_an_event_of_another_context,
@@ -46,6 +48,33 @@ fn a_failed_raw_command_lets_nothing_overtake_host_work(device: Device) -> Outco
     set_user_event_status(failing, -5).unwrap();
     assert!(stream.mark()?.wait_timeout(std::time::Duration::from_millis(50)).is_err());
     drop(release);
+    Ok(())
+}
+
+fn a_queue_imported_twice_is_one_stream(device: Device) -> Outcome {
+    let (context, id) = context(device)?;
+    // SAFETY: a live context and device, and each import keeps its own reference.
+    let (first, second, other) = unsafe {
+        let queues = [(); 2].map(|()| create_command_queue(context, id, 0).unwrap());
+        let [first, second, other] = [0, 0, 1].map(|at| import_stream(device, queues[at]));
+        queues.into_iter().for_each(|raw| release_command_queue(raw).unwrap());
+        (first?, second?, other?)
+    };
+    assert!(first == second && first != other);
+    first.enqueue(|| std::panic::resume_unwind(Box::new("on purpose")))?;
+    drop(first);
+    assert!(second.synchronize().is_err());
+    second.clear_error()?;
+    Ok(second.mark()?.wait()?)
+}
+
+fn our_own_queue_is_imported_as_its_stream(device: Device) -> Outcome {
+    let blocking = Stream::builder(device).blocking(true).build()?;
+    for ours in [Stream::new(device)?, blocking, device.default_stream()?] {
+        // SAFETY: the queue lives as long as `ours`.
+        let imported = unsafe { import_stream(device, ours.opencl_queue()?) }?;
+        assert!(imported == ours && imported.is_blocking() == ours.is_blocking());
+    }
     Ok(())
 }
 

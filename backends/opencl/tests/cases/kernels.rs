@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use device_sync_conformance::Stamps;
 use device_sync_core::{Device, Event, EventFlags, Result, Stream};
+use device_sync_data::{DeviceBuffer, HostBuffer, StreamDataExt};
 use device_sync_opencl::cl3::command_queue::{enqueue_nd_range_kernel, enqueue_read_buffer, flush};
 use device_sync_opencl::cl3::event::release_event;
 use device_sync_opencl::cl3::kernel::{create_kernel, set_kernel_arg};
@@ -18,7 +19,11 @@ use device_sync_opencl::{OpenClStreamExt, context};
 
 use super::Outcome;
 
-cases![waits_and_spans_cover_a_slow_kernel_behind_a_gate];
+cases![
+    waits_and_spans_cover_a_slow_kernel_behind_a_gate,
+    an_upload_reads_what_a_pending_download_writes,
+    host_work_and_the_host_read_all_of_a_pending_download,
+];
 
 const SOURCE: &str = "kernel void stamp(global volatile uint *words, uint slot, uint delay) {
     for (uint round = 0; round < delay; round++) atomic_inc(words);
@@ -27,6 +32,9 @@ const SOURCE: &str = "kernel void stamp(global volatile uint *words, uint slot, 
 
 /// A word for delays to work on, the counter, and then the slots.
 const WORDS: usize = 2 + <dyn Stamps>::SLOTS;
+
+/// The delay of a slow kernel, in atomic operations.
+const SLOW: u32 = 1_000_000;
 
 struct KernelStamps {
     kernel: cl_kernel,
@@ -60,6 +68,13 @@ impl KernelStamps {
         // A runtime may move a buffer to the device only at its first use.
         stamps.read(0);
         Ok(stamps)
+    }
+
+    /// Keeps `stream` waiting on the device for some milliseconds, with no gate.
+    fn delay(&self, stream: &Stream) -> Result<()> {
+        let slow = Stream::new(stream.device())?;
+        self.launch(&slow, 0, SLOW)?;
+        stream.wait_stream(&slow)
     }
 
     fn launch(&self, stream: &Stream, slot: u32, delay: u32) -> Result<()> {
@@ -104,15 +119,50 @@ fn waits_and_spans_cover_a_slow_kernel_behind_a_gate(device: Device) -> Outcome 
         [(); 2].map(|()| Event::with_flags(device.device_type(), EventFlags::TIMING));
     let (outer, gate) = (Instant::now(), source.hold()?);
     start.record(&source)?;
-    stamps.launch(&source, 0, 100_000)?;
+    stamps.launch(&source, 0, SLOW)?;
     end.record(&source)?;
     end.block(&waiter)?;
     stamps.stamp(&waiter, 1)?;
     gate.open();
     waiter.synchronize()?;
     assert_eq!([0, 1].map(|slot| stamps.read(slot)), [1, 2]);
-    // No device makes an atomic operation in under a nanosecond.
+    // No device makes an atomic operation in under a tenth of a nanosecond.
     let (span, outer) = (start.elapsed_ms(&end)?, outer.elapsed().as_secs_f64() * 1e3);
     assert!(0.1 < span && span < outer + 1.0, "{span} ms within {outer} ms");
+    Ok(())
+}
+
+/// Lengths on both sides of the sizes at which drivers change their way of copying.
+const LENGTHS: [usize; 3] = [16, 100_000, 2_000_000];
+
+fn an_upload_reads_what_a_pending_download_writes(device: Device) -> Outcome {
+    let (stamps, a, b) = (KernelStamps::new(device)?, Stream::new(device)?, Stream::new(device)?);
+    for (len, uploader) in LENGTHS.into_iter().flat_map(|len| [(len, &a), (len, &b)]) {
+        let x = DeviceBuffer::from_slice(&a, &vec![7_u32; len])?;
+        let (mut host, mut y) = (HostBuffer::zeroed(device, len)?, DeviceBuffer::zeroed(&a, len)?);
+        a.synchronize()?;
+        stamps.delay(&a)?;
+        a.copy(&x, &mut host)?;
+        uploader.copy(&host, &mut y)?;
+        assert!(y.to_vec(&a)? == vec![7; len], "{len} words, on one stream: {}", *uploader == a);
+    }
+    Ok(())
+}
+
+fn host_work_and_the_host_read_all_of_a_pending_download(device: Device) -> Outcome {
+    let (stamps, a, b) = (KernelStamps::new(device)?, Stream::new(device)?, Stream::new(device)?);
+    for (len, by_work) in LENGTHS.into_iter().flat_map(|len| [(len, false), (len, true)]) {
+        let (x, mut host) =
+            (DeviceBuffer::from_slice(&a, &vec![7_u32; len])?, HostBuffer::zeroed(device, len)?);
+        stamps.delay(&a)?;
+        a.copy(&x, &mut host)?;
+        // A timed record puts markers between the download and whoever waits for it.
+        Event::with_flags(device.device_type(), EventFlags::TIMING).record(&a)?;
+        if by_work {
+            b.access(&host).run(|host| assert_eq!(host.last(), Some(&7)))?;
+            b.synchronize()?;
+        }
+        assert_eq!(host.read()?.last(), Some(&7));
+    }
     Ok(())
 }

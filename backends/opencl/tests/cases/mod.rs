@@ -9,6 +9,7 @@ macro_rules! cases {
     };
 }
 
+mod device;
 mod interop;
 mod kernels;
 mod memory;
@@ -16,13 +17,17 @@ mod memory;
 use device_sync_conformance::Subject;
 use device_sync_opencl::OpenCl;
 
-type Outcome = Result<(), Box<dyn std::error::Error>>;
+pub(crate) type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 /// Everything that is checked of the backend, on the first platform that has a device.
 pub(crate) fn subject() -> Subject {
     let mut subject = Subject::new("opencl", OpenCl::new()).native_work(kernels::stamps);
-    let groups =
-        [("buffers", memory::CASES), ("interop", interop::CASES), ("kernels", kernels::CASES)];
+    let groups = [
+        ("buffers", memory::CASES),
+        ("device", device::CASES),
+        ("interop", interop::CASES),
+        ("kernels", kernels::CASES),
+    ];
     for (group, cases) in groups {
         for (name, body) in cases {
             subject = subject.case(&format!("{group}::{name}"), *body);
