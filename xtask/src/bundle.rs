@@ -10,9 +10,7 @@ const LIMIT: u64 = 40 << 20;
 
 /// Each file's name in the bundle, its target's name, and what builds it.
 const PROGRAMS: &[(&str, &str, &str)] = &[
-    ("kit-cuda", "conformance", "-p device-sync-cuda --test conformance"),
-    ("kit-hip", "conformance", "-p device-sync-hip --test conformance"),
-    ("kit-cpu", "conformance", "-p device-sync-cpu --test conformance"),
+    ("kit", "device-sync-gpu-kit", "-p device-sync-gpu-kit"),
     ("devices", "devices", "-p device-sync --example devices"),
     ("pipeline", "pipeline", "-p device-sync --example pipeline"),
     ("decode", "decode", "-p device-sync --example decode"),

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the GPU tests, examples and benchmark. Every step runs, and any failure fails the whole.
-# Usage: run.sh [STEP...], with steps from: examples kit clients pipeline decode check hip bench
+# Usage: run.sh [STEP...], with steps from: examples kit clients pipeline decode check hip opencl bench
 # On an AMD GPU, run the step `hip` alone.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
@@ -28,9 +28,9 @@ clients() {
 }
 
 kit() {
-    timeout 60 ./kit-cpu --quiet
+    timeout 60 ./kit cpu --quiet
     local cpu=$?
-    timeout 300 ./kit-cuda && return $cpu
+    timeout 300 ./kit cuda && return $cpu
 }
 
 count_a_gibibyte_on() (
@@ -56,13 +56,23 @@ check() {
 }
 
 hip() {
-    timeout 300 ./kit-hip
+    timeout 300 ./kit hip
     local kit=$?
     count_a_gibibyte_on hip && return $kit
 }
 
+# A machine can have NVIDIA's OpenCL driver and no ICD file for it, or list another platform first.
+# The ocl-icd loader reads only the folder. Khronos's takes the file name first, and some of its
+# versions need the folder's last slash.
+opencl() (
+    driver=libnvidia-opencl.so.1 vendors=$(mktemp -d) || exit
+    trap 'rm -rf "$vendors"' EXIT
+    echo $driver >"$vendors/nvidia.icd" &&
+        OCL_ICD_VENDORS=$vendors/ OCL_ICD_FILENAMES=$driver timeout 300 ./kit nvidia-opencl
+)
+
 if [ $# -eq 0 ]; then
-    set -- examples kit clients pipeline decode check bench
+    set -- examples kit clients pipeline decode check opencl bench
     if [ -e libamdhip64.so.5 ]; then
         set -- "$@" hip
     else
