@@ -8,6 +8,7 @@ mod layers;
 mod package;
 mod pictures;
 mod rebuilt_std;
+mod recipes;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -46,6 +47,8 @@ enum Task {
     Hip,
     /// Build AMD's HIP-on-NVIDIA layer into DIR, where a bundle's run.sh finds it; needs g++ and pip
     HipOnNvidia { dir: PathBuf },
+    /// Type-check the code of docs/neighbours.md, or one recipe of it; candle's needs nvcc
+    Recipes { only: Option<String> },
     /// Check the concurrent protocols of core, the CPU backend and the data crate with loom
     Loom,
     /// Run 10 million mixed operations on 16 threads, and check that memory stays flat
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         Task::GpuBundle { dir } => bundle::write(&dir),
         Task::Hip => hip::check_runtime(),
         Task::HipOnNvidia { dir } => hip::build_layer(&dir),
+        Task::Recipes { only } => recipes::check(only.as_deref()),
         Task::Loom => ci::loom(),
         Task::Stress => ci::stress(),
         Task::Soak { times } => ci::soak(times),
