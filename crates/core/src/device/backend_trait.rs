@@ -142,6 +142,13 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// The process is exiting, and no further call of the backend's methods will begin.
     unsafe fn on_exit(&self) {}
 
+    /// An error says that the [driver](Self::has_driver) has stopped for good, and may never run the
+    /// host work that it holds, though device work may go on. A wait for callbacks asks from time to
+    /// time, and ends with that error. It must not block, nor ruin a capture.
+    fn check_running(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether host work still runs while the system refuses threads, on the thread that queued it
     /// or opened its gate. If not, core keeps a thread of its own while any is outstanding, to
     /// start those that are needed later, and refuses host work with [`Error::NoThread`] if it

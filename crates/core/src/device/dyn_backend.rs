@@ -123,6 +123,7 @@ table! {
     fn memory_info(device: usize) -> MemoryInfo = (device);
 
     fn device_count() -> usize = ();
+    fn check_running() -> () = ();
     fn device_name(device: usize) -> String = (device);
     fn capabilities(device: usize) -> Capabilities = (device) then Ok;
     fn why_unsupported(device: usize, missing: Capabilities) -> Option<String> = (device, missing) then Ok;

@@ -3,11 +3,15 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::device::{DeviceType, Error, JobGuard, Result};
-use crate::threading::sync::{Condvar, Mutex, thread_local};
+use crate::threading::sync::{Condvar, HAS_CLOCK, Mutex, MutexGuard, thread_local};
 use crate::threading::{SerialQueue, Task, catch_panic};
 use crate::values::StreamId;
+
+/// How often a thread that waits for callbacks asks whether the driver will still run them.
+const CHECK_EVERY: Duration = Duration::from_millis(50);
 
 thread_local! {
     /// The stream whose callback this thread is running.
@@ -62,9 +66,16 @@ impl CallbackQueue {
             self.ty.background().workers.require_thread().map_err(Error::no_thread)?;
         }
         let mut unfinished = self.unfinished.lock();
-        let last = unfinished.issued;
+        let (last, mut checked) = (unfinished.issued, None);
         while unfinished.numbers.first().is_some_and(|&first| first <= last) {
-            self.finished.wait(&mut unfinished);
+            if !HAS_CLOCK || !self.ty.has_driver() || self.ty.is_forked_or_exiting() {
+                self.finished.wait(&mut unfinished);
+            } else if checked.get_or_insert_with(Instant::now).elapsed() < CHECK_EVERY {
+                self.finished.wait_for(&mut unfinished, CHECK_EVERY);
+            } else {
+                MutexGuard::unlocked(&mut unfinished, || self.ty.table().check_running())?;
+                checked = None;
+            }
         }
         Ok(())
     }

@@ -114,7 +114,8 @@ impl Stream {
     /// `add_callback`, `keep_alive`, `on_complete` on its markers, and `defer` from its host work.
     ///
     /// It does not wait for the stream's later work, nor report the stream's error. From one of
-    /// those callbacks it is [`Error::WouldDeadlock`].
+    /// those callbacks it is [`Error::WouldDeadlock`]. If the driver has stopped and may never run
+    /// them, it is the driver's error.
     #[doc(alias = "WaitCallback")]
     pub fn wait_callbacks(&self) -> Result<()> {
         self.check_usable()?;
