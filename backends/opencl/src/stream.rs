@@ -174,8 +174,9 @@ impl OpenClQueue {
 
     /// Keeps later commands on the host until earlier ones have ended.
     ///
-    /// NVIDIA reads an upload's source when it hands the command to the device, though an earlier
-    /// download may still have to write it. It hands nothing over while a user event is unset.
+    /// A driver may stage an upload's source as it hands the command to the device, as CUDA does with
+    /// pageable memory, though an earlier download has yet to write it. NVIDIA's OpenCL hands nothing
+    /// over while a user event is unset.
     pub(crate) fn hold_back(&self, threads: &Arc<ThreadPool>) -> Result<()> {
         let is_idle = !self.is_shared() && wait_list(&self.last.lock(), None).is_empty();
         if is_idle { Ok(()) } else { self.launch(drop, Arc::clone(threads)) }
