@@ -22,6 +22,7 @@ cases![
     a_graph_is_captured_and_replayed_on_either_kind_of_stream,
     a_green_stream_can_be_imported_inside_its_capture,
     cudarc_works_on_a_green_stream,
+    a_trap_on_a_green_stream_faults_the_whole_device,
 ];
 
 /// Room for a `CUdevResource` of any version.
@@ -120,11 +121,17 @@ fn a_wait_for_the_device_takes_in_a_green_stream(device: Device) -> Outcome {
     drop(green);
     device.synchronize()?;
     assert_eq!(stamps.read(0), 1);
+    extern "C" fn pause(_: Handle, _: u32, _: Handle) {
+        thread::sleep(Duration::from_millis(200));
+    }
+    type Add = unsafe extern "C" fn(Handle, extern "C" fn(Handle, u32, Handle), Handle, u32) -> u32;
+    // SAFETY: the driver's declared type, and a live stream. Core takes the pause for a kernel.
+    let code = unsafe { raw::cuda_symbol::<Add>("cuStreamAddCallback")(theirs, pause, theirs, 0) };
     let green = import()?;
-    (0..300).try_for_each(|_| stamps.stamp(&green, 1))?;
+    stamps.stamp(&green, 1)?;
     drop(green);
     device.synchronize()?;
-    assert_eq!(stamps.read(1), 301);
+    assert_eq!((code, stamps.read(1)), (0, 2));
     Ok(())
 }
 
@@ -183,5 +190,18 @@ fn cudarc_works_on_a_green_stream(device: Device) -> Outcome {
     let back = view.clone_dtoh(&view.clone_htod(&[1_u32, 2, 3])?)?;
     view.synchronize()?;
     assert_eq!((back, from_cudarc(&view)?), (vec![1, 2, 3], green));
+    Ok(())
+}
+
+/// Core keeps one fault for a device, which is right only if the driver ends all of its work.
+fn a_trap_on_a_green_stream_faults_the_whole_device(device: Device) -> Outcome {
+    let (green, ours) = (green_stream(device)?, Stream::new(device)?);
+    kernels::trap(&green)?;
+    for stream in [raw::stream(&green)?, raw::stream(&ours)?] {
+        // SAFETY: a live stream.
+        let answer = unsafe { raw::synchronize(device, stream) };
+        assert!(matches!(&answer, Err(Error::Driver(error)) if error.code == 719), "{answer:?}");
+    }
+    assert!(matches!(green.synchronize(), Err(Error::DeviceFault(_))));
     Ok(())
 }
