@@ -48,7 +48,8 @@ fn run(Arguments { json, c10, filter }: Arguments) -> Result {
         Ok(device) => gpu::run(&mut report, device, c10.as_deref())?,
         Err(why) => println!("\nSKIPPED, the GPU tables: {why}"),
     }
-    json.iter().try_for_each(|path| fs::write(path, report.to_json()))?;
+    let figures = report.finish();
+    json.iter().try_for_each(|path| fs::write(path, &figures))?;
     Ok(())
 }
 

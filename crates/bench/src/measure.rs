@@ -2,23 +2,40 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
-use std::{hint, thread};
+use std::{array, hint, thread};
 
 use crate::Result;
 
 pub(crate) const OURS: &str = "device-sync";
+/// The name of a contender that does only what device-sync cannot do without. It is no peer.
+pub(crate) const FLOOR: &str = "floor";
 
-/// One way to do an operation. Calling it takes one sample.
-pub(crate) struct Contender<'a> {
-    pub(crate) name: &'static str,
-    sample: Box<dyn FnMut() -> Result<f64> + 'a>,
+/// One way to do an operation. Calling it takes one sample, which has a value for each of `N` rows.
+///
+/// Contenders of one name are routes through the same library, and a row shows the best of them.
+pub(crate) struct Contender<'a, const N: usize = 1> {
+    name: &'static str,
+    route: String,
+    sample: Box<dyn FnMut() -> Result<[f64; N]> + 'a>,
 }
 
+impl<'a, const N: usize> Contender<'a, N> {
+    pub(crate) fn new(name: &'static str, sample: impl FnMut() -> Result<[f64; N]> + 'a) -> Self {
+        Self { name, route: String::new(), sample: Box::new(sample) }
+    }
+
+    /// Names its route.
+    pub(crate) fn via(self, route: impl Into<String>) -> Self {
+        Self { route: route.into(), ..self }
+    }
+}
+
+/// A contender for a single row.
 pub(crate) fn contender<'a>(
     name: &'static str,
-    sample: impl FnMut() -> Result<f64> + 'a,
+    mut sample: impl FnMut() -> Result<f64> + 'a,
 ) -> Contender<'a> {
-    Contender { name, sample: Box::new(sample) }
+    Contender::new(name, move || Ok([sample()?]))
 }
 
 /// Nanoseconds for each of the `count` things that `work` does. `work` says whether it got the
@@ -63,37 +80,43 @@ pub(crate) fn time_on_threads(
     Ok(total.ok_or("a call failed on one of the threads")? / threads as f64)
 }
 
-/// A contender's samples.
-#[derive(Clone, Copy)]
+/// A contender's samples for one row.
 pub(crate) struct Figure {
     pub(crate) name: &'static str,
+    pub(crate) route: String,
     pub(crate) low: f64,
     pub(crate) median: f64,
     pub(crate) high: f64,
 }
 
-/// Takes `rounds` samples of each, after a tenth as many that are thrown away. `between` runs
-/// untimed after each sample.
-pub(crate) fn compare(
+/// Takes `rounds` samples of each, after a tenth as many that are thrown away, and gives the
+/// figures of each row. `between` runs untimed after each sample.
+pub(crate) fn compare<const N: usize>(
     rounds: usize,
     between: &dyn Fn() -> Result,
-    contenders: &mut [Contender<'_>],
-) -> Result<Vec<Figure>> {
+    contenders: &mut [Contender<'_, N>],
+) -> Result<[Vec<Figure>; N]> {
     let (count, warm_up) = (contenders.len(), rounds.div_ceil(10));
     let mut samples = vec![Vec::new(); count];
     for round in 0..warm_up + rounds {
         // The order rotates, so that nobody always runs first.
         for index in (0..count).map(|turn| (round + turn) % count) {
-            let Contender { name, sample } = &mut contenders[index];
-            let value = sample().map_err(|error| format!("{name}: {error}"))?;
+            let Contender { name, route, sample } = &mut contenders[index];
+            let values = sample().map_err(|error| match route.as_str() {
+                "" => format!("{name}: {error}"),
+                route => format!("{name} ({route}): {error}"),
+            })?;
             between()?;
-            samples[index].extend((round >= warm_up).then_some(value));
+            samples[index].extend((round >= warm_up).then_some(values));
         }
     }
-    let figure = |(contender, mut all): (&Contender<'_>, Vec<f64>)| {
-        all.sort_by(f64::total_cmp);
-        let [low, median, high] = [1, 2, 3].map(|quarter| all[all.len() * quarter / 4]);
-        Figure { name: contender.name, low, median, high }
-    };
-    Ok(contenders.iter().zip(samples).map(figure).collect())
+    Ok(array::from_fn(|row| {
+        let figure = |(contender, samples): (&Contender<'_, N>, &Vec<[f64; N]>)| {
+            let mut all = Vec::from_iter(samples.iter().map(|values| values[row]));
+            all.sort_by(f64::total_cmp);
+            let [low, median, high] = [1, 2, 3].map(|quarter| all[all.len() * quarter / 4]);
+            Figure { name: contender.name, route: contender.route.clone(), low, median, high }
+        };
+        contenders.iter().zip(&samples).map(figure).collect()
+    }))
 }

@@ -38,6 +38,23 @@ pub(super) fn run(report: &mut Report, device: Device) -> Result {
                 && all[2].lock().is_ok_and(|sum| *sum == expected)
         })
     });
+    let one_lock = contender(LOCKS, || {
+        let all = Arc::new(Mutex::new(inputs.map(|it| it.to_vec())));
+        let task = |_| {
+            let all = Arc::clone(&all);
+            let work = move || {
+                if let Ok([x, y, sum]) = all.lock().as_deref_mut() {
+                    add(x, y, sum);
+                }
+            };
+            stream.enqueue(work).is_ok()
+        };
+        time(TASKS, || {
+            (0..TASKS).all(task)
+                && stream.synchronize().is_ok()
+                && all.lock().is_ok_and(|all| all[2] == expected)
+        })
+    });
     let ours = contender(OURS, || {
         let [x, y, sum] = inputs.map(|it| DeviceBuffer::from_slice(&stream, &it));
         let (x, y, mut sum) = (x?, y?, sum?);
@@ -50,5 +67,9 @@ pub(super) fn run(report: &mut Report, device: Device) -> Result {
     });
     let name = "data: host work with three buffers, submitted and run";
     let row = Row { name, unit: "ns", rounds: 41, bars: &[Bar::Within(1.25, LOCKS)] };
-    report.row(row, &rest, [locks, ours])
+    report.row(
+        row,
+        &rest,
+        [locks.via("a lock for each buffer"), one_lock.via("one lock for all"), ours],
+    )
 }

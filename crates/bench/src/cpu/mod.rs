@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use device_sync::cpu::Cpu;
 use device_sync::{Device, Event, Stream};
 
-use crate::measure::{OURS, batch, contender, time};
+use crate::measure::{OURS, contender, time};
 use crate::report::{Bar, Report, Row};
 use crate::{Result, system};
 
@@ -50,85 +50,85 @@ pub(crate) fn run(report: &mut Report) -> Result {
 fn against_baseline(report: &mut Report, device: Device) -> Result {
     report.table("on the CPU", &[BASELINE, OURS]);
     let count = 4 * system::cores();
-    let (ours, theirs) =
-        (streams(device, count)?, Vec::from_iter((0..count).map(|_| baseline::Stream::new())));
-    let row = |name, bars| Row { name, unit: "ns", rounds: 41, bars };
+    let ours = streams(device, count)?;
+    let routes = baseline::ROUTES.map(|(route, spin)| {
+        (route, Vec::from_iter((0..count).map(|_| baseline::Stream::new(spin))))
+    });
+    // Each piece of work does `things` things, and says whether it succeeded.
+    let mut measure = |name,
+                       times,
+                       things,
+                       theirs: &dyn Fn(&[baseline::Stream]) -> bool,
+                       ours: &mut dyn FnMut() -> bool| {
+        let theirs = routes.iter().map(|(route, streams)| {
+            contender(BASELINE, move || time(things, || theirs(streams))).via(*route)
+        });
+        let row = Row { name, unit: "ns", rounds: 41, bars: &[Bar::Faster(times, BASELINE)] };
+        report.row(row, &rest, theirs.chain([contender(OURS, || time(things, &mut *ours))]))
+    };
 
     const TASKS: usize = 50_000;
-    let contenders = [
-        contender(BASELINE, || {
-            time(TASKS, || {
-                (0..TASKS).all(|n| theirs[0].enqueue(small(n))) && theirs[0].record().wait()
-            })
-        }),
-        contender(OURS, || {
-            time(TASKS, || {
-                (0..TASKS).all(|n| ours[0].enqueue(small(n)).is_ok())
-                    && ours[0].synchronize().is_ok()
-            })
-        }),
-    ];
-    report.row(
-        row("small tasks, submitted and run", &[Bar::Faster(1.5, BASELINE)]),
-        &rest,
-        contenders,
+    measure(
+        "small tasks, submitted and run",
+        1.5,
+        TASKS,
+        &|theirs| (0..TASKS).all(|n| theirs[0].enqueue(small(n))) && theirs[0].record().wait(),
+        &mut || {
+            (0..TASKS).all(|n| ours[0].enqueue(small(n)).is_ok()) && ours[0].synchronize().is_ok()
+        },
     )?;
 
+    const WAITS: usize = 1000;
     let mut event = Event::new(device.device_type());
-    let contenders = [
-        batch(BASELINE, 1000, || theirs[0].enqueue(small(1)) && theirs[0].record().wait()),
-        batch(OURS, 1000, || {
-            ours[0].enqueue(small(1)).is_ok()
-                && event.record(&ours[0]).is_ok()
-                && event.synchronize().is_ok()
-        }),
-    ];
-    report.row(row("task, record, host wait", &[Bar::Faster(4.0, BASELINE)]), &rest, contenders)?;
+    measure(
+        "task, record, host wait",
+        4.0,
+        WAITS,
+        &|theirs| (0..WAITS).all(|_| theirs[0].enqueue(small(1)) && theirs[0].record().wait()),
+        &mut || {
+            (0..WAITS).all(|_| {
+                ours[0].enqueue(small(1)).is_ok()
+                    && event.record(&ours[0]).is_ok()
+                    && event.synchronize().is_ok()
+            })
+        },
+    )?;
 
     // Two streams take turns, each waiting for the other's task.
     const HOPS: usize = 2000;
     let turns = || (0..HOPS).map(|hop| (hop % 2, 1 - hop % 2));
-    let contenders = [
-        contender(BASELINE, || {
+    measure(
+        "hop from stream to stream",
+        3.0,
+        HOPS,
+        &|theirs| {
             let hop = |(from, to): (usize, usize)| {
                 theirs[from].enqueue(small(1)) && theirs[to].wait_stream(&theirs[from])
             };
-            time(HOPS, || turns().all(hop) && theirs[0].record().wait())
-        }),
-        contender(OURS, || {
+            turns().all(hop) && theirs[0].record().wait()
+        },
+        &mut || {
             let hop = |(from, to): (usize, usize)| {
                 ours[from].enqueue(small(1)).is_ok() && ours[to].wait_stream(&ours[from]).is_ok()
             };
-            time(HOPS, || turns().all(hop) && ours[0].synchronize().is_ok())
-        }),
-    ];
-    report.row(
-        row("hop from stream to stream", &[Bar::Faster(3.0, BASELINE)]),
-        &rest,
-        contenders,
+            turns().all(hop) && ours[0].synchronize().is_ok()
+        },
     )?;
 
     let tasks = 200 * count;
-    let contenders = [
-        contender(BASELINE, || {
-            let drain = || {
-                Vec::from_iter(theirs.iter().map(baseline::Stream::record))
-                    .iter()
-                    .all(baseline::Event::wait)
-            };
-            time(tasks, || (0..tasks).all(|n| theirs[n % count].enqueue(busy(n))) && drain())
-        }),
-        contender(OURS, || {
-            time(tasks, || {
-                (0..tasks).all(|n| ours[n % count].enqueue(busy(n)).is_ok())
-                    && device.synchronize().is_ok()
-            })
-        }),
-    ];
-    report.row(
-        row("a task, with four busy streams for each core", &[Bar::Faster(1.0, BASELINE)]),
-        &rest,
-        contenders,
+    measure(
+        "a task, with four busy streams for each core",
+        1.0,
+        tasks,
+        &|theirs| {
+            let ends = || Vec::from_iter(theirs.iter().map(baseline::Stream::record));
+            (0..tasks).all(|n| theirs[n % count].enqueue(busy(n)))
+                && ends().iter().all(|it| it.wait())
+        },
+        &mut || {
+            (0..tasks).all(|n| ours[n % count].enqueue(busy(n)).is_ok())
+                && device.synchronize().is_ok()
+        },
     )
 }
 

@@ -1,9 +1,11 @@
 //! Memory straight from the driver. Whoever queues work on it waits for that before dropping it.
 
 use std::ffi::c_void;
+use std::slice;
 
 use cudarc::driver::sys::{CUdeviceptr, CUstream};
 use cudarc::driver::{result, sys};
+use device_sync::Pod;
 
 use crate::Result;
 use crate::gpu::bare::Handle;
@@ -49,22 +51,43 @@ impl Drop for DeviceMemory {
     }
 }
 
-pub(super) struct PinnedMemory(pub(super) *mut c_void);
+pub(super) struct PinnedMemory {
+    pub(super) address: *mut c_void,
+    bytes: usize,
+}
+
+// SAFETY: it owns its memory, which any thread may use and free.
+unsafe impl Send for PinnedMemory {}
 
 impl PinnedMemory {
     pub(super) fn zeroed(bytes: usize) -> Result<Self> {
+        Self::with_flags(bytes, 0)
+    }
+
+    /// Memory that some machines upload faster, and that the host reads slowly.
+    pub(super) fn write_combined(bytes: usize) -> Result<Self> {
+        Self::with_flags(bytes, sys::CU_MEMHOSTALLOC_WRITECOMBINED)
+    }
+
+    fn with_flags(bytes: usize, flags: u32) -> Result<Self> {
         // SAFETY: the new memory has that many bytes.
         unsafe {
-            let memory = result::malloc_host(bytes, 0)?;
-            memory.cast::<u8>().write_bytes(0, bytes);
-            Ok(Self(memory))
+            let address = result::malloc_host(bytes, flags)?;
+            address.cast::<u8>().write_bytes(0, bytes);
+            Ok(Self { address, bytes })
         }
+    }
+
+    /// Its contents. While a copy is pending, the host must leave them alone.
+    pub(super) fn elements<T: Pod>(&mut self) -> &mut [T] {
+        // SAFETY: the driver aligns the memory for any element, and any bytes are an element.
+        unsafe { slice::from_raw_parts_mut(self.address.cast(), self.bytes / size_of::<T>()) }
     }
 }
 
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
         // SAFETY: it is freed once, and the driver first waits for any work that is left.
-        let _ = unsafe { result::free_host(self.0) };
+        let _ = unsafe { result::free_host(self.address) };
     }
 }

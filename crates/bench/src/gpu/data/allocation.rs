@@ -6,8 +6,9 @@ use device_sync::{DeviceBuffer, Stream};
 
 use super::{MIB, mebibytes, peak_reserved};
 use crate::Result;
-use crate::gpu::{C10, Lane, THREADS};
-use crate::measure::{OURS, contender, time, time_on_threads};
+use crate::gpu::c10::Route;
+use crate::gpu::{C10, Lane, threaded};
+use crate::measure::{OURS, contender, time};
 use crate::report::Bar::{Faster, Within};
 use crate::report::{Report, Row};
 
@@ -19,8 +20,14 @@ fn ours(lane: &Lane, calls: usize) -> bool {
     (0..calls).all(|_| black_box(DeviceBuffer::<u8>::new(&lane.ours[0], black_box(BYTES))).is_ok())
 }
 
-fn theirs(lane: &Lane, calls: usize) -> bool {
-    lane.c10.is_some_and(|c10| c10.run(c"allocate, free", calls))
+/// c10's routes to a block, if c10 is there.
+fn routes(lane: &Lane) -> impl Iterator<Item = Route> {
+    Route::all(["raw_alloc_with_stream", "DataPtr"], &[c"allocate, free"])
+        .filter(|_| lane.c10.is_some())
+}
+
+fn theirs(lane: &Lane, route: Route, calls: usize) -> bool {
+    lane.c10.is_some_and(|c10| c10.run(route, calls))
 }
 
 fn buffer(stream: &Stream, bytes: usize) -> Result<DeviceBuffer<u8>> {
@@ -43,28 +50,25 @@ fn one_thread(report: &mut Report, lane: &Lane, name: &str, live: usize) -> Resu
     let _ours = sizes().map(|bytes| buffer(&lane.ours[0], bytes)).collect::<Result<Vec<_>>>()?;
     let hold = |c10: C10| sizes().map(|bytes| c10.allocate(bytes)).collect::<Result<Vec<_>>>();
     let _theirs = lane.c10.map(hold).transpose()?;
-    let contenders = [
-        lane.c10.map(|_| contender(C10, || time(CALLS, || theirs(lane, CALLS)))),
-        Some(contender(OURS, || time(CALLS, || ours(lane, CALLS)))),
-    ];
+    let contenders = routes(lane)
+        .map(|route| contender(C10, move || time(CALLS, || theirs(lane, route, CALLS))).via(route))
+        .chain([contender(OURS, || time(CALLS, || ours(lane, CALLS)))]);
     let row = Row { name, unit: "ns", rounds: 61, bars: &[Faster(10.0, C10)] };
-    report.row(row, &|| Ok(()), contenders.into_iter().flatten())
+    report.row(row, &|| Ok(()), contenders)
 }
 
 /// Each thread has its own stream. Ours makes more calls, so that its threads overlap as long.
 fn many_threads(report: &mut Report, lanes: &[Lane]) -> Result {
     let context = lanes[0].cudarc[0].context();
-    let threaded = |name, calls: usize, run: fn(&Lane, usize) -> bool| {
-        let prepare = move |thread: usize| _ = (context.bind_to_thread(), run(&lanes[thread], 1));
-        contender(name, move || {
-            time_on_threads(THREADS, calls, prepare, |thread| run(&lanes[thread], calls))
-        })
+    let c10 = |route| {
+        threaded(C10, context, 500, move |thread, calls| theirs(&lanes[thread], route, calls))
+            .via(route)
     };
-    let contenders =
-        [lanes[0].c10.map(|_| threaded(C10, 500, theirs)), Some(threaded(OURS, 10_000, ours))];
+    let ours = threaded(OURS, context, 10_000, |thread, calls| ours(&lanes[thread], calls));
+    let contenders = routes(&lanes[0]).map(c10).chain([ours]);
     let name = "data: allocate and drop, 8 threads";
     let row = Row { name, unit: "ns", rounds: 21, bars: &[Faster(50.0, C10)] };
-    report.row(row, &|| Ok(()), contenders.into_iter().flatten())
+    report.row(row, &|| Ok(()), contenders)
 }
 
 /// Replays the same steps every time. Each drops one of 100 blocks and allocates another in its
@@ -85,14 +89,21 @@ fn replay<B>(allocate: impl Fn(usize) -> Result<B>) -> Result {
 fn trace(report: &mut Report, lane: &Lane) -> Result {
     let stream = &lane.ours[0];
     let theirs = |c10: C10| {
-        contender(C10, move || {
-            c10.empty_cache()?;
-            replay(|bytes| c10.allocate(bytes))?;
-            Ok(mebibytes(c10.peak_reserved()?))
+        [("default segments", false), ("expandable segments", true)].map(|(route, expandable)| {
+            let peak = move || {
+                c10.empty_cache(expandable)?;
+                replay(|bytes| c10.allocate(bytes))?;
+                Ok(mebibytes(c10.peak_reserved()?))
+            };
+            contender(C10, peak).via(route)
         })
     };
     let ours = || peak_reserved(stream.device(), || replay(|bytes| buffer(stream, bytes)));
     let name = "data: peak reserved on a trace of sizes from 1 KiB to 256 MiB";
     let row = Row { name, unit: "MiB", rounds: 1, bars: &[Within(1.0, C10)] };
-    report.row(row, &|| Ok(()), lane.c10.map(theirs).into_iter().chain([contender(OURS, ours)]))
+    report.row(
+        row,
+        &|| Ok(()),
+        lane.c10.into_iter().flat_map(theirs).chain([contender(OURS, ours)]),
+    )
 }

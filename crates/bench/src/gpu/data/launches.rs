@@ -7,14 +7,13 @@ use device_sync::{BufferView, BufferViewMut, DeviceBuffer, StreamDataExt};
 use crate::Result;
 use crate::gpu::bare::{Bare, Handle, PTX};
 use crate::gpu::raw::DeviceMemory;
-use crate::gpu::{CUDARC, DRIVER, Lane};
-use crate::measure::{OURS, batch};
+use crate::gpu::{CUDARC, DRIVER, Lane, TRACKED, UNTRACKED};
+use crate::measure::{FLOOR, OURS, batch};
 use crate::report::Bar::Within;
 use crate::report::{Report, Row};
 
 const ONE_STREAM: &str = "data: a launch with three buffers";
 const TWO_STREAMS: &str = "data: two such launches, crossing between two streams";
-const FLOOR: &str = "data: that launch, beside one that also checks the context and for a capture";
 /// Launches in a batch: few enough that the driver's queue never fills.
 const LAUNCHES: usize = 200;
 
@@ -38,10 +37,10 @@ fn add_slices(
 }
 
 pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
-    if ![ONE_STREAM, FLOOR, TWO_STREAMS].into_iter().any(|name| report.wants(name)) {
+    if ![ONE_STREAM, TWO_STREAMS].into_iter().any(|name| report.wants(name)) {
         return Ok(());
     }
-    let Lane { ours: [a, b], cudarc: [their_a, their_b], .. } = lane;
+    let Lane { ours: [a, b], cudarc: [their_a, their_b], untracked: [plain_a, plain_b], .. } = lane;
     let ([raw_a, raw_b], event) = (lane.raw, lane.event);
     let drain = &|| Ok(a.device().synchronize()?);
     let row = |name, bars| Row { name, unit: "ns", rounds: 201, bars };
@@ -60,34 +59,33 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     let slice = || their_a.alloc_zeros::<u32>(1);
     let (their_x, mut their_y, mut their_z) = (slice()?, slice()?, slice()?);
 
+    let slice = || plain_a.alloc_zeros::<u32>(1);
+    let (plain_x, mut plain_y, mut plain_z) = (slice()?, slice()?, slice()?);
+    let plain_event = plain_a.record_event(None)?;
+    let plain_join =
+        |from, to: &CudaStream| plain_event.record(from).is_ok() && to.wait(&plain_event).is_ok();
+
     let buffer = || DeviceBuffer::<u32>::zeroed(a, 1);
     let (x, mut y, mut z) = (buffer()?, buffer()?, buffer()?);
 
     let contenders = [
         batch(DRIVER, LAUNCHES, || add(raw_a, [raw_x, raw_y, raw_z])),
+        batch(FLOOR, LAUNCHES, || {
+            bare.floor(raw_a, 3, 0, || add(raw_a, [raw_x, raw_y, raw_z])) == Some(true)
+        }),
         batch(CUDARC, LAUNCHES, || {
             add_slices(&kernel, their_a, (&their_x, &their_y, &mut their_z))
-        }),
+        })
+        .via(TRACKED),
+        batch(CUDARC, LAUNCHES, || {
+            add_slices(&kernel, plain_a, (&plain_x, &plain_y, &mut plain_z))
+        })
+        .via(UNTRACKED),
         batch(OURS, LAUNCHES, || {
             matches!(a.access((&x, &y, &mut z)).launch(|it| add_views(bare, raw_a, it)), Ok(true))
         }),
     ];
     report.row(row(ONE_STREAM, &[Within(1.03, DRIVER)]), drain, contenders)?;
-
-    // These are the driver calls that `launch` cannot do without.
-    let has_context = || (bare.current)(&mut std::ptr::null_mut()) == 0;
-    let contenders = [
-        batch(DRIVER, LAUNCHES, || {
-            (bare.is_capturing)(raw_a, &mut 0) == 0
-                && has_context()
-                && add(raw_a, [raw_x, raw_y, raw_z])
-                && has_context()
-        }),
-        batch(OURS, LAUNCHES, || {
-            matches!(a.access((&x, &y, &mut z)).launch(|it| add_views(bare, raw_a, it)), Ok(true))
-        }),
-    ];
-    report.row(row(FLOOR, &[]), drain, contenders)?;
 
     // Each launch reads what the last one wrote on the other stream.
     let contenders = [
@@ -100,7 +98,15 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         batch(CUDARC, LAUNCHES / 2, || {
             add_slices(&kernel, their_a, (&their_x, &their_y, &mut their_z))
                 && add_slices(&kernel, their_b, (&their_x, &their_z, &mut their_y))
-        }),
+        })
+        .via(TRACKED),
+        batch(CUDARC, LAUNCHES / 2, || {
+            add_slices(&kernel, plain_a, (&plain_x, &plain_y, &mut plain_z))
+                && plain_join(plain_a, plain_b)
+                && add_slices(&kernel, plain_b, (&plain_x, &plain_z, &mut plain_y))
+                && plain_join(plain_b, plain_a)
+        })
+        .via(UNTRACKED),
         batch(OURS, LAUNCHES / 2, || {
             let there = a.access((&x, &y, &mut z)).launch(|it| add_views(bare, raw_a, it));
             let back = b.access((&x, &z, &mut y)).launch(|it| add_views(bare, raw_b, it));

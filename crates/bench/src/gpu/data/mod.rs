@@ -20,7 +20,7 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lanes: &[Lane]) -> Result {
     allocation::run(report, lanes)?;
     prefetch::run(report, bare, lane)?;
     transfers::run(report, bare, lane)?;
-    lane.c10.map(C10::empty_cache).transpose()?;
+    lane.c10.map(|c10| c10.empty_cache(false)).transpose()?;
     Ok(lane.ours[0].device().empty_cache()?)
 }
 

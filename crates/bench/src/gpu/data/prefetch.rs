@@ -38,7 +38,7 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         for (batch, consumed) in slots.iter().cycle().take(BATCHES) {
             check((bare.wait)(raw_upload, *consumed, 0) == 0)?;
             // SAFETY: the two have the same size, and the copy is waited for below.
-            unsafe { batch.upload(pinned.0, raw_upload) }?;
+            unsafe { batch.upload(pinned.address, raw_upload) }?;
             check((bare.record)(uploaded, raw_upload) == 0)?;
             check((bare.wait)(raw_compute, uploaded, 0) == 0)?;
             consume(batch.address)?;

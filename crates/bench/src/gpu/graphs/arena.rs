@@ -1,19 +1,24 @@
-//! How well a graph packs the temporaries of a transformer's step.
+//! How well a graph packs the temporaries of the `decode` example, and of a transformer's step.
 //!
-//! The sizes are those of a model of 8 billion parameters that decodes 16 sequences in half precision.
+//! The transformer has 8 billion parameters, and decodes 16 sequences in half precision.
 
 use std::cell::Cell;
 
-use device_sync::{DeviceBuffer, Error, Graph, Stream, StreamDataExt};
+use device_sync::{DeviceBuffer, Error, Graph, GraphArena, Stream, StreamDataExt};
 
 use crate::Result;
+use crate::decode::cuda::CudaKernels;
+use crate::decode::decoder::Decoder;
+use crate::decode::model;
 use crate::gpu::bare::{Bare, Handle};
-use crate::gpu::{Lane, mebibytes};
+use crate::gpu::{Lane, MIB};
 use crate::measure::{OURS, contender};
 use crate::report::Bar::Within;
 use crate::report::{Report, Row};
 
-const NAME: &str = "graph: the arena of a 100-layer step";
+const DECODE: &str = "graph: the arena of decode's step";
+const GROWN: &str = "graph: the arena of a transformer's step";
+const SIZED: &str = "graph: the arena of a transformer's step, sized by a trial capture";
 const LIVE: &str = "the most live at once";
 const LAYERS: usize = 100;
 
@@ -98,17 +103,33 @@ impl Step<'_> {
 }
 
 pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
-    if !report.wants(NAME) {
+    if ![DECODE, GROWN, SIZED].into_iter().any(|name| report.wants(name)) {
         return Ok(());
     }
-    let (stream, (live, peak)) = (&lane.ours[0], Default::default());
+    let (stream, device) = (&lane.ours[0], lane.ours[0].device());
+    let mut measure = |name, (unit, bytes): (_, usize), live: usize, graph: &mut Graph| {
+        graph.launch(stream)?;
+        let size = |name, size: usize| contender(name, move || Ok(size as f64 / bytes as f64));
+        let row = Row { name, unit, rounds: 1, bars: &[Within(1.5, LIVE)] };
+        report.row(
+            row,
+            &|| Ok(stream.synchronize()?),
+            [size(LIVE, live), size(OURS, graph.arena().size())],
+        )
+    };
+
+    // Its vectors are smaller than the smallest block, so the live ones are counted as blocks.
+    let kernels = Box::new(CudaKernels::load(device)?);
+    let mut graph = Decoder::new(device, Some(kernels), &model::weights())?.capture()?;
+    measure(DECODE, ("KiB", 1024), graph.arena().peak(), &mut graph)?;
+
+    let (live, peak) = Default::default();
     let step = Step { bare, stream, raw_stream: lane.raw[0], live, peak };
-    let mut graph = Graph::capture(stream, || step.queue())?;
-    graph.launch(stream)?;
-    let contenders = [
-        contender(LIVE, || Ok(mebibytes(step.peak.get()))),
-        contender(OURS, || Ok(mebibytes(graph.arena().size()))),
-    ];
-    let row = Row { name: NAME, unit: "MiB", rounds: 1, bars: &[Within(1.5, LIVE)] };
-    report.row(row, &|| Ok(stream.synchronize()?), contenders)
+    let mut trial = Graph::capture(stream, || step.queue())?;
+    measure(GROWN, ("MiB", MIB), step.peak.get(), &mut trial)?;
+
+    let peak = trial.arena().peak();
+    let arena = GraphArena::with_capacity(stream, peak + peak / 4)?;
+    let mut graph = Graph::capture_in(&arena, stream, || step.queue())?;
+    measure(SIZED, ("MiB", MIB), step.peak.get(), &mut graph)
 }

@@ -1,18 +1,18 @@
-//! The `decode` example in cudarc's safe API, with its tracking on and its temporaries allocated once.
+//! The `decode` example in cudarc's API, with its temporaries allocated once.
 //!
-//! It has no graph. Tracking makes a launch wait for events from before the capture, which the
-//! driver refuses, and without tracking cudarc's graph is the one made by hand.
+//! It has a graph only with cudarc's tracking off. Tracking makes a launch wait for events from
+//! before the capture, which the driver refuses.
 
 use std::sync::Arc;
 
-use cudarc::driver::{
-    CudaFunction, CudaSlice, CudaStream, LaunchConfig, PinnedHostSlice, PushKernelArg,
-};
+use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::{CudaFunction, CudaGraph, CudaSlice, CudaStream, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 
 use crate::Result;
 use crate::decode::cuda::PTX;
 use crate::decode::model::{self, Layer, Vector, WIDTH};
+use crate::gpu::raw::PinnedMemory;
 
 const GRID: LaunchConfig =
     LaunchConfig { grid_dim: (1, 1, 1), block_dim: (WIDTH as u32, 1, 1), shared_mem_bytes: 0 };
@@ -25,22 +25,17 @@ pub(super) struct CudarcDecoder {
     state: CudaSlice<f32>,
     hidden: CudaSlice<f32>,
     update: CudaSlice<f32>,
-    input: PinnedHostSlice<f32>,
-    output: PinnedHostSlice<f32>,
+    /// cudarc's own pinned slices would add an event to each copy, and cannot be captured.
+    input: PinnedMemory,
+    output: PinnedMemory,
 }
 
 impl CudarcDecoder {
     pub(super) fn new(stream: &Arc<CudaStream>, layers: &[Layer]) -> Result<Self> {
-        let context = stream.context();
-        if !context.is_managing_stream_synchronization() {
-            return Err("cudarc is not tracking its slices".into());
-        }
-        let module = context.load_module(Ptx::from_src(PTX.trim_end_matches('\0')))?;
+        let module = stream.context().load_module(Ptx::from_src(PTX.trim_end_matches('\0')))?;
         let upload = |matrix: &[f32]| stream.clone_htod(matrix);
         let layers = layers.iter().map(|[first, second]| Ok([upload(first)?, upload(second)?]));
-        // The default flags ask for write-combined memory, which the host reads slowly.
-        // SAFETY: each is written before it is read.
-        let pinned = || unsafe { context.alloc_pinned_with_flags(WIDTH, 0) };
+        let pinned = || PinnedMemory::zeroed(size_of::<Vector>());
         Ok(Self {
             stream: Arc::clone(stream),
             dense: module.load_function("dense")?,
@@ -64,25 +59,38 @@ impl CudarcDecoder {
             // SAFETY: those are the kernel's parameters, and they have the sizes that it expects.
             unsafe { stream.launch_builder(mix).arg(x).arg(state).launch(GRID) }
         };
-        stream.memcpy_htod(input, update)?;
+        stream.memcpy_htod(input.elements::<f32>(), update)?;
         mix(update, state)?;
         for [first, second] in layers {
             dense(first, state, hidden)?;
             dense(second, hidden, update)?;
             mix(update, state)?;
         }
-        Ok(stream.memcpy_dtoh(state, output)?)
+        Ok(stream.memcpy_dtoh(state, output.elements::<f32>())?)
     }
 
-    /// As the example's.
-    pub(super) fn generate(&mut self, steps: usize) -> Result<Vec<Vector>> {
+    pub(super) fn capture(&mut self) -> Result<CudaGraph> {
+        self.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+        let queued = self.step();
+        let graph = self.stream.end_capture(CUgraphInstantiate_flags(0));
+        queued.and(Ok(graph?.ok_or("the capture gave no graph")?))
+    }
+
+    /// As the example's, with the graph if there is one.
+    pub(super) fn generate(
+        &mut self,
+        steps: usize,
+        graph: Option<&CudaGraph>,
+    ) -> Result<Vec<Vector>> {
         self.stream.memset_zeros(&mut self.state)?;
         model::generate(steps, |input| {
-            self.input.as_mut_slice()?.copy_from_slice(input);
-            self.step()?;
-            // This wait spins, and so it returns sooner than the sleeping one in `as_slice` would.
+            self.input.elements().copy_from_slice(input);
+            match graph {
+                Some(graph) => graph.launch()?,
+                None => self.step()?,
+            }
             self.stream.synchronize()?;
-            Ok(self.output.as_slice()?.try_into()?)
+            Ok(Vector::try_from(&*self.output.elements())?)
         })
     }
 }

@@ -1,9 +1,8 @@
 //! The `decode` example on raw memory and one stream, with its temporaries allocated once.
 
 use cudarc::driver::result;
-use cudarc::driver::sys::CUstream;
+use cudarc::driver::sys::{CUfunction, CUstream};
 
-use super::raw_graph::RawGraph;
 use crate::Result;
 use crate::decode::cuda::{CudaKernels, launch};
 use crate::decode::model::{self, Layer, Vector};
@@ -51,43 +50,59 @@ impl<'a> RawDecoder<'a> {
         })
     }
 
-    fn step(&self) -> Result {
-        let (stream, CudaKernels { dense, mix }) = (self.stream.0 as CUstream, self.kernels);
+    /// Queues a kernel. At the floor, `allocated` of its buffers count as new ones.
+    ///
+    /// # Safety
+    ///
+    /// As for the example's [`launch`].
+    #[inline]
+    unsafe fn launch<const N: usize>(
+        &self,
+        is_floor: bool,
+        kernel: CUfunction,
+        buffers: [*const f32; N],
+        allocated: usize,
+    ) -> Result {
+        // SAFETY: the caller's promise.
+        let queue = || unsafe { launch(kernel, self.stream.0 as CUstream, buffers) };
+        let queued = if is_floor {
+            self.bare.floor(self.stream, N, allocated, queue)
+        } else {
+            Some(queue())
+        };
+        Ok(queued.ok_or("a call of the driver failed")??)
+    }
+
+    /// Queues one step. At the floor, each launch also does the least that one of ours must.
+    pub(super) fn step(&self, is_floor: bool) -> Result {
+        let CudaKernels { dense, mix } = self.kernels;
         let pointer = |memory: &DeviceMemory| memory.address as *const f32;
         let [state, hidden, update] = [&self.state, &self.hidden, &self.update].map(pointer);
         // SAFETY: each buffer has the size that its copies and kernels expect, and every step is
         // waited for.
         unsafe {
-            self.update.upload(self.input.0, self.stream)?;
-            launch(mix, stream, [update, state])?;
+            self.update.upload(self.input.address, self.stream)?;
+            self.launch(is_floor, mix, [update, state], 1)?;
             for [first, second] in &self.layers {
-                launch(dense, stream, [pointer(first), state, hidden])?;
-                launch(dense, stream, [pointer(second), hidden, update])?;
-                launch(mix, stream, [update, state])?;
+                self.launch(is_floor, dense, [pointer(first), state, hidden], 1)?;
+                self.launch(is_floor, dense, [pointer(second), hidden, update], 1)?;
+                self.launch(is_floor, mix, [update, state], 0)?;
             }
-            self.state.download(self.output.0, self.stream)
+            self.state.download(self.output.address, self.stream)
         }
     }
 
-    /// As the example's, or as a graph if `graph` is one from [`capture`](Self::capture).
-    pub(super) fn generate(&self, steps: usize, graph: Option<&RawGraph>) -> Result<Vec<Vector>> {
+    /// As the example's, where `step` queues each step and waits for it.
+    pub(super) fn generate(&self, steps: usize, step: impl Fn() -> Result) -> Result<Vec<Vector>> {
         let (state, stream) = (&self.state, self.stream);
         // SAFETY: those are the state's bytes, and the first step waits for the fill.
         unsafe { result::memset_d8_async(state.address, 0, state.bytes, stream.0 as CUstream) }?;
         // SAFETY: the pinned buffers hold a vector each, and the host touches them only between
-        // steps. The graph uses this decoder's memory alone.
+        // steps.
         model::generate(steps, |input| unsafe {
-            self.input.0.cast::<Vector>().write(*input);
-            match graph {
-                Some(graph) => check(graph.launch(self.bare, stream))?,
-                None => self.step()?,
-            }
-            check((self.bare.drain)(stream) == 0)?;
-            Ok(self.output.0.cast::<Vector>().read())
+            self.input.address.cast::<Vector>().write(*input);
+            step()?;
+            Ok(self.output.address.cast::<Vector>().read())
         })
-    }
-
-    pub(super) fn capture(&self) -> Result<RawGraph> {
-        RawGraph::capture(self.stream, || self.step())
     }
 }

@@ -1,23 +1,30 @@
-//! The pipeline example on a gibibyte in memory, beside each of its stages alone.
+//! The pipeline example on a gibibyte in memory, beside each of its stages alone and the same
+//! pipeline made by hand.
+
+mod by_hand;
 
 use std::cell::RefCell;
 
-use device_sync::{Device, Stream, StreamDataExt};
+use by_hand::ByHand;
+use device_sync::{Stream, StreamDataExt};
 
-use super::kernel;
-use crate::Result;
+use super::bare::Bare;
+use super::{DRIVER, Lane, kernel};
 use crate::measure::{OURS, contender, time};
 use crate::report::{Bar, Report, Row};
 use crate::schedule::{self, CHUNK, Mode, Pipeline, SLOTS, Slot};
 use crate::source::read_full;
+use crate::{Counts, Result};
 
 const NAME: &str = "pipeline on 1 GiB in memory";
 const SLOWEST: &str = "slowest stage alone";
+const IN_TURN: &str = "stages in turn";
 
-pub(super) fn run(report: &mut Report, device: Device) -> Result {
+pub(super) fn run(report: &mut Report, bare: &Bare, lanes: &[Lane]) -> Result {
     if !report.wants(NAME) {
         return Ok(());
     }
+    let device = lanes[0].ours[0].device();
     let mut data = vec![0; 1 << 30];
     fastrand::Rng::with_seed(1).fill(&mut data);
     let pipeline = RefCell::new(Pipeline::new(device, Some(kernel::load(device)?))?);
@@ -50,16 +57,18 @@ pub(super) fn run(report: &mut Report, device: Device) -> Result {
         }
         times.into_iter().try_fold(0.0, |slowest, time| Ok(time?.max(slowest)))
     };
-    let whole = |mode| {
-        millis(&|pipeline| match pipeline.run(&mut &data[..], mode, None)?.iter().sum::<u64>() {
-            total if total == data.len() as u64 => Ok(()),
-            _ => Err("bytes were lost".into()),
-        })
+    let all_counted = |counts: Counts| match counts.iter().sum::<u64>() {
+        total if total == data.len() as u64 => Ok(()),
+        _ => Err("bytes were lost".into()),
     };
-    report.table("a whole job on the GPU", &[SLOWEST, "stages in turn", OURS]);
+    let whole = |mode| millis(&|pipeline| all_counted(pipeline.run(&mut &data[..], mode, None)?));
+    let by_hand = RefCell::new(ByHand::new(bare, [0, 1, 2].map(|at| lanes[at].raw[0]))?);
+    let by_hand = |mode| millis(&|_| all_counted(by_hand.borrow_mut().run(&mut &data[..], mode)?));
     let contenders = [
         contender(SLOWEST, slowest),
-        contender("stages in turn", || whole(Mode::Serial)),
+        contender(IN_TURN, || whole(Mode::Serial)).via(OURS),
+        contender(IN_TURN, || by_hand(Mode::Serial)).via(DRIVER),
+        contender(DRIVER, || by_hand(Mode::Overlapped)),
         contender(OURS, || whole(Mode::Overlapped)),
     ];
     report.row(

@@ -1,0 +1,101 @@
+//! A connection in cudarc at its best: tracking off, pinned memory, and everything made once.
+
+use std::sync::Arc;
+
+use cudarc::driver::result::event;
+use cudarc::driver::sys::CUevent;
+use cudarc::driver::{CudaContext, CudaFunction, CudaSlice, CudaStream, PushKernelArg};
+use tokio::task::spawn_blocking;
+
+use super::request::{GRID, KERNELS, Outcome, Request, WORDS};
+use crate::Result;
+use crate::gpu::bare::{Bare, Handle};
+use crate::gpu::raw::PinnedMemory;
+
+/// How a request uses its blocking thread.
+#[derive(Clone, Copy)]
+pub(super) struct Style {
+    /// Whether that thread queues the work too. Otherwise the task does, and the thread only waits.
+    queues: bool,
+    sleeps: bool,
+}
+
+pub(super) const STYLES: [(&str, Style); 4] = [
+    ("a thread queues and spins", Style { queues: true, sleeps: false }),
+    ("a thread queues and sleeps", Style { queues: true, sleeps: true }),
+    ("the task queues and a thread spins", Style { queues: false, sleeps: false }),
+    ("the task queues and a thread sleeps", Style { queues: false, sleeps: true }),
+];
+
+pub(super) struct Connection {
+    stream: Arc<CudaStream>,
+    kernel: CudaFunction,
+    /// It sleeps and is untimed, which cudarc's own events cannot both be.
+    sleeping: Handle,
+    slices: [CudaSlice<u32>; 2],
+    /// cudarc's own pinned slices would add an event to each copy.
+    input: PinnedMemory,
+    output: PinnedMemory,
+}
+
+impl Connection {
+    pub(super) fn new(context: &Arc<CudaContext>, kernel: &CudaFunction) -> Result<Box<Self>> {
+        let (stream, bytes) = (context.new_stream()?, size_of::<[u32; WORDS]>());
+        Ok(Box::new(Self {
+            kernel: kernel.clone(),
+            sleeping: Bare::event(true)?,
+            slices: [stream.alloc_zeros(WORDS)?, stream.alloc_zeros(WORDS)?],
+            input: PinnedMemory::zeroed(bytes)?,
+            output: PinnedMemory::zeroed(bytes)?,
+            stream,
+        }))
+    }
+
+    fn queue(&mut self, request: Request) -> Outcome {
+        let (stream, [mut x, mut y]) = (&self.stream, self.slices.each_mut());
+        request.write(self.input.elements());
+        stream.memcpy_htod(self.input.elements::<u32>(), x)?;
+        for _ in 0..KERNELS {
+            // SAFETY: those are the kernel's parameters, and each has a word for each thread.
+            unsafe { stream.launch_builder(&self.kernel).arg(&*x).arg(&mut *y).launch(GRID) }?;
+            (x, y) = (y, x);
+        }
+        Ok(stream.memcpy_dtoh(x, self.output.elements::<u32>())?)
+    }
+
+    fn wait(&self, sleeps: bool) -> Outcome {
+        if !sleeps {
+            return Ok(self.stream.synchronize()?);
+        }
+        self.stream.context().bind_to_thread()?;
+        // SAFETY: the event is never destroyed.
+        Ok(unsafe { event::synchronize(self.sleeping.0 as CUevent) }?)
+    }
+
+    pub(super) async fn serve(
+        mut self: Box<Self>,
+        request: Request,
+        style: Style,
+    ) -> Outcome<Box<Self>> {
+        let queue = move |this: &mut Self| -> Outcome {
+            this.queue(request)?;
+            if style.sleeps {
+                // SAFETY: the event is never destroyed, and the stream is live.
+                unsafe { event::record(this.sleeping.0 as CUevent, this.stream.cu_stream()) }?;
+            }
+            Ok(())
+        };
+        if !style.queues {
+            queue(&mut self)?;
+        }
+        let blocking = move || {
+            if style.queues {
+                queue(&mut self)?;
+            }
+            self.wait(style.sleeps).map(|()| self)
+        };
+        let mut this = spawn_blocking(blocking).await??;
+        request.check(this.output.elements())?;
+        Ok(this)
+    }
+}

@@ -1,0 +1,53 @@
+//! Clients that each send their next request as soon as they have the reply to the last.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Runtime;
+use tokio::task::{JoinSet, yield_now};
+
+use super::request::{Outcome, Request};
+use crate::{Result, system};
+
+/// How long the clients of one sample go on sending.
+const LENGTH: Duration = Duration::from_millis(80);
+
+/// Runs a client for each connection. It gives the requests a second, the 99th percentile of their
+/// times in microseconds, and the microseconds of processor time for each.
+///
+/// `serve` takes a connection and gives it back with the reply, so that it can go to another thread.
+pub(super) fn sample<C: Send + 'static, F: Future<Output = Outcome<C>> + Send>(
+    runtime: &Runtime,
+    connections: &RefCell<Vec<C>>,
+    serve: impl Fn(C, Request) -> F + Copy + Send + 'static,
+) -> Result<[f64; 3]> {
+    static SENT: AtomicU32 = AtomicU32::new(1);
+    let (used, start) = (system::cpu_time(), Instant::now());
+    let client = |mut connection| async move {
+        let (mut times, mut sent) = (Vec::new(), start);
+        while sent < start + LENGTH {
+            // A request first waits its turn, as one from a socket would, and that counts as its time.
+            yield_now().await;
+            connection = serve(connection, Request(SENT.fetch_add(1, Ordering::Relaxed))).await?;
+            let answered = Instant::now();
+            times.push(answered - sent);
+            sent = answered;
+        }
+        Outcome::Ok((connection, times))
+    };
+    let ended = runtime.block_on(async {
+        JoinSet::from_iter(connections.take().into_iter().map(client)).join_all().await
+    });
+    let (elapsed, used) = (start.elapsed(), system::cpu_time() - used);
+
+    let mut all = Vec::new();
+    for client in ended {
+        let (connection, times) = client.map_err(|error| error.to_string())?;
+        connections.borrow_mut().push(connection);
+        all.extend(times);
+    }
+    all.sort();
+    let (count, micros) = (all.len() as f64, |time: Duration| time.as_secs_f64() * 1e6);
+    Ok([count / elapsed.as_secs_f64(), micros(all[all.len() * 99 / 100]), micros(used) / count])
+}

@@ -1,0 +1,66 @@
+//! A server on tokio with 64 requests at once, each on a stream of its own.
+
+mod by_hand;
+mod load;
+mod ours;
+mod request;
+
+use std::cell::RefCell;
+use std::thread;
+use std::time::Duration;
+
+use device_sync::Device;
+use tokio::runtime::{Builder, Runtime};
+
+use super::{CUDARC, untracked_context};
+use crate::measure::{Contender, OURS};
+use crate::report::Bar::Faster;
+use crate::report::{Bar, Report};
+use crate::{Result, system};
+
+const NAME: &str = "a server with 64 requests at once";
+const CONNECTIONS: usize = 64;
+const UNITS: [(&str, &[Bar]); 3] = [
+    ("requests a second", &[Faster(2.0, CUDARC)]),
+    ("µs at the 99th percentile", &[Faster(1.0, CUDARC)]),
+    ("µs of CPU a request", &[Faster(1.0, CUDARC)]),
+];
+
+/// Threads contend for the driver's lock, so fewer can be faster, and every contender is tried on
+/// each of these runtimes. The last is tokio's default.
+fn runtimes() -> Result<Vec<(String, Runtime)>> {
+    let runtime = |(workers, blocking)| {
+        let mut builder = Builder::new_multi_thread();
+        let runtime = builder.worker_threads(workers).max_blocking_threads(blocking).build()?;
+        Ok((format!("{workers} + {blocking} threads"), runtime))
+    };
+    [(1, 1), (4, 4), (system::cores(), CONNECTIONS)].into_iter().map(runtime).collect()
+}
+
+fn connections<C>(new: impl Fn() -> Result<C>) -> Result<RefCell<Vec<C>>> {
+    (0..CONNECTIONS).map(|_| new()).collect::<Result<_>>().map(RefCell::new)
+}
+
+pub(super) fn run(report: &mut Report, device: Device) -> Result {
+    if !report.wants(NAME) {
+        return Ok(());
+    }
+    let (context, runtimes) = (untracked_context(device)?, runtimes()?);
+    let kernel = request::kernel(&context)?;
+    let theirs = &connections(|| by_hand::Connection::new(&context, &kernel))?;
+    let ours = &connections(|| ours::Connection::new(device, &kernel))?;
+
+    let mut contenders = Vec::new();
+    for (threads, runtime) in &runtimes {
+        contenders.extend(by_hand::STYLES.map(|(route, style)| {
+            let serve = move |it, request| by_hand::Connection::serve(it, request, style);
+            Contender::new(CUDARC, move || load::sample(runtime, theirs, serve))
+                .via(format!("{route}, {threads}"))
+        }));
+        let sample = move || load::sample(runtime, ours, ours::Connection::serve);
+        contenders.push(Contender::new(OURS, sample).via(threads));
+    }
+    // The pause lets the last contender's threads stop spinning.
+    let rest = &|| Ok(device.synchronize().map(|()| thread::sleep(Duration::from_millis(2)))?);
+    report.rows(NAME, 7, UNITS, rest, contenders)
+}
