@@ -85,7 +85,7 @@ pub enum Error {
     /// No visible device of the backend has this UUID. `visible` says what there is.
     #[error("{backend}:{uuid} does not exist: {visible}")]
     #[non_exhaustive]
-    NoSuchUuid { backend: DeviceType, uuid: DeviceUuid, visible: Arc<str> },
+    NoSuchUuid { backend: DeviceType, uuid: DeviceUuid, visible: Arc<String> },
 
     /// The backend reports more devices than core keeps a table for.
     #[error("{backend} reports {count} devices, and the limit is {}", DeviceType::MAX_DEVICES)]
