@@ -11,6 +11,7 @@ use crate::Result;
 use crate::cargo::{cargo, root, run};
 
 const PROGRAM: &str = include_str!("../stranger/main.rs");
+const GUIDE: &str = include_str!("../../docs/guide.md");
 
 struct Package {
     name: String,
@@ -64,7 +65,8 @@ pub(crate) fn check() -> Result {
     }
     let program = outside.join("program");
     let build = |source: &str, more: &str, task: &str| -> Result {
-        fs::create_dir_all(program.join("src"))?;
+        fs::create_dir_all(program.join("src/bin"))?;
+        fs::write(program.join("src/bin/guide.rs"), last_example(GUIDE)?)?;
         fs::write(program.join("src/main.rs"), PROGRAM)?;
         fs::write(program.join("Cargo.toml"), manifest(source, more))?;
         // The checkout's versions of other crates, so that only ours are in question.
@@ -78,7 +80,11 @@ pub(crate) fn check() -> Result {
 
     let released =
         format!("version = \"={}\"", packages.first().map_or("", |package| &package.version));
-    build(&released, &patches, "run --quiet")?;
+    let run_both = |source: &str, more: &str| {
+        build(source, more, "run --quiet")?;
+        build(source, more, "run --quiet --bin guide")
+    };
+    run_both(&released, &patches)?;
     for (linking, task) in
         [("dynamic-loading", "run --quiet"), ("dynamic-linking", "check --quiet")]
     {
@@ -88,7 +94,13 @@ pub(crate) fn check() -> Result {
         build(&released, &(cudarc + &patches), task)?;
     }
     check_programs(&packages, outside, &patches, &target)?;
-    build(&format!("git = \"file://{}\"", repository(outside)?.display()), "", "run --quiet")
+    run_both(&format!("git = \"file://{}\"", repository(outside)?.display()), "")
+}
+
+/// The last block of Rust in a page of the manual.
+fn last_example(page: &str) -> Result<&str> {
+    let block = page.rsplit_once("```rust\n").and_then(|(_, rest)| rest.split_once("```"));
+    Ok(block.ok_or("the guide has no example")?.0)
 }
 
 /// A new git repository with the working tree in it, whatever state the checkout's own is in.
@@ -108,7 +120,7 @@ fn repository(outside: &Path) -> Result<PathBuf> {
 
 fn manifest(source: &str, more: &str) -> String {
     format!(
-        "[package]\nname = \"stranger\"\nedition = \"2024\"\n[dependencies]\n\
+        "[package]\nname = \"stranger\"\nedition = \"2024\"\ndefault-run = \"stranger\"\n[dependencies]\n\
          device-sync = {{ {source}, features = [\"opencl\", \"plugin\", \"serde\"] }}\n\
          device-sync-check = {{ {source} }}\ndevice-sync-conformance = {{ {source} }}\n\
          device-sync-sim = {{ {source} }}\n{more}"

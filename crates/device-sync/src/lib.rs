@@ -69,6 +69,10 @@ pub use select::{Selection, default_device, explain, select};
 struct Readme;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/guide.md")]
+struct Guide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/waiting.md")]
 struct Waiting;
 
