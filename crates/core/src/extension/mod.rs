@@ -87,6 +87,12 @@ pub fn may_record_late(stream: &Stream) -> bool {
     !stream.is_blocking() && !stream.0.state.was_imported.load(Ordering::Relaxed)
 }
 
+/// Whether the stream has left its first timeline.
+#[inline]
+pub fn has_cleared_error(stream: &Stream) -> bool {
+    stream.0.has_cleared_error()
+}
+
 /// Whether a gate is shut on any of the backend's devices.
 pub fn has_shut_gate(ty: DeviceType) -> bool {
     ty.has_shut_gate()

@@ -81,6 +81,11 @@ impl StreamInner {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn has_cleared_error(&self) -> bool {
+        self.error_was_cleared.load(Ordering::Acquire)
+    }
+
     #[cold]
     fn replacement_timeline(&self) -> TimelineOwner {
         self.current_timeline.lock().clone()

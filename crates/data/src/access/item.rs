@@ -61,8 +61,20 @@ impl Target<'_> {
     }
 
     /// Refuses a buffer that a user's work on `stream` could not address.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_for(&self, stream: &Stream, is_host_work: bool) -> Result<()> {
+        match self {
+            Self::Buffer(Region { buffer, .. })
+                if buffer.is_usable_with(stream)
+                    && (!is_host_work || buffer.pool.source.is_host_memory()) =>
+            {
+                Ok(())
+            }
+            _ => self.check_for_slow(stream, is_host_work),
+        }
+    }
+
+    fn check_for_slow(&self, stream: &Stream, is_host_work: bool) -> Result<()> {
         let buffer = match self {
             Self::Buffer(region) => region.buffer,
             Self::Tracked(tracking) => return tracking.prepare_use_on(stream.device()),

@@ -27,13 +27,14 @@ pub(super) fn check_all(
     items: &impl Names,
     check: impl Fn(&Target<'_>) -> Result<()>,
 ) -> Result<()> {
+    // It is boxed so that there is next to nothing to set up and to drop when all is well.
     let mut refusal = None;
     items.visit(Mode::Write, &mut |it| {
         if let Err(error) = check(&it.target) {
-            refusal.get_or_insert(error);
+            refusal.get_or_insert_with(|| Box::new(error));
         }
     });
-    refusal.map_or(Ok(()), Err)
+    refusal.map_or(Ok(()), |error| Err(*error))
 }
 
 impl<'s, I: Names> OpenUse<'s, I> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use device_sync_core::backend::{Address, MemoryModel};
 use device_sync_core::extension::memory;
-use device_sync_core::{Device, Error, Result, StreamId, extension};
+use device_sync_core::{Device, Error, Result, Stream, StreamId, extension};
 
 use crate::capture::{self, Data, Temporary};
 use crate::order::{Mode, Ready, SharedHistory, Site};
@@ -123,6 +123,14 @@ impl RawBuffer {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Whether it is of the stream's device, and `check_usable` is sure to pass if the stream's has.
+    #[inline(always)]
+    pub(crate) fn is_usable_with(&self, stream: &Stream) -> bool {
+        self.device() == stream.device()
+            && self.pool.generation() == self.generation
+            && matches!(self.memory, Memory::Pooled(..))
     }
 
     /// The check before the host waits for it, in order to access it in `mode`.

@@ -55,9 +55,10 @@ impl Count {
 }
 
 impl Claims {
+    /// Whether a new use in `mode` has no replay to mind.
     #[inline]
-    pub(super) fn has_graphs(&self) -> bool {
-        self.graphs.is_some()
+    pub(super) fn lets_pass(&self, mode: Mode) -> bool {
+        self.graphs.as_ref().is_none_or(|it| it.turns_to_give == 0 && self.rival(mode).is_none())
     }
 
     /// A graph whose link conflicts with an access in `mode`.

@@ -27,10 +27,15 @@ pub(crate) struct Need {
 pub(crate) struct History {
     /// The last write. If it has failed, the contents are bad.
     write: Option<Use>,
+    /// That write was the memory's previous owner's, so it says nothing about the contents.
+    is_inherited: bool,
+    /// The stream of the latest use, which has thereby waited for all that a use in this mode must.
+    /// Most uses follow one on the same stream, and then need look at nothing else.
+    ordered: Option<(StreamId, Mode)>,
     /// The reads since then. Only a writer waits for them.
     reads: Uses,
-    /// Uses that everyone waits for, but that say nothing about the contents. They are those of the
-    /// memory's previous owner, and those on another device than the last write's: if that device
+    /// Uses that everyone waits for, but that say nothing about the contents. They are those that
+    /// came with the memory from the pool's cache, and those on another device than the last write's: if that device
     /// faults it drops its waits, so its end would not show theirs.
     stale: Uses,
     /// Host work that a later use on the same device comes after. Only other devices wait for it,
@@ -53,14 +58,30 @@ impl History {
     /// Whether work on `stream` could touch the memory with no wait.
     #[inline]
     pub(crate) fn is_free_for(&self, stream: Option<StreamId>) -> bool {
+        stream.is_some_and(|it| self.is_ordered_for(it, Mode::Write)) || self.is_free_for_slow(stream)
+    }
+
+    #[inline(never)]
+    fn is_free_for_slow(&self, stream: Option<StreamId>) -> bool {
         self.iter().all(|it| Some(it.stream_id()) == stream || it.has_ended())
+    }
+
+    /// Whether a use on `stream` is sure to have no needs, unless its error has been cleared.
+    #[inline]
+    pub(super) fn is_ordered_for(&self, stream: StreamId, mode: Mode) -> bool {
+        self.ordered.is_some_and(|(it, most)| it == stream && (most != Mode::Read || mode == Mode::Read))
+    }
+
+    /// The write that gave the data its contents.
+    fn contents(&self) -> Option<&Use> {
+        self.write.as_ref().filter(|_| !self.is_inherited)
     }
 
     /// All its uses, for the memory's next owner.
     #[inline]
     pub(crate) fn into_uses(self, displaced: &mut Vec<Use>) -> Uses {
         let has_ended = self.covered.is_some() && self.iter().all(Use::has_ended);
-        let Self { write, reads, mut stale, covered } = self;
+        let Self { write, reads, mut stale, covered, .. } = self;
         if let Some(mut covered) = covered {
             covered.retain(|_| !has_ended, displaced);
             stale.absorb(*covered, displaced);
@@ -76,7 +97,6 @@ impl History {
 
     /// Adds to `needs` the uses that a new one on `stream` conflicts with, and is not already
     /// after.
-    #[inline]
     pub(super) fn collect_needs(
         &self,
         stream: &Stream,
@@ -116,7 +136,7 @@ impl History {
     #[inline]
     pub(super) fn may_pass_failure_to(&self, device: Device) -> bool {
         // Another device's fault may come to light only during the wait.
-        self.write.as_ref().is_some_and(|write| {
+        self.contents().is_some_and(|write| {
             (write.device() != device && !write.has_ended())
                 || write.record.timeline.may_fail(write.point)
         })
@@ -130,13 +150,15 @@ impl History {
     #[inline]
     pub(super) fn add(&mut self, new: &Use, mode: Mode, displaced: &mut Vec<Use>) {
         if mode == Mode::Read {
+            if !self.is_ordered_for(new.stream_id(), mode) {
+                // Another device may yet fault, which the next reader must find out.
+                let is_final = self.write.as_ref().is_none_or(|it| it.device() == new.device());
+                self.ordered = is_final.then_some((new.stream_id(), mode));
+            }
             return self.reads.add(new, displaced);
         }
-        let sharing = self.reads.take_sharing(new).or(self.stale.take_sharing(new));
-        if self.write.is_none() {
-            // It serves as the old write, which spares counting a reference to the record.
-            self.write = sharing;
-        }
+        (self.is_inherited, self.ordered) = (false, Some((new.stream_id(), mode)));
+        drop(self.reads.take_sharing(new));
         match &mut self.write {
             Some(old)
                 if old.stream_id() == new.stream_id()
@@ -151,25 +173,18 @@ impl History {
 
     /// Makes all later uses wait for `uses` too.
     pub(super) fn inherit(&mut self, uses: Uses, displaced: &mut Vec<Use>) {
+        self.ordered = None;
         self.stale.absorb(uses, displaced);
     }
 
     /// Keeps the order of the last write, and forgets that it gave the data its contents.
-    pub(super) fn forget_contents(&mut self, displaced: &mut Vec<Use>) {
-        if let Some(write) = self.write.take() {
-            self.stale.add_owned(write, displaced);
-        }
-    }
-
-    /// Makes it the history of new data in the same memory.
     #[inline]
-    pub(super) fn pass_on(&mut self) {
-        if self.write.is_some() || !self.reads.is_empty() {
-            *self = Self::inheriting(mem::take(self).into_uses(&mut Vec::new()));
-        }
+    pub(super) fn forget_contents(&mut self) {
+        self.is_inherited = true;
     }
 
     /// Makes `new`, which comes after all of its uses, the last write.
+    #[inline(never)]
     fn replace_all_with(&mut self, new: &Use, displaced: &mut Vec<Use>) {
         let (first, is_elsewhere) =
             (displaced.len(), |it: &Use| it.device() != new.device() && !it.has_ended());
@@ -195,6 +210,6 @@ impl History {
         let reads = self.reads.iter().filter(|_| mode != Mode::Read);
         let all = self.write.iter().chain(self.stale.iter()).chain(reads);
         let pending = all.inspect(|it| it.note_needed()).filter(|it| !it.is_forgettable());
-        (pending.cloned().collect(), self.write.clone())
+        (pending.cloned().collect(), self.contents().cloned())
     }
 }

@@ -67,7 +67,7 @@ impl SharedHistory {
 
     /// Claims the data for a new use on `stream`, until `end_use`. Adds to `needs` the uses that the
     /// new one must wait for.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin_use(
         &self,
         stream: &Stream,
@@ -75,28 +75,35 @@ impl SharedHistory {
         mode: Mode,
         needs: &mut Vec<Need>,
     ) {
-        let mut begin = |state: &mut State| {
-            *state.claims.uses.of(mode) += 1;
-            state.history.collect_needs(stream, order, mode, needs);
-        };
         let mut state = self.state.lock();
-        if !state.claims.has_graphs() {
-            return begin(&mut state);
+        if state.history.is_ordered_for(stream.id(), mode)
+            && state.claims.lets_pass(mode)
+            && !extension::has_cleared_error(stream)
+        {
+            *state.claims.uses.of(mode) += 1;
+        } else {
+            let gives_turn = state.claims.give_turn();
+            drop(state);
+            self.begin_use_slow(stream, order, mode, gives_turn, needs);
         }
-        let gives_turn = state.claims.give_turn();
-        if !gives_turn && state.claims.rival(mode).is_none() {
-            return begin(&mut state);
-        }
-        drop(state);
-        self.begin_use_slow(mode, gives_turn, &mut begin);
     }
 
     #[inline(never)]
-    fn begin_use_slow(&self, mode: Mode, gives_turn: bool, begin: &mut dyn FnMut(&mut State)) {
+    fn begin_use_slow(
+        &self,
+        stream: &Stream,
+        order: &StreamOrder,
+        mode: Mode,
+        gives_turn: bool,
+        needs: &mut Vec<Need>,
+    ) {
         if gives_turn {
             pause(Duration::from_micros(200));
         }
-        self.with_replays(mode, begin);
+        self.with_replays(mode, |State { history, claims, .. }| {
+            *claims.uses.of(mode) += 1;
+            history.collect_needs(stream, order, mode, needs);
+        });
     }
 
     /// Ends the claim, and adds `new` unless no work was queued.
@@ -177,8 +184,7 @@ impl SharedHistory {
 
     /// Keeps the order of the last write, and forgets that it gave the data its contents.
     pub(crate) fn forget_contents(&self) {
-        let mut displaced = Vec::new();
-        self.state.lock().history.forget_contents(&mut displaced);
+        self.state.lock().history.forget_contents();
     }
 
     #[inline]
@@ -214,7 +220,7 @@ impl SharedHistory {
     pub(crate) fn pass_on(&mut self, made_at: Site) {
         let State { history, claims, .. } = self.state.get_mut();
         (self.made_at, *claims) = (made_at, Claims::default());
-        history.pass_on();
+        history.forget_contents();
     }
 }
 

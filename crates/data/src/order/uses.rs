@@ -35,18 +35,20 @@ impl Uses {
     }
 
     /// Adds `new`, unless the set has a later use on the same stream.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, new: &Use, displaced: &mut Vec<Use>) {
         match &mut self.first {
-            Some(first) if first.stream_id() == new.stream_id() => {
-                keep_later(first, new, displaced)
-            }
+            Some(first) if Arc::ptr_eq(&first.record, &new.record) => keep_later(first, new, displaced),
             None if self.more.is_none() => self.first = Some(new.clone()),
             _ => self.add_slow(new, displaced),
         }
     }
 
+    #[inline(never)]
     fn add_slow(&mut self, new: &Use, displaced: &mut Vec<Use>) {
+        if let Some(first) = self.first.as_mut().filter(|it| it.stream_id() == new.stream_id()) {
+            return keep_later(first, new, displaced);
+        }
         let more = self.more.get_or_insert_default();
         if more.by_stream.len() >= more.prune_at {
             displaced.extend(

@@ -42,10 +42,13 @@ impl RecentDrops {
     pub(super) fn take(&self, request: Request) -> Option<Box<Lease>> {
         let State { dropped, allocations, holders } = &mut *self.0.lock();
         *allocations += 1;
-        let age = dropped.iter_mut().rev().take(LOOKED_AT).position(|it| {
+        let fits = |it: &mut Box<Lease>| {
             it.block.size == request.size && it.history.get_mut().is_free_for(request.owner)
+        };
+        let lease = dropped.pop_if(fits).or_else(|| {
+            let age = dropped.iter_mut().rev().take(LOOKED_AT).position(fits)?;
+            Some(dropped.remove(dropped.len() - 1 - age))
         })?;
-        let lease = if age == 0 { dropped.pop()? } else { dropped.remove(dropped.len() - 1 - age) };
         if !ptr::eq(lease.history.made_at, request.site) {
             holders.add(lease.history.made_at, -request.size.cast_signed());
             holders.add(request.site, request.size.cast_signed());
