@@ -6,7 +6,7 @@ use device_sync_core::{Result, Stream};
 
 use super::{Named, Names, Target};
 use crate::device::DeviceData;
-use crate::order::{HotSites, Mode, Site, StreamOrder};
+use crate::order::{HotSites, Mode, Needs, Site, StreamOrder};
 
 /// A use whose waits are queued. Dropping it enters it in its items' histories, also during a
 /// panic.
@@ -52,7 +52,7 @@ impl<'s, I: Names> OpenUse<'s, I> {
         let (order, hot_sites) =
             (StreamOrder::of(stream), &DeviceData::of(stream.device())?.hot_sites);
         check_all(&items, check)?;
-        let mut needs = Vec::new();
+        let mut needs = Needs::new();
         items.visit(Mode::Write, &mut |Named { target, mode }| {
             target.history().begin_use(stream, order, mode, &mut needs);
         });
@@ -60,7 +60,7 @@ impl<'s, I: Names> OpenUse<'s, I> {
         let mut this =
             Self { stream, _open, order, hot_sites, items, site, observed_as, has_queued_work };
         if !needs.is_empty() {
-            order.wait_for(stream, needs, site)?;
+            order.wait_for(stream, &mut needs, site)?;
         }
         this.has_queued_work = true;
         if report::is_observed() {

@@ -107,7 +107,7 @@ impl Dag {
                     if !self.is_after(stream.id(), id, source.node) {
                         let end = self.push(&stream, None, Work::Wait(source.node));
                         let implied = source.after.entries().iter().copied();
-                        end.after = end.after.joined(implied.chain([(id, source.node as u64)]));
+                        end.after.join(implied.chain([(id, source.node as u64)]));
                     }
                 }
             }

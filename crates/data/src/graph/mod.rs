@@ -19,7 +19,7 @@ pub use stopwatch::Stopwatch;
 use crate::access::{Named, check_capture};
 use crate::capture::{self, Access, Data, Recorded};
 use crate::device::DeviceData;
-use crate::order::{GraphData, GraphItem, Held, Mode, Site, StreamOrder};
+use crate::order::{GraphData, GraphItem, Held, Mode, Needs, Site, StreamOrder};
 use crate::pool::Pool;
 use crate::program::{HostNode, Program, Queued, Work};
 use crate::tracked::Tracking;
@@ -160,10 +160,10 @@ impl Inner {
     #[track_caller]
     fn replay(&self, stream: &Stream) -> Result<()> {
         let (site, _open) = (Location::caller(), extension::open_use(stream)?);
-        let (hot_sites, mut needs) = (&DeviceData::of(stream.device())?.hot_sites, Vec::new());
+        let (hot_sites, mut needs) = (&DeviceData::of(stream.device())?.hot_sites, Needs::new());
         let replay = self.data.begin_replay(stream, !capture::is_in_launch(), &mut needs)?;
         if !needs.is_empty() {
-            StreamOrder::of(stream).wait_for(stream, needs, site)?;
+            StreamOrder::of(stream).wait_for(stream, &mut needs, site)?;
         }
         let observed_as = report::is_observed().then(|| {
             let id = report::use_began(stream, "graph", site);

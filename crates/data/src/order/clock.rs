@@ -1,21 +1,19 @@
 //! What a stream is known to come after.
 
-use std::cmp::Reverse;
-use std::sync::Arc;
-
 use device_sync_core::StreamId;
+use smallvec::SmallVec;
 
 /// How many other streams a clock remembers. To forget one can only cost a needless wait.
 const STREAMS: usize = 32;
 
 /// For some streams, the number of the latest work there that a stream comes after.
 #[derive(Clone, Default)]
-pub(crate) struct Clock(Option<Arc<[(StreamId, u64)]>>);
+pub(crate) struct Clock(SmallVec<[(StreamId, u64); 2]>);
 
 impl Clock {
     #[inline]
     pub(crate) fn entries(&self) -> &[(StreamId, u64)] {
-        self.0.as_deref().unwrap_or_default()
+        &self.0
     }
 
     #[inline]
@@ -23,14 +21,37 @@ impl Clock {
         self.entries().iter().any(|&(known, latest)| known == stream && latest >= number)
     }
 
-    pub(crate) fn joined(&self, more: impl Iterator<Item = (StreamId, u64)>) -> Self {
-        let mut all: Vec<_> = self.entries().iter().copied().chain(more).collect();
-        all.sort_unstable_by_key(|&(stream, number)| (stream, Reverse(number)));
-        all.dedup_by_key(|(stream, _)| *stream);
-        if all.len() > STREAMS {
-            all.sort_unstable_by_key(|&(_, number)| Reverse(number));
-            all.truncate(STREAMS);
+    pub(crate) fn join(&mut self, more: impl Iterator<Item = (StreamId, u64)>) {
+        for (stream, number) in more {
+            if let Some((_, known)) = self.0.iter_mut().find(|it| it.0 == stream) {
+                *known = number.max(*known);
+            } else if self.0.len() < STREAMS {
+                self.0.push((stream, number));
+            } else if let Some(oldest) =
+                self.0.iter_mut().min_by_key(|it| it.1).filter(|it| it.1 < number)
+            {
+                *oldest = (stream, number);
+            }
         }
-        Self(Some(all.into()))
+    }
+}
+
+#[cfg(all(test, not(device_sync_loom)))]
+mod tests {
+    use device_sync_core::{Result, Stream, registry};
+
+    use super::*;
+
+    #[test]
+    fn a_full_clock_forgets_its_oldest_entry() -> Result<()> {
+        let device = registry::register("clock", device_sync_cpu::Cpu::new())?.device(0)?;
+        let ids =
+            (0..=STREAMS).map(|_| Ok(Stream::new(device)?.id())).collect::<Result<Vec<_>>>()?;
+        let mut clock = Clock::default();
+        clock.join(ids.iter().copied().zip(1..));
+        clock.join([(ids[0], 1), (ids[1], 1)].into_iter());
+        assert_eq!(clock.entries().len(), STREAMS);
+        assert!(!clock.covers(ids[0], 1) && clock.covers(ids[1], 2) && !clock.covers(ids[1], 3));
+        Ok(())
     }
 }

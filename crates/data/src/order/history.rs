@@ -3,6 +3,7 @@
 use std::mem;
 
 use device_sync_core::{Device, Stream, StreamId};
+use smallvec::SmallVec;
 
 use super::{StreamOrder, Use, Uses};
 
@@ -22,6 +23,9 @@ pub(crate) struct Need {
     pub(super) earlier: Use,
     pub(super) passes_failure: bool,
 }
+
+/// A use seldom has more than a few, and then nothing is allocated.
+pub(crate) type Needs = SmallVec<[Need; 2]>;
 
 #[derive(Default)]
 pub(crate) struct History {
@@ -58,7 +62,8 @@ impl History {
     /// Whether work on `stream` could touch the memory with no wait.
     #[inline]
     pub(crate) fn is_free_for(&self, stream: Option<StreamId>) -> bool {
-        stream.is_some_and(|it| self.is_ordered_for(it, Mode::Write)) || self.is_free_for_slow(stream)
+        stream.is_some_and(|it| self.is_ordered_for(it, Mode::Write))
+            || self.is_free_for_slow(stream)
     }
 
     #[inline(never)]
@@ -69,7 +74,8 @@ impl History {
     /// Whether a use on `stream` is sure to have no needs, unless its error has been cleared.
     #[inline]
     pub(super) fn is_ordered_for(&self, stream: StreamId, mode: Mode) -> bool {
-        self.ordered.is_some_and(|(it, most)| it == stream && (most != Mode::Read || mode == Mode::Read))
+        self.ordered
+            .is_some_and(|(it, most)| it == stream && (most != Mode::Read || mode == Mode::Read))
     }
 
     /// The write that gave the data its contents.
@@ -102,7 +108,7 @@ impl History {
         stream: &Stream,
         order: &StreamOrder,
         mode: Mode,
-        needs: &mut Vec<Need>,
+        needs: &mut Needs,
     ) {
         let id = stream.id();
         let mut consider = |earlier: &Use, passes_failure: bool| {
@@ -110,8 +116,13 @@ impl History {
             if is_foreign {
                 earlier.note_needed();
             }
+            // Items that were last used together share that use.
+            let is_listed = needs.last().is_some_and(|it| it.earlier.is_same(earlier));
             if passes_failure
-                || (is_foreign && !earlier.is_forgettable() && !order.comes_after(earlier))
+                || (is_foreign
+                    && !is_listed
+                    && !earlier.is_forgettable()
+                    && !order.comes_after(earlier))
             {
                 needs.push(Need { earlier: earlier.clone(), passes_failure });
             }

@@ -73,6 +73,11 @@ impl Use {
         self.record.timeline.device()
     }
 
+    #[inline]
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.record, &other.record) && self.point == other.point
+    }
+
     /// Whether it is already known to have ended. It makes no driver call.
     #[inline]
     pub(crate) fn has_ended(&self) -> bool {

@@ -37,7 +37,8 @@ mod uses;
 
 use claims::{Claims, Link};
 pub(crate) use clock::Clock;
-pub(crate) use history::{History, Mode, Need};
+use history::Need;
+pub(crate) use history::{History, Mode, Needs};
 pub(crate) use hot_sites::HotSites;
 pub(crate) use lazy_record::Use;
 use lazy_record::{LazyRecord, Recorded};

@@ -17,7 +17,7 @@ use device_sync_core::sync::{Mutex, MutexGuard};
 use device_sync_core::{Error, Result, Stream};
 
 use super::shared_history::{self, pause};
-use super::{History, Link, Mode, Need, SharedHistory, StreamOrder, Use, Uses};
+use super::{History, Link, Mode, Needs, SharedHistory, StreamOrder, Use, Uses};
 
 /// Data that stays alive for as long as a graph holds it.
 pub(crate) trait Held: Send + Sync {
@@ -115,7 +115,7 @@ impl GraphData {
         &self,
         stream: &Stream,
         may_wait: bool,
-        needs: &mut Vec<Need>,
+        needs: &mut Needs,
     ) -> Result<OpenReplay<'_>> {
         loop {
             let state = self.replays.lock();
@@ -170,11 +170,7 @@ pub(crate) struct OpenReplay<'a> {
 }
 
 impl OpenReplay<'_> {
-    fn link_all(
-        &mut self,
-        stream: &Stream,
-        needs: &mut Vec<Need>,
-    ) -> Result<(), (usize, Conflict)> {
+    fn link_all(&mut self, stream: &Stream, needs: &mut Needs) -> Result<(), (usize, Conflict)> {
         let (order, mut still_updated) = (StreamOrder::of(stream), self.data.updated);
         for &index in &self.state.unlinked {
             let (data, mode) = (&self.data.items[index].0, self.data.items[index].1);

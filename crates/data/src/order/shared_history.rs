@@ -11,7 +11,7 @@ use device_sync_core::observe::Data;
 use device_sync_core::sync::{HAS_CLOCK, SpinMutex, thread};
 use device_sync_core::{DeviceType, Error, Result, Stream};
 
-use super::{Claims, History, Mode, Need, Ready, Site, StreamOrder, Use, Uses};
+use super::{Claims, History, Mode, Needs, Ready, Site, StreamOrder, Use, Uses};
 
 pub(crate) struct SharedHistory {
     pub(super) state: SpinMutex<State>,
@@ -73,7 +73,7 @@ impl SharedHistory {
         stream: &Stream,
         order: &StreamOrder,
         mode: Mode,
-        needs: &mut Vec<Need>,
+        needs: &mut Needs,
     ) {
         let mut state = self.state.lock();
         if state.history.is_ordered_for(stream.id(), mode)
@@ -95,7 +95,7 @@ impl SharedHistory {
         order: &StreamOrder,
         mode: Mode,
         gives_turn: bool,
-        needs: &mut Vec<Need>,
+        needs: &mut Needs,
     ) {
         if gives_turn {
             pause(Duration::from_micros(200));

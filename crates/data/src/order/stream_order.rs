@@ -8,7 +8,9 @@ use device_sync_core::extension::{self, StreamExtension, StreamTimeline, report}
 use device_sync_core::sync::SpinMutex;
 use device_sync_core::{Marker, Result, Stream};
 
-use super::{Clock, HotSites, LazyRecord, Need, Recorded, Site, Use};
+use smallvec::SmallVec;
+
+use super::{Clock, HotSites, LazyRecord, Need, Needs, Recorded, Site, Use};
 
 #[derive(Default)]
 pub(crate) struct StreamOrder(SpinMutex<State>);
@@ -38,7 +40,7 @@ impl StreamOrder {
     }
 
     /// Makes `stream` wait for the uses that it needs, at most once for each other stream.
-    pub(crate) fn wait_for(&self, stream: &Stream, mut needs: Vec<Need>, site: Site) -> Result<()> {
+    pub(crate) fn wait_for(&self, stream: &Stream, needs: &mut Needs, site: Site) -> Result<()> {
         // A stream's latest use stands for its others, except in passing on a failure.
         needs.sort_unstable_by_key(|it| {
             (it.earlier.stream_id(), Reverse(it.earlier.point.position))
@@ -48,7 +50,7 @@ impl StreamOrder {
         });
         // The newest goes first, because a wait for it may imply the others.
         needs.sort_unstable_by_key(|need| Reverse(need.earlier.record.number));
-        for Need { earlier, .. } in &needs {
+        for Need { earlier, .. } in needs.iter() {
             if earlier.stream_id() == stream.id() || self.comes_after(earlier) {
                 continue;
             }
@@ -59,9 +61,7 @@ impl StreamOrder {
             // A device that faults drops its waits, so another device's clock proves nothing here.
             let implied =
                 after.entries().iter().copied().filter(|_| earlier.device() == stream.device());
-            let mut state = self.0.lock();
-            state.after =
-                state.after.joined(implied.chain([(earlier.stream_id(), earlier.record.number)]));
+            self.0.lock().after.join(implied.chain([(earlier.stream_id(), earlier.record.number)]));
         }
         for Need { earlier, .. } in needs.iter().filter(|need| need.passes_failure) {
             earlier.record.timeline.pass_failure(earlier.point, stream);
@@ -120,7 +120,8 @@ impl StreamExtension for StreamOrder {
         }
         state.is_open = false;
         // They stay in the list meanwhile, so that a thread which needs one now makes a record too.
-        let records: Vec<_> = state.unrecorded.iter().filter_map(|(_, it)| it.upgrade()).collect();
+        let records: SmallVec<[_; 2]> =
+            state.unrecorded.iter().filter_map(|(_, it)| it.upgrade()).collect();
         let (after, newest) =
             (state.after.clone(), state.unrecorded.last().map(|(number, _)| *number));
         drop(state);

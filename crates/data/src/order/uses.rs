@@ -38,7 +38,9 @@ impl Uses {
     #[inline(always)]
     pub(super) fn add(&mut self, new: &Use, displaced: &mut Vec<Use>) {
         match &mut self.first {
-            Some(first) if Arc::ptr_eq(&first.record, &new.record) => keep_later(first, new, displaced),
+            Some(first) if Arc::ptr_eq(&first.record, &new.record) => {
+                keep_later(first, new, displaced)
+            }
             None if self.more.is_none() => self.first = Some(new.clone()),
             _ => self.add_slow(new, displaced),
         }
