@@ -6,8 +6,12 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 
+mod hash;
 mod race;
 mod trace;
 
-pub use race::{Access, AccessKind, Actor, Buffer, Checker, Finding, Handoff, Place, Report};
+pub use race::{
+    Access, AccessKind, Actor, Buffer, Checker, Finding, Handoff, NeedlessWait, NeedlessWaits,
+    Place, Report, Rerecord,
+};
 pub use trace::{Span, Trace};

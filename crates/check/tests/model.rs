@@ -1,25 +1,39 @@
 //! The checker against plain reachability in a graph, on seeded random programs.
 
+mod shards;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Mutex;
+use std::thread;
 
 use device_sync_check::{Buffer, Checker, Finding, Place};
 use device_sync_core::observe::unobserved;
-use device_sync_core::{Completion, Device, Event, Gate, Marker, Result, Stream, registry};
+use device_sync_core::{
+    Completion, Device, Event, Gate, Marker, Result, Stream, StreamId, registry,
+};
 use device_sync_cpu::Cpu;
 use fastrand::Rng;
 
 const PROGRAMS: u64 = 10_000;
+const CONCURRENT_PROGRAMS: u64 = 300;
+const THREADS: usize = 3;
 const STEPS: usize = 50;
 
 /// An actor, and the line of a declaration, which also tells a read from a write.
 type Who = (Place, u32);
-type Pair = (String, [String; 2]);
+/// A buffer's number, and two accesses in a form that can be sorted.
+type Pair = (usize, [(&'static str, Option<StreamId>, u32); 2]);
 
-fn pair(buffer: &str, both: [Who; 2]) -> Pair {
-    let mut both = both.map(|who| format!("{who:?}"));
+fn pair(buffer: usize, both: [Who; 2]) -> Pair {
+    let mut both = both.map(|(place, line)| match place {
+        Place::Host => ("host", None, line),
+        Place::Stream(id) => ("stream", Some(id), line),
+        Place::Callback(id) => ("callback", id, line),
+        other => panic!("{other:?}"),
+    });
     both.sort();
-    (buffer.into(), both)
+    (buffer, both)
 }
 
 /// Declares on the stream, or else here, from one of several lines, and returns the line. The
@@ -58,6 +72,10 @@ struct Program {
     /// Each stream's last callback, and its last in stream order.
     callbacks: Vec<[At; 2]>,
     buffers: Vec<Buffer>,
+    /// The number of its first buffer.
+    base: usize,
+    /// Two threads that hold each other's streams could hang.
+    may_hold: bool,
     events: Vec<(Event, At)>,
     markers: Vec<(Marker, At)>,
     completions: Vec<(Completion, At)>,
@@ -65,6 +83,38 @@ struct Program {
 }
 
 impl Program {
+    fn new(
+        checker: &Checker,
+        rng: Rng,
+        streams: Vec<Stream>,
+        buffers: Range<usize>,
+        may_hold: bool,
+    ) -> Result<Self> {
+        let event = || (Event::new(streams[0].device().device_type()), At::default());
+        Ok(Self {
+            before: vec![Vec::new()],
+            accesses: Vec::new(),
+            host: 0,
+            tails: vec![At::default(); streams.len()],
+            callbacks: vec![Default::default(); streams.len()],
+            base: buffers.start,
+            may_hold,
+            buffers: buffers.map(|name| checker.buffer(name.to_string())).collect(),
+            events: vec![event(), event()],
+            markers: vec![(streams[0].mark()?, At::default())],
+            completions: Vec::new(),
+            gates: Vec::new(),
+            streams,
+            rng,
+        })
+    }
+
+    /// Waits for its work, unseen. `finish` waits only for that of the checker's own thread.
+    fn drain(&self) -> Result<()> {
+        let drain = |stream: &Stream| stream.synchronize().and(stream.wait_callbacks());
+        unobserved(|| self.streams.iter().try_for_each(drain))
+    }
+
     fn node(&mut self, before: impl IntoIterator<Item = usize>) -> usize {
         self.before.push(before.into_iter().collect());
         self.before.len() - 1
@@ -239,7 +289,7 @@ impl Program {
                 let (done, at) = self.rng.choice(&self.completions).unwrap().clone();
                 self.learn(&[at], || done.finish())?;
             }
-            29 => {
+            29 if self.may_hold => {
                 let At(node, gates) = self.operate(s, None);
                 self.tails[s].1 = gates | 1 << self.gates.len();
                 self.gates.push(Some((stream.hold()?, node)));
@@ -281,50 +331,39 @@ impl Program {
                 a.buffer == b.buffer && a.bytes.start < b.bytes.end && b.bytes.start < a.bytes.end;
             overlap && (a.writes || b.writes) && !before_a[b.node] && !before_b[a.node]
         });
-        racing.map(|((a, _), (b, _))| pair(&a.buffer.to_string(), [a.who, b.who])).collect()
+        racing.map(|((a, _), (b, _))| pair(self.base + a.buffer, [a.who, b.who])).collect()
     }
 }
 
-/// The races that the model has and those that the checker finds.
-fn run(seed: u64, [first, second, abroad]: [Device; 3]) -> Result<[BTreeSet<Pair>; 2]> {
-    let (checker, mut rng) = (Checker::new(), Rng::with_seed(seed));
+/// A plain stream, and some of every other kind.
+fn streams(rng: &mut Rng, [first, second, abroad]: [Device; 3]) -> Result<Vec<Stream>> {
     let blocking = || Stream::builder(first).blocking(true).build();
-    let mut others = [
-        first.default_stream(),
-        blocking(),
-        blocking(),
-        Stream::new(first),
-        Stream::new(second),
-        Stream::new(abroad),
+    let mut others: [&dyn Fn() -> Result<Stream>; 6] = [
+        &|| first.default_stream(),
+        &blocking,
+        &blocking,
+        &|| Stream::new(first),
+        &|| Stream::new(second),
+        &|| Stream::new(abroad),
     ];
     rng.shuffle(&mut others);
-    let others = others.into_iter().take(rng.usize(1..=6));
-    let streams = [Stream::new(first)].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
-    let mut program = Program {
-        before: vec![Vec::new()],
-        accesses: Vec::new(),
-        host: 0,
-        tails: vec![At::default(); streams.len()],
-        callbacks: vec![Default::default(); streams.len()],
-        buffers: (0..rng.usize(1..=1 << (seed % 9)))
-            .map(|name| checker.buffer(name.to_string()))
-            .collect(),
-        events: (0..2).map(|_| (Event::new(first.device_type()), At::default())).collect(),
-        markers: vec![(streams[0].mark()?, At::default())],
-        completions: Vec::new(),
-        gates: Vec::new(),
-        streams,
-        rng,
-    };
-    // One in fifty is long enough for the checker to prune as it goes.
-    for _ in 0..if seed.is_multiple_of(50) { 6 * STEPS } else { STEPS } {
-        program.step()?;
-    }
-    (0..program.gates.len()).for_each(|gate| program.open(gate));
+    let others = others.into_iter().take(rng.usize(1..=6)).map(|make| make());
+    [Stream::new(first)].into_iter().chain(others).collect()
+}
+
+fn devices(name: &str) -> Result<[Device; 3]> {
+    let ty = registry::register(&format!("two_{name}"), Cpu::with_devices(2))?;
+    let other = registry::register(&format!("other_{name}"), Cpu::new())?;
+    Ok([ty.device(0)?, ty.device(1)?, other.device(0)?])
+}
+
+/// The races that the checker has found, once all is quiet.
+fn races_found(checker: Checker, seed: u64) -> BTreeSet<Pair> {
     let found = |finding| match finding {
-        Finding::Race { buffer, first, second, .. } => {
-            pair(&buffer, [first, second].map(|it| (it.actor.place(), it.site.line())))
-        }
+        Finding::Race { buffer, first, second, .. } => pair(
+            buffer.parse().unwrap(),
+            [first, second].map(|it| (it.actor.place(), it.site.line())),
+        ),
         other => panic!("seed {seed}: {other}"),
     };
     let findings = checker.finish().err().map(|report| report.findings).unwrap_or_default();
@@ -332,19 +371,54 @@ fn run(seed: u64, [first, second, abroad]: [Device; 3]) -> Result<[BTreeSet<Pair
         findings.len() < Checker::MAX_FINDINGS,
         "seed {seed} has more races than a report keeps"
     );
-    [first, second, abroad].into_iter().try_for_each(Device::synchronize)?;
-    Ok([program.races(), findings.into_iter().map(found).collect()])
+    findings.into_iter().map(found).collect()
+}
+
+/// The races that the model has and those that the checker finds.
+fn run(seed: u64, devices: [Device; 3]) -> Result<[BTreeSet<Pair>; 2]> {
+    let (checker, mut rng) = (Checker::new(), Rng::with_seed(seed));
+    let streams = streams(&mut rng, devices)?;
+    let buffers = 0..rng.usize(1..=1 << (seed % 9));
+    let program = Mutex::new(Program::new(&checker, rng, streams, buffers, true)?);
+    // One in fifty is long enough for the checker to prune as it goes.
+    let steps = if seed.is_multiple_of(50) { 6 * STEPS } else { STEPS };
+    let take = |steps| {
+        (0..steps).try_for_each(|_| {
+            let outcome = program.lock().unwrap().step();
+            (steps < STEPS).then(thread::yield_now);
+            outcome
+        })
+    };
+    // In one in ten, several threads take the steps, in whatever order they get the lock.
+    let has_threads = seed % 10 == 3;
+    match has_threads {
+        true => on_threads(|_| take(steps.div_ceil(THREADS))).map(drop),
+        false => take(steps),
+    }?;
+    let mut program = program.into_inner().unwrap();
+    (0..program.gates.len()).for_each(|gate| program.open(gate));
+    if has_threads {
+        program.drain()?;
+    }
+    let found = races_found(checker, seed);
+    devices.into_iter().try_for_each(Device::synchronize)?;
+    Ok([program.races(), found])
+}
+
+fn on_threads<T: Send>(body: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    thread::scope(|scope| {
+        let body = &body;
+        let threads = Vec::from_iter((0..THREADS).map(|index| scope.spawn(move || body(index))));
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
 }
 
 #[test]
 fn the_checker_agrees_exactly_with_reachability() -> Result<()> {
-    let (ty, other) = (
-        registry::register("two", Cpu::with_devices(2))?,
-        registry::register("other", Cpu::new())?,
-    );
-    let mut racy = 0;
-    for seed in 0..PROGRAMS {
-        let [expected, found] = run(seed, [ty.device(0)?, ty.device(1)?, other.device(0)?])?;
+    let Some(seeds) = shards::of(0..PROGRAMS) else { return Ok(()) };
+    let (devices, count, mut racy) = (devices("exact")?, seeds.end - seeds.start, 0);
+    for seed in seeds {
+        let [expected, found] = run(seed, devices)?;
         assert!(
             expected == found,
             "seed {seed} differs in {:?}",
@@ -353,8 +427,43 @@ fn the_checker_agrees_exactly_with_reachability() -> Result<()> {
         racy += u64::from(!found.is_empty());
     }
     assert!(
-        (PROGRAMS / 10..PROGRAMS * 9 / 10).contains(&racy),
+        (count / 10..count * 9 / 10).contains(&racy),
         "{racy} programs race, which tests little"
     );
+    Ok(())
+}
+
+/// Each thread runs a program with buffers of its own, and no lock. On devices of its own, its races
+/// are exactly the model's. On shared streams the others' waits can hide a race, but never add one.
+#[test]
+fn threads_that_run_at_once_raise_no_alarm_that_the_model_does_not() -> Result<()> {
+    let Some(seeds) = shards::of(0..CONCURRENT_PROGRAMS) else { return Ok(()) };
+    let devices = [devices("a")?, devices("b")?, devices("c")?];
+    let (mut all, mut hidden) = (0, 0);
+    for seed in seeds {
+        let (checker, shares) = (Checker::new(), !seed.is_multiple_of(4));
+        let shared = streams(&mut Rng::with_seed(seed), devices[0])?;
+        let programs = on_threads(|index| {
+            let mut rng = Rng::with_seed(seed * THREADS as u64 + index as u64);
+            let streams = if shares { shared.clone() } else { streams(&mut rng, devices[index])? };
+            let buffers = 8 * index..8 * index + rng.usize(1..=8);
+            let mut program = Program::new(&checker, rng, streams, buffers, !shares)?;
+            (0..STEPS).try_for_each(|_| program.step())?;
+            (0..program.gates.len()).for_each(|gate| program.open(gate));
+            Ok(program)
+        })?;
+        programs.iter().try_for_each(Program::drain)?;
+        let expected = BTreeSet::from_iter(programs.iter().flat_map(Program::races));
+        let found = races_found(checker, seed);
+        assert!(
+            if shares { found.is_subset(&expected) } else { found == expected },
+            "seed {seed} adds {:?}, and has {} of {}",
+            Vec::from_iter(found.difference(&expected)),
+            found.len(),
+            expected.len()
+        );
+        (all, hidden) = (all + expected.len(), hidden + expected.len() - found.len());
+    }
+    assert!(hidden < all * 3 / 4, "{hidden} of {all} races were hidden, which tests little");
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 
 use device_sync_check::{Checker, Finding};
-use device_sync_core::{Completion, Result, Stream, defer, registry};
+use device_sync_core::{Completion, Event, Result, Stream, defer, registry};
 use device_sync_cpu::Cpu;
 
 fn streams(backend: &str) -> [Stream; 2] {
@@ -171,5 +171,80 @@ fn a_dropped_streams_callbacks_stay_in_order() -> Result<()> {
         (0..1000).try_for_each(|_| other.mark().map(drop))?;
     }
     assert_eq!(checker.finish(), Ok(()));
+    Ok(())
+}
+
+#[test]
+fn each_wait_for_an_unrecorded_event_has_its_own_line_and_can_be_allowed() -> Result<()> {
+    let [stream, _] = streams("k");
+    for is_allowed in [false, true] {
+        let checker =
+            if is_allowed { Checker::new().allow_unrecorded_waits() } else { Checker::new() };
+        let (event, line) = (Event::new(stream.device().device_type()), line!());
+        event.block(&stream)?;
+        event.block(&stream)?;
+        let findings = checker.finish().err().map(|report| report.findings).unwrap_or_default();
+        let lines = Vec::from_iter(findings.iter().map(|finding| match finding {
+            Finding::NeverRecorded { site, .. } => (site.file(), site.line() - line),
+            other => panic!("{other}"),
+        }));
+        assert_eq!(lines, if is_allowed { vec![] } else { vec![(file!(), 1), (file!(), 2)] });
+    }
+    Ok(())
+}
+
+#[test]
+fn a_loops_first_round_may_wait_for_an_unrecorded_event() -> Result<()> {
+    let (checker, [upload, compute]) = (Checker::new(), streams("l"));
+    let (buffer, mut read) = (checker.buffer("x"), Event::new(upload.device().device_type()));
+    for _ in 0..2 {
+        read.block(&upload)?;
+        buffer.write(&upload);
+        compute.wait_stream(&upload)?;
+        buffer.read(&compute);
+        read.record(&compute)?;
+    }
+    assert_eq!(checker.finish(), Ok(()));
+    Ok(())
+}
+
+#[test]
+fn an_event_that_is_recorded_again_too_early_has_both_records_named() -> Result<()> {
+    let [upload, compute] = streams("m");
+    for keeps_marker in [false, true] {
+        let (checker, other) = (Checker::new(), Stream::new(upload.device())?);
+        let (buffer, mut done) = (checker.buffer("x"), Event::new(upload.device().device_type()));
+        buffer.write(&upload);
+        let (_, line) = (done.record(&upload)?, line!());
+        let _marker = keeps_marker.then(|| done.marker());
+        done.record(&other)?;
+        done.block(&compute)?;
+        buffer.read(&compute);
+        let report = checker.finish().unwrap_err();
+        let [Finding::Race { rerecord: Some(it), .. }] = report.findings[..] else {
+            panic!("{report}")
+        };
+        assert_eq!((it.replaced.map(|it| it.line()), it.site.line()), (Some(line), line + 2));
+        assert!(report.to_string().contains(&format!("recorded again at {}", it.site)));
+    }
+    Ok(())
+}
+
+#[test]
+fn two_streams_of_one_name_are_told_apart_in_the_fix() {
+    let (checker, [a, _], [b, _]) = (Checker::new(), streams("n"), streams("o"));
+    let buffer = checker.buffer("x");
+    [&a, &b].into_iter().for_each(|stream| buffer.write(stream));
+    let fix = checker.finish().unwrap_err().findings[0].fix();
+    assert!(fix.contains(&format!("`stream_{}.wait_stream(&stream_{})`", b.id(), a.id())), "{fix}");
+}
+
+#[test]
+fn a_check_that_has_seen_no_access_fails() -> Result<()> {
+    assert_eq!(Checker::new().finish().unwrap_err().findings, [Finding::NothingDeclared]);
+    let (checker, [upload, compute]) = (Checker::new(), streams("p"));
+    upload.enqueue(|| ()).and(compute.wait_stream(&upload))?;
+    assert_eq!(checker.check(), Ok(()));
+    assert_eq!(checker.finish().unwrap_err().findings, [Finding::NothingDeclared]);
     Ok(())
 }

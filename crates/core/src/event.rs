@@ -187,16 +187,16 @@ impl<B: Dispatch> Event<B> {
             }
             None => self.own.as_mut(),
         };
+        let old = slot.as_ref().filter(|_| observe::is_active()).and_then(|it| it.point_id());
         match slot.and_then(get_mut_if_unique) {
             Some(version) => {
-                let old = version.point_id();
                 stream.0.record_into(self.table, version, origin)?;
                 observe::report(|| Some(Observation::Forgotten { point: old? }));
             }
             None => self.record_into_new_version(stream, origin)?,
         }
         if let Some(version) = self.slot() {
-            stream.report_record(version, origin.site);
+            stream.report_record(version, old.filter(|_| self.count > 0), origin.site);
         }
         Ok(())
     }
@@ -247,7 +247,10 @@ impl<B: Dispatch> Event<B> {
                 Ok(())
             }
             Some(version) => stream.wait_version(self.table, version),
-            None => self.check_usable().and_then(|()| stream.wait_for_nothing()),
+            None => {
+                self.check_usable()?;
+                stream.wait_for_nothing()
+            }
         }
     }
 

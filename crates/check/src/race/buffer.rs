@@ -77,12 +77,14 @@ impl Buffer {
     fn declare(&self, kind: AccessKind, stream: Option<&Stream>) {
         let (buffer, bytes) = (Arc::clone(&self.owner.identity), self.bytes.clone());
         let touch = Touch { buffer, bytes, kind, site: Location::caller() };
-        if !touch.bytes.is_empty() {
-            self.owner.checker.with(|order| match stream {
+        self.owner.checker.with(|order| {
+            order.activity.has_access = true;
+            match stream {
+                _ if touch.bytes.is_empty() => {}
                 Some(stream) => order.touch_on(stream, touch),
                 None => order.touch_here(&touch),
-            });
-        }
+            }
+        });
     }
 }
 

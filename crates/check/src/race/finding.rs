@@ -36,8 +36,10 @@ impl Actor {
     }
 
     pub(super) fn stream(stream: &Stream) -> Self {
-        let is_word =
-            |name: &&str| name.chars().all(|c| c.is_alphanumeric() || c == '_') && !name.is_empty();
+        let is_word = |name: &&str| {
+            name.chars().all(|c| c.is_alphanumeric() || c == '_')
+                && name.starts_with(|c: char| !c.is_numeric())
+        };
         let variable = stream
             .name()
             .filter(is_word)
@@ -101,6 +103,16 @@ impl fmt::Display for Access {
     }
 }
 
+/// A later record of an event, which a wait got in place of the one that it needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rerecord {
+    /// The record that the wait got.
+    pub site: &'static Location<'static>,
+    /// The earlier record that would have done, if there was one.
+    pub replaced: Option<&'static Location<'static>>,
+}
+
 /// One mistake. It displays as a few lines that end with the fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -116,6 +128,11 @@ pub enum Finding {
         first: Access,
         /// The other.
         second: Access,
+        /// Where a callback or host work was queued that may order the two through a channel or a
+        /// lock. If it does, the program is right and lacks a [`Handoff`](super::Handoff).
+        relay: Option<&'static Location<'static>>,
+        /// Set if the second access follows a wait for an event that was recorded again too early.
+        rerecord: Option<Rerecord>,
     },
     /// A buffer was dropped, and nothing shows that an access to it had ended.
     #[non_exhaustive]
@@ -126,6 +143,8 @@ pub enum Finding {
         access: Access,
         /// The drop.
         freed: Access,
+        /// As for a race.
+        relay: Option<&'static Location<'static>>,
     },
     /// A stream was told to wait for an event that had not been recorded, which does nothing.
     #[non_exhaustive]
@@ -141,16 +160,36 @@ pub enum Finding {
         /// Where it was queued.
         site: &'static Location<'static>,
     },
+    /// No access was declared and no data was used, so nothing could have been found. A program
+    /// that makes no buffer, queues no host work and only records and waits is let off.
+    NothingDeclared,
 }
 
 impl Finding {
     /// What to add or change.
     pub fn fix(&self) -> String {
+        let wait = self.missing_wait();
+        match self {
+            Self::Race { relay: Some(relay), .. } | Self::FreedInUse { relay: Some(relay), .. } => {
+                format!(
+                    "{wait}\n  or, if the work queued at {relay} orders them through a channel, a lock or an `Arc`, \
+                 say so with a `Handoff` from `Checker::handoff`: `send` before it, and `receive` after"
+                )
+            }
+            _ => wait,
+        }
+    }
+
+    fn missing_wait(&self) -> String {
         match self {
             Self::Race { first, second, .. } => {
                 let (site, before) = (second.site, first.site);
                 match (first.actor.place, &first.actor.variable, &second.actor.variable) {
-                    (_, Some(source), Some(waiter)) => {
+                    (Place::Stream(id), Some(source), Some(waiter)) => {
+                        let (source, waiter) = match second.actor.place {
+                            Place::Stream(own) if source == waiter => (format!("stream_{id}"), format!("stream_{own}")),
+                            _ => (source.to_string(), waiter.to_string()),
+                        };
                         format!("call `{waiter}.wait_stream(&{source})` after queueing {before} and before queueing {site}")
                     }
                     (_, Some(source), None) if second.actor.place == Place::Host => {
@@ -171,9 +210,23 @@ impl Finding {
                 None => format!("keep it until the access at {} has ended", access.site),
             },
             Self::NeverRecorded { .. } => {
-                "record the event first; where there is nothing to wait for, test `was_marked_for_recording`".into()
+                "record the event first; where there is nothing to wait for, test `was_marked_for_recording` \
+                 or call `Checker::allow_unrecorded_waits`".into()
             }
             Self::NeverRan { .. } => "open every gate and wait for the work before `finish`".into(),
+            Self::NothingDeclared => {
+                "call `read` or `write` on a `Checker::buffer` beside each launch, or use tracked data".into()
+            }
+        }
+    }
+}
+
+impl fmt::Display for Rerecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the event that was waited for had been recorded again at {}", self.site)?;
+        match self.replaced {
+            Some(replaced) => write!(f, ", in place of its record at {replaced}"),
+            None => write!(f, ", before the first access was queued"),
         }
     }
 }
@@ -181,15 +234,16 @@ impl Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Race { buffer, bytes, first, second } => {
+            Self::Race { buffer, bytes, first, second, rerecord, .. } => {
                 let bytes =
                     bytes.as_ref().map(|bytes| format!(", bytes {bytes:?}")).unwrap_or_default();
                 writeln!(
                     f,
                     "nothing orders two accesses to {buffer:?}{bytes}:\n  {first}\n  {second}"
-                )
+                )?;
+                rerecord.iter().try_for_each(|rerecord| writeln!(f, "  {rerecord}"))
             }
-            Self::FreedInUse { buffer, access, freed } => {
+            Self::FreedInUse { buffer, access, freed, .. } => {
                 writeln!(f, "{buffer:?} is freed while it may be in use:\n  {access}\n  {freed}")
             }
             Self::NeverRecorded { stream, site } => {
@@ -198,6 +252,7 @@ impl fmt::Display for Finding {
             Self::NeverRan { site } => {
                 writeln!(f, "the work queued at {site} has not run, and was not checked")
             }
+            Self::NothingDeclared => writeln!(f, "no access was declared, so nothing was checked"),
         }?;
         write!(f, "  fix: {}", self.fix())
     }

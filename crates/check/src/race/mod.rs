@@ -3,8 +3,13 @@
 mod buffer;
 mod clock;
 mod finding;
+mod findings;
+mod frontier;
+mod hints;
 mod memory;
+mod needless;
 mod order;
+mod point;
 
 use std::fmt;
 use std::panic::Location;
@@ -16,8 +21,9 @@ pub use buffer::Buffer;
 use clock::Clock;
 use device_sync_core::observe::{self, Observation, Observer, Subscription};
 use device_sync_core::sync::{Condvar, Mutex, PerProcess};
-pub use finding::{Access, AccessKind, Actor, Finding, Place, Report};
+pub use finding::{Access, AccessKind, Actor, Finding, Place, Report, Rerecord};
 use memory::Identity;
+pub use needless::{NeedlessWait, NeedlessWaits};
 use order::Order;
 
 /// How long `finish` waits for one more piece of host work to end.
@@ -52,7 +58,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 ///   which their calls happened. So locks and channels raise no alarm, and a race that hangs on which
 ///   thread came first is found only in a run where it goes wrong.
 /// - Callbacks and host work are not part of that one. If they tell a thread something by a channel
-///   or a lock, pass a [`Handoff`] along.
+///   or a lock, pass a [`Handoff`] along. A finding that may lack one says so.
 /// - Waits and records made on native handles, and anything inside a graph capture.
 /// - Anything in a forked child. A checker that came through the fork finds nothing there.
 /// - That a program ignores a query's answer. One that happens to say "finished" orders what follows.
@@ -103,6 +109,7 @@ impl Checker {
     /// A new buffer, whose name is for reports.
     #[track_caller]
     pub fn buffer(&self, name: impl AsRef<str>) -> Buffer {
+        self.shared.with(|order| order.activity.has_work = true);
         // Relaxed: only uniqueness matters.
         let number = self.shared.buffers.fetch_add(1, Ordering::Relaxed);
         Buffer::new(
@@ -116,22 +123,45 @@ impl Checker {
         Handoff { checker: Arc::clone(&self.shared), sent: Arc::default() }
     }
 
+    /// Stops reporting waits for an event that was never recorded. A race that one leaves is still
+    /// found. Without this, only a line that also waits for records is let off, as in a loop.
+    pub fn allow_unrecorded_waits(self) -> Self {
+        self.shared.with(|order| order.memory.findings.allow_unrecorded_waits());
+        self
+    }
+
+    /// Starts to look for waits that other waits imply. They are no findings.
+    pub fn needless_waits(&self) -> NeedlessWaits {
+        let start =
+            |order: &mut Order| order.needless.get_or_insert_with(NeedlessWaits::new).clone();
+        self.shared.with(start).unwrap_or_else(NeedlessWaits::new)
+    }
+
     /// What has been found so far, for a program that runs on. Never blocks. Accesses behind a shut
     /// gate, or behind host work that has not run, are checked later.
     pub fn check(&self) -> Result<(), Report> {
-        self.shared.with(|order| order.memory.report()).unwrap_or(Ok(()))
+        self.shared.with(|order| order.memory.findings.report()).unwrap_or(Ok(()))
     }
 
     /// Ends the check. First it waits for the host work and callbacks that the checker's own thread
     /// has queued, since they may declare accesses, unless a gate holds them or none ends for 10 seconds.
+    ///
+    /// A check that has seen no access is [`Finding::NothingDeclared`].
     pub fn finish(self) -> Result<(), Report> {
         let mut order = self.shared.order.get().lock();
-        while order.as_ref().is_some_and(Order::is_busy)
-            && self.shared.task_ended.wait_for(&mut order, PATIENCE)
-        {}
+        let mut due = Vec::new();
+        while let Some(state) = order.as_ref() {
+            while due.pop_if(|task| !state.is_due(*task)).is_some() {}
+            if due.is_empty() {
+                due = state.due_tasks();
+            }
+            if due.is_empty() || !self.shared.task_ended.wait_for(&mut order, PATIENCE) {
+                break;
+            }
+        }
         order.as_mut().map_or(Ok(()), |order| {
             order.flush();
-            order.memory.report()
+            order.memory.findings.report()
         })
     }
 }
@@ -149,6 +179,31 @@ impl fmt::Debug for Checker {
 }
 
 /// Stands beside a channel or a lock through which a callback or host work orders other code.
+///
+/// A pool whose slots come back from [`keep_alive`](device_sync_core::Stream::keep_alive) needs one:
+///
+/// ```
+/// # use device_sync_core::*;
+/// # use device_sync_check::*;
+/// # let device = registry::register("doc", device_sync_cpu::Cpu::new())?.device(0)?;
+/// struct Lease(Buffer, Handoff, std::sync::mpsc::Sender<Buffer>);
+/// impl Drop for Lease {
+///     fn drop(&mut self) {
+///         self.1.send();
+///         self.2.send(self.0.clone()).unwrap();
+///     }
+/// }
+///
+/// let (checker, stream, (back, pool)) = (Checker::new(), Stream::new(device)?, std::sync::mpsc::channel());
+/// let (slot, returned) = (checker.buffer("slot"), checker.handoff());
+/// slot.read(&stream);
+/// stream.keep_alive(Lease(slot, returned.clone(), back))?;
+/// let slot = pool.recv().unwrap();
+/// returned.receive();
+/// slot.write_here();
+/// checker.finish().unwrap();
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Handoff {
     checker: Arc<Shared>,
@@ -157,8 +212,11 @@ pub struct Handoff {
 
 impl Handoff {
     /// Call it before the real send or unlock.
+    ///
+    /// It may be in the drop of a value that an `Arc` shares, whichever clone goes last. So it also
+    /// passes on what the host, and the callbacks and releases that have begun, have seen.
     pub fn send(&self) {
-        self.checker.with(|order| self.sent.lock().join(order.clock_here()));
+        self.checker.with(|order| self.sent.lock().join(&order.clock_of_last_drop()));
     }
 
     /// Call it after the real receive or lock. What follows comes after every `send` so far.

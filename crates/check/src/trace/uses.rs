@@ -5,48 +5,46 @@ use std::thread::{self, ThreadId};
 use device_sync_core::observe::TaskId;
 use device_sync_core::{Stream, StreamId};
 
-use super::{Log, Moment, Shape, Site, micros};
+use super::Site;
+use super::log::{Contents, Log};
+use super::moments::Time;
 
 /// A use that is still queueing its work.
 pub(super) struct OpenUse {
-    /// Its entry's index, start and end, unless the trace was full or host work has taken it over.
-    entry: Option<(usize, Moment, Moment)>,
-    /// The time of the call, on a device without timing.
-    called_at: Option<f64>,
+    /// `None` if the trace was full.
+    entry: Option<usize>,
     /// Where host work would be the use's own. A launch has none: its closure is the user's.
     queues_from: Option<(ThreadId, StreamId)>,
 }
 
-impl Log {
-    pub(super) fn begin_use(&self, stream: &Stream, id: TaskId, name: &'static str, site: Site) {
-        let end = Moment::default();
-        let shape = Shape::Span { name: name.into(), category: "use", end: end.clone() };
-        let entry = self.add(stream, shape, site).map(|(index, start)| (index, start, end));
-        let called_at = self.origin(stream).is_none().then(|| micros(self.start));
-        if let (Some((_, start, _)), None) = (&entry, called_at) {
-            self.stamp(stream, start.clone());
-        }
-        let queues_from = (name != "launch").then(|| (thread::current().id(), stream.id()));
-        self.state.get().lock().uses.insert(id, OpenUse { entry, called_at, queues_from });
+impl OpenUse {
+    /// Whether host work that this thread queues on `stream` is part of it, and so needs no slice.
+    pub(super) fn queues_on(&self, stream: &Stream) -> bool {
+        self.queues_from == Some((thread::current().id(), stream.id()))
     }
 
-    /// Whether this host work is what an open use queues, and so needs no slice of its own. On a
-    /// device without timing, the use then gets the times at which it runs.
-    pub(super) fn adopt(&self, stream: &Stream, task: TaskId) -> bool {
-        let (state, here) = (&mut *self.state.get().lock(), (thread::current().id(), stream.id()));
-        let Some(open) = state.uses.values_mut().find(|it| it.queues_from == Some(here)) else {
-            return false;
-        };
-        let entry = open.entry.take_if(|_| open.called_at.is_some());
-        state.tasks.extend(entry.map(|(index, ..)| (task, index)));
-        true
+    /// Its start, if the device gives that no time. Its first host work then does.
+    pub(super) fn lend_start(&self, contents: &mut Contents) -> Option<usize> {
+        let start = contents.entries[self.entry?].start;
+        let time = &mut contents.moments[start].time;
+        matches!(time, Time::Estimated).then(|| {
+            *time = Time::Pending;
+            start
+        })
+    }
+}
+
+impl Log {
+    pub(super) fn begin_use(&self, stream: &Stream, id: TaskId, name: &'static str, site: Site) {
+        let entry = self.begin_span(stream, name.into(), "use", site);
+        let queues_from = (name != "launch").then(|| (thread::current().id(), stream.id()));
+        self.lock().uses.insert(id, OpenUse { entry, queues_from });
     }
 
     pub(super) fn end_use(&self, stream: &Stream, id: TaskId) {
-        let open = self.state.get().lock().uses.remove(&id);
-        if let Some(OpenUse { entry: Some((_, start, end)), called_at, .. }) = open {
-            called_at.into_iter().for_each(|at| start.set(at));
-            self.stamp(stream, end);
+        let open = self.lock().uses.remove(&id);
+        if let Some(entry) = open.and_then(|open| open.entry) {
+            self.end_span(stream, entry);
         }
     }
 }

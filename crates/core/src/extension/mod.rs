@@ -108,7 +108,7 @@ pub fn mark(stream: &Stream, site: Site) -> Result<Marker> {
     stream.check_usable()?;
     let marker = stream.0.mark_outside_capture(RecordSite { number: 1, site })?;
     if let Some(version) = marker.version() {
-        stream.report_record(version, site);
+        stream.report_record(version, None, site);
     }
     Ok(marker)
 }

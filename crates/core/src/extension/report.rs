@@ -1,8 +1,9 @@
-//! Telling observers of uses.
+//! Telling observers of uses and pools, and what the checker needs to know beside that.
 
 use std::ops::Range;
 
-use crate::observe::{self, Data, Observation, TaskId};
+use crate::device::Device;
+use crate::observe::{self, Data, Observation, PointId, TaskId};
 use crate::stream::Stream;
 use crate::values::Site;
 
@@ -24,6 +25,11 @@ pub fn use_ended(stream: &Stream, id: TaskId) {
     observe::report(|| Some(Observation::UseEnded { stream, id }));
 }
 
+/// Reports `UseLeftUnrecorded`.
+pub fn use_left_unrecorded(stream: &Stream) {
+    observe::report(|| Some(Observation::UseLeftUnrecorded { stream }));
+}
+
 /// Reports `Touched`.
 pub fn touched(
     stream: Option<&Stream>,
@@ -38,4 +44,19 @@ pub fn touched(
 /// Reports `DataDropped`.
 pub fn dropped(data: Data) {
     observe::report(|| Some(Observation::DataDropped { data }));
+}
+
+/// Reports `PoolChanged`.
+pub fn pool_changed(device: Device, on_host: bool, allocated: usize, reserved: usize) {
+    observe::report(|| Some(Observation::PoolChanged { device, on_host, allocated, reserved }));
+}
+
+/// The position of a record on its stream, which is taken before the driver is called.
+pub fn position_of(record: PointId) -> u64 {
+    record.position()
+}
+
+/// A record at this position or a later one has not begun yet.
+pub fn next_position(stream: &Stream) -> u64 {
+    stream.0.state.next_position()
 }

@@ -27,6 +27,10 @@ impl PointId {
         Self(Some(stream), position)
     }
 
+    pub(crate) fn position(self) -> Position {
+        self.1
+    }
+
     pub(super) fn new() -> Self {
         Self(None, serial())
     }
@@ -79,12 +83,23 @@ pub enum TaskKind<'a> {
 #[allow(missing_docs, reason = "each variant's doc explains its fields")]
 pub enum Observation<'a> {
     /// `point` stands for all work now queued on the stream. `wait_stream` is this and then
-    /// `Waited`.
+    /// `Waited`. If an event is recorded again, `replaces` is its last record.
     #[non_exhaustive]
-    Recorded { stream: &'a Stream, point: PointId, site: &'static Location<'static> },
-    /// The stream's later work comes after `point`.
+    Recorded {
+        stream: &'a Stream,
+        point: PointId,
+        replaces: Option<PointId>,
+        site: &'static Location<'static>,
+    },
+    /// The stream's later work comes after `point`. If `is_for_data`, the library placed the wait
+    /// for the use at `site`.
     #[non_exhaustive]
-    Waited { stream: &'a Stream, point: PointId, site: &'static Location<'static> },
+    Waited {
+        stream: &'a Stream,
+        point: PointId,
+        is_for_data: bool,
+        site: &'static Location<'static>,
+    },
     /// The stream was told to wait for an event that was never recorded, which does nothing.
     #[non_exhaustive]
     WaitedForNothing { stream: &'a Stream, site: &'static Location<'static> },
@@ -119,8 +134,8 @@ pub enum Observation<'a> {
     /// Nothing will name `point` again.
     #[non_exhaustive]
     Forgotten { point: PointId },
-    /// A use of named data begins on the stream, after its waits. `name` is `launch`, `run`, `copy`
-    /// or `fill`. `Touched` follows for each item, then whatever the use queues, and then
+    /// A use of named data begins on the stream, after its waits. `name` is `launch`, `run`, `copy`,
+    /// `fill` or `graph`. `Touched` follows for each item, then whatever the use queues, and then
     /// `UseEnded`.
     #[non_exhaustive]
     UseBegan {
@@ -132,6 +147,10 @@ pub enum Observation<'a> {
     /// The use has queued all of its work.
     #[non_exhaustive]
     UseEnded { stream: &'a Stream, id: TaskId },
+    /// No `Recorded` follows the use that this thread has just ended, because more records could
+    /// fill a queue behind a gate. Later uses come after it as usual, but may report no wait.
+    #[non_exhaustive]
+    UseLeftUnrecorded { stream: &'a Stream },
     /// Work that is now queued on `stream`, or this thread if there is none, reads or writes the
     /// bytes from `start` to `end` of `data`.
     #[non_exhaustive]
@@ -146,6 +165,10 @@ pub enum Observation<'a> {
     /// Nothing will touch `data` again.
     #[non_exhaustive]
     DataDropped { data: Data },
+    /// The device's pool of device buffers, or of host buffers, now holds these bytes. Live buffers
+    /// have `allocated`, and `reserved` also counts the cache.
+    #[non_exhaustive]
+    PoolChanged { device: Device, on_host: bool, allocated: usize, reserved: usize },
     /// The stream's last handle has gone. Its work and its callbacks may not have.
     #[non_exhaustive]
     StreamDropped { stream: StreamId },

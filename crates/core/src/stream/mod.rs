@@ -57,7 +57,7 @@ use wait::log_implied_wait;
 
 use crate::device::{Device, Error, NativeHandle, Result};
 use crate::marker::Marker;
-use crate::observe::{self, Observation, QuerySpan};
+use crate::observe::{self, Observation, PointId, QuerySpan};
 use crate::progress::{TimelineOwner, Version};
 use crate::threading::Backoff;
 use crate::threading::sync::Ordering;
@@ -313,14 +313,14 @@ impl Stream {
     pub fn mark(&self) -> Result<Marker> {
         self.check_usable()?;
         let version = self.0.mark(RecordSite::first())?;
-        self.report_record(&version, Location::caller());
+        self.report_record(&version, None, Location::caller());
         Ok(Marker::new(Some(version)))
     }
 
     #[inline]
-    pub(crate) fn report_record(&self, version: &Version, site: Site) {
+    pub(crate) fn report_record(&self, version: &Version, replaces: Option<PointId>, site: Site) {
         observe::report(|| {
-            Some(Observation::Recorded { stream: self, point: version.point_id()?, site })
+            Some(Observation::Recorded { stream: self, point: version.point_id()?, replaces, site })
         });
     }
 

@@ -39,9 +39,14 @@ impl Stream {
     }
 
     #[inline]
-    fn report_wait(&self, version: &Version, site: Site) {
+    fn report_wait(&self, version: &Version, is_for_data: bool, site: Site) {
         observe::report(|| {
-            Some(Observation::Waited { stream: self, point: version.point_id()?, site })
+            Some(Observation::Waited {
+                stream: self,
+                point: version.point_id()?,
+                is_for_data,
+                site,
+            })
         });
     }
 
@@ -67,7 +72,7 @@ impl Stream {
         if version.status()? != Status::Pending {
             // This is not `wait`, which would tell observers that the host has seen the end.
             self.add_wait(self.device().table(), version)?;
-            self.report_wait(version, Location::caller());
+            self.report_wait(version, false, Location::caller());
             return Ok(());
         }
         // While this is held the watch cannot be refused. A refusal would drop the gate, and so
@@ -77,7 +82,7 @@ impl Stream {
         if let Some(record) = version.record() {
             log_wait(&timeline, &record.timeline, record.point, Some(record.origin));
         }
-        self.report_wait(version, Location::caller());
+        self.report_wait(version, false, Location::caller());
         let (wait, unresolved) =
             (GatedWait::new(&self.0.state, version), timeline.unresolved_wait());
         let (waiter, source) = (Arc::clone(&timeline), marker.stream_id());
@@ -202,7 +207,7 @@ impl Stream {
         observe::report(|| {
             Some(Observation::Seen { point: version.point_id().filter(|_| is_foreign())? })
         });
-        self.report_wait(version, Location::caller());
+        self.report_wait(version, false, Location::caller());
         Ok(())
     }
 
@@ -342,7 +347,7 @@ impl Stream {
         observe::report(|| {
             Some(Observation::Seen { point: version.point_id().filter(|_| is_foreign)? })
         });
-        self.report_wait(version, site);
+        self.report_wait(version, true, site);
         Ok(())
     }
 

@@ -25,6 +25,8 @@ struct State {
     /// The position of the newest use.
     last_position: u64,
     after: Clock,
+    /// How many observed uses in a row have found a gate shut.
+    gated_uses: u8,
 }
 
 impl StreamOrder {
@@ -84,7 +86,7 @@ impl StreamOrder {
         drop(state);
 
         let is_hot = hot_sites.is_hot(site);
-        if is_hot || !extension::may_record_late(stream) || report::is_observed() {
+        if is_hot || !extension::may_record_late(stream) || self.records_for_observers(stream) {
             if is_hot {
                 let _ = record.guessed_for.set(site);
             }
@@ -93,6 +95,25 @@ impl StreamOrder {
             let _ = self.record(stream, site);
         }
         Use { record, point, site }
+    }
+
+    /// Whether a use is recorded only so that observers hear of the waits for it. Few are while a
+    /// gate is shut, since the program has left no room for them in the stream's queue.
+    #[inline]
+    fn records_for_observers(&self, stream: &Stream) -> bool {
+        const MOST_BEHIND_GATES: u8 = 16;
+        if !report::is_observed() {
+            return false;
+        }
+        let is_gated = extension::has_shut_gate(stream.device().device_type());
+        let mut state = self.0.lock();
+        state.gated_uses = if is_gated { state.gated_uses.saturating_add(1) } else { 0 };
+        let has_room = state.gated_uses <= MOST_BEHIND_GATES;
+        drop(state);
+        if !has_room {
+            report::use_left_unrecorded(stream);
+        }
+        has_room
     }
 
     /// Records an event for all uses that have none.

@@ -37,7 +37,7 @@ use std::time::Duration;
 
 use cache::{Cache, Request};
 use device_sync_core::backend::MemoryModel;
-use device_sync_core::extension::{self, memory};
+use device_sync_core::extension::{self, memory, report};
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Device, Error, OutOfMemory, Result, StreamId};
 use free_list::Segment;
@@ -158,6 +158,7 @@ impl Pool {
         };
         lease.owner = owner;
         lease.history.pass_on(site);
+        self.report_bytes();
         Ok(lease)
     }
 
@@ -169,6 +170,7 @@ impl Pool {
         };
         let kind = if self.on_host { "HostBuffer" } else { "DeviceBuffer" };
         let history = SharedHistory::new(History::inheriting(uses), kind, request.site);
+        self.report_bytes();
         Ok(Box::new(Lease { block, history, owner: request.owner, dropped_at: 0 }))
     }
 
@@ -270,7 +272,9 @@ impl Pool {
             // All are tried. One that the driver refuses is leaked.
             outcomes.fold(Ok(()), Result::and)
         };
-        memory::unless_gated(self.device, free).unwrap_or(Ok(()))
+        let outcome = memory::unless_gated(self.device, free).unwrap_or(Ok(()));
+        self.report_bytes();
+        outcome
     }
 
     /// Takes a block of `generation` back, with the uses that may still touch it.
@@ -285,6 +289,24 @@ impl Pool {
         let is_ours = self.generation() == generation || self.source == Source::Heap;
         if is_ours && lease.block.size > 0 {
             self.recent_of(lease.owner).put(lease);
+            self.report_bytes();
+        }
+    }
+
+    /// Tells observers what the pool holds. It drains no drops, so that watching changes no choice.
+    #[inline]
+    fn report_bytes(&self) {
+        #[cold]
+        fn tell(pool: &Pool) {
+            let cache = pool.cache.lock();
+            let dropped: usize = pool.recent.iter().map(RecentDrops::bytes).sum();
+            let Totals { allocated, reserved, .. } = cache.totals;
+            drop(cache);
+            let allocated = allocated.saturating_sub(dropped);
+            report::pool_changed(pool.device, pool.on_host, allocated, reserved);
+        }
+        if report::is_observed() {
+            tell(self);
         }
     }
 

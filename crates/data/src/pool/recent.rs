@@ -24,6 +24,8 @@ struct State {
     /// Oldest first. They stay boxed, so that a buffer that reuses one allocates and moves nothing.
     #[expect(clippy::vec_box)]
     dropped: Vec<Box<Lease>>,
+    /// The size of those blocks together.
+    bytes: usize,
     allocations: u64,
     /// How the holders have changed since the last drain.
     holders: Holders,
@@ -34,13 +36,18 @@ impl RecentDrops {
     pub(super) fn put(&self, mut lease: Box<Lease>) {
         let mut state = self.0.lock();
         lease.dropped_at = state.allocations;
+        state.bytes += lease.block.size;
         state.dropped.push(lease);
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.lock().bytes
     }
 
     /// A block of exactly the request's size, for which its owner need not wait.
     #[inline]
     pub(super) fn take(&self, request: Request) -> Option<Box<Lease>> {
-        let State { dropped, allocations, holders } = &mut *self.0.lock();
+        let State { dropped, bytes, allocations, holders } = &mut *self.0.lock();
         *allocations += 1;
         let fits = |it: &mut Box<Lease>| {
             it.block.size == request.size && it.history.get_mut().is_free_for(request.owner)
@@ -49,6 +56,7 @@ impl RecentDrops {
             let age = dropped.iter_mut().rev().take(LOOKED_AT).position(fits)?;
             Some(dropped.remove(dropped.len() - 1 - age))
         })?;
+        *bytes -= request.size;
         if !ptr::eq(lease.history.made_at, request.site) {
             holders.add(lease.history.made_at, -request.size.cast_signed());
             holders.add(request.site, request.size.cast_signed());
@@ -62,6 +70,7 @@ impl RecentDrops {
             return;
         }
         let (dropped, holders) = (mem::take(&mut state.dropped), mem::take(&mut state.holders));
+        state.bytes = 0;
         drop(state);
         cache.holders.absorb(holders);
         dropped.into_iter().for_each(|lease| cache.put(*lease, displaced));

@@ -3,211 +3,162 @@
 //! A gate's opener, and what host work does, are not known when later work is queued. So each stream
 //! has a queue here too, and an operation is taken in only once all that it waits for has been.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
-use device_sync_core::observe::{Observation, PointId, TaskId, TaskKind};
-use device_sync_core::sync::Mutex;
+use device_sync_core::extension::report;
+use device_sync_core::observe::{Observation, PointId, TaskId};
 use device_sync_core::{Device, Stream, StreamId};
 
-use super::clock::{Clock, Slot, Slots};
+use super::clock::{Clock, Slot};
 use super::finding::Site;
-use super::memory::{Identity, Memory, Touch};
-use super::{Actor, Finding};
+use super::hints::{MovedEvent, Trail};
+use super::memory::{Identity, Memory, Stamp, Touch};
+use super::needless::NeedlessWaits;
+use super::point::{Point, SharedPoint};
+use super::{AccessKind, Actor, Finding, Place};
 
+mod catch_up;
+mod devices;
 mod finish;
 mod prune;
 mod questions;
+mod streams;
+mod tasks;
 mod tracked;
+
+use streams::{Operation, Track};
+use tasks::{Lane, Runs, Task};
+
+use crate::hash::HashMap;
 
 /// Someone whose accesses come one after another.
 struct Line {
     actor: Actor,
     slot: Option<Slot>,
     clock: Clock,
+    trail: Trail,
 }
 
 impl Line {
     fn new(actor: Actor) -> Self {
-        Self { actor, slot: None, clock: Clock::default() }
+        Self { actor, slot: None, clock: Clock::default(), trail: Trail::default() }
     }
 
-    fn touch(&mut self, touch: &Touch, serial: u64, slots: &mut Slots, memory: &mut Memory) {
-        let slot = *self.slot.get_or_insert_with(|| slots.take(self.actor.clone()));
-        memory.touch(touch, serial, slot, &mut self.clock, slots);
+    fn touch(&mut self, touch: &Touch, serial: u64, memory: &mut Memory) {
+        let slot = *self.slot.get_or_insert_with(|| memory.slots.take(self.actor.clone()));
+        let stamp = Stamp { epoch: memory.slots.tick(slot, &mut self.clock), serial };
+        memory.touch(touch, (slot, stamp), &self.clock, &self.trail);
     }
-}
-
-/// The clock at a point, once that has been taken in, and until then the streams that wait for it.
-/// It is shared by its name and by those waits, and is gone with the last of them.
-#[derive(Default)]
-struct Point {
-    clock: Option<Clock>,
-    waiting: Vec<StreamId>,
-    /// The stream that it is on, unless a thread signals it.
-    stream: Option<StreamId>,
-}
-
-impl Point {
-    fn on(stream: StreamId) -> Shared {
-        Arc::new(Mutex::new(Self { stream: Some(stream), ..Self::default() }))
-    }
-}
-
-type Shared = Arc<Mutex<Point>>;
-
-enum Operation {
-    Touch(Touch),
-    Reach(Shared),
-    Wait(Shared),
-    /// It stays at the front until the task has ended.
-    Task(TaskId),
-}
-
-struct Queued {
-    operation: Operation,
-    /// What its caller had seen.
-    past: Clock,
-    serial: u64,
-}
-
-struct Track {
-    line: Line,
-    device: Device,
-    is_default: bool,
-    is_blocking: bool,
-    queue: VecDeque<Queued>,
-    dropped: bool,
-    /// Whether it has had an access, and so is this check's business and not another test's.
-    declared: bool,
-    /// Its waits for nothing, until it is known to be.
-    doubts: BTreeSet<Site>,
-}
-
-/// A stream's callbacks, which run one at a time.
-struct Lane {
-    line: Line,
-    /// The past of those that ran in the stream's own order.
-    in_order: Clock,
-}
-
-enum Runs {
-    InOrder {
-        stream: StreamId,
-        is_callback: bool,
-    },
-    InLane(StreamId),
-    Alone(Line),
-    /// Inside another task, if ever.
-    Standby,
-}
-
-struct Task {
-    runs: Runs,
-    past: Clock,
-    serial: u64,
-    site: Site,
-    /// It comes from the thread that made the checker, which waits for it at the end.
-    is_ours: bool,
-}
-
-/// What the streams that are gone had done on a device: all of them, and the blocking ones.
-#[derive(Default)]
-struct Legacy {
-    all: Clock,
-    blocking: Clock,
 }
 
 pub(super) struct Order {
     owner: ThreadId,
     host: Line,
+    /// What callbacks and releases have seen. Any of them may have dropped a clone of an `Arc`, and
+    /// then whoever drops the last comes after it.
+    called_back: Clock,
     tracks: HashMap<StreamId, Track>,
-    /// For each device, its default stream and its blocking ones.
-    coupled: HashMap<Device, BTreeSet<StreamId>>,
-    gone: HashMap<Device, Legacy>,
+    devices: HashMap<Device, devices::DeviceStreams>,
     lanes: HashMap<StreamId, Lane>,
     tasks: HashMap<TaskId, Task>,
     /// The task that each thread is in. Those inside it count as part of it.
     running: HashMap<ThreadId, TaskId>,
-    points: HashMap<PointId, Shared>,
+    points: HashMap<PointId, SharedPoint>,
+    /// An event's last record is forgotten just before its next one is reported.
+    forgotten: VecDeque<(PointId, SharedPoint)>,
     questions: HashMap<PointId, questions::Question>,
     tracked: tracked::TrackedData,
-    slots: Slots,
     pub(super) memory: Memory,
+    pub(super) needless: Option<NeedlessWaits>,
+    pub(super) activity: finish::Activity,
     serial: u64,
     prune_at: u64,
 }
 
 impl Order {
     pub(super) fn new() -> Self {
-        let (tracks, coupled, gone, lanes, tasks, running, points, questions, slots, memory) =
-            Default::default();
-        let (owner, host) = (thread::current().id(), Line::new(Actor::host()));
         Self {
-            owner,
-            host,
-            tracks,
-            coupled,
-            gone,
-            lanes,
-            tasks,
-            running,
-            points,
-            questions,
+            owner: thread::current().id(),
+            host: Line::new(Actor::host()),
+            called_back: Clock::default(),
+            tracks: HashMap::default(),
+            devices: HashMap::default(),
+            lanes: HashMap::default(),
+            tasks: HashMap::default(),
+            running: HashMap::default(),
+            points: HashMap::default(),
+            forgotten: VecDeque::new(),
+            questions: HashMap::default(),
             tracked: Default::default(),
-            slots,
-            memory,
+            memory: Memory::default(),
+            needless: None,
+            activity: Default::default(),
             serial: 0,
             prune_at: 0,
         }
     }
 
-    fn task_here(&self) -> Option<TaskId> {
-        (!self.running.is_empty()).then(|| self.running.get(&thread::current().id()).copied())?
-    }
-
     /// Whoever the calling thread is running as, with the serial that its accesses get.
-    fn here(&mut self) -> (&mut Line, u64, &mut Slots, &mut Memory) {
-        let task = self.task_here().and_then(|task| self.tasks.get_mut(&task));
+    fn here(&mut self) -> (&mut Line, u64, &mut Memory) {
+        let task = self.task_id_here().and_then(|task| self.tasks.get_mut(&task));
         let serial = task.as_ref().map_or(self.serial, |task| task.serial);
         let line = task.and_then(|task| match &mut task.runs {
             Runs::InOrder { stream, .. } => {
                 self.tracks.get_mut(stream).map(|track| &mut track.line)
             }
             Runs::InLane(stream) => self.lanes.get_mut(stream).map(|lane| &mut lane.line),
-            Runs::Alone(line) => Some(line),
+            Runs::Alone(line) => Some(&mut **line),
             Runs::Standby => None,
         });
-        (line.unwrap_or(&mut self.host), serial, &mut self.slots, &mut self.memory)
+        (line.unwrap_or(&mut self.host), serial, &mut self.memory)
     }
 
     pub(super) fn clock_here(&mut self) -> &mut Clock {
         &mut self.here().0.clock
     }
 
+    /// What the calling code comes after, if it is the drop of an `Arc`'s last clone.
+    pub(super) fn clock_of_last_drop(&mut self) -> Clock {
+        let mut clock = self.clock_here().clone();
+        clock.join(&self.host.clock);
+        clock.join(&self.called_back);
+        clock
+    }
+
     fn is_ours_here(&self) -> bool {
-        let task = self.task_here().and_then(|task| self.tasks.get(&task));
-        task.map_or(thread::current().id() == self.owner, |task| task.is_ours)
+        self.task_here().map_or_else(|| thread::current().id() == self.owner, |task| task.is_ours)
     }
 
     pub(super) fn touch_here(&mut self, touch: &Touch) {
         self.count();
-        let (line, serial, slots, memory) = self.here();
-        line.touch(touch, serial, slots, memory);
-        if let super::Place::Stream(stream) = line.actor.place() {
+        if touch.kind == AccessKind::Free {
+            let clock = self.clock_of_last_drop();
+            self.memory.release(&touch.buffer, &clock);
+        }
+        let (line, serial, memory) = self.here();
+        line.touch(touch, serial, memory);
+        let place = line.actor.place();
+        if place != Place::Host {
+            // The code has borrowed a handle, so the last drop comes later, also through an `Arc`.
+            memory.release(&touch.buffer, &line.clock);
+            self.publish();
+        }
+        if let Place::Stream(stream) = place {
             self.declare(stream);
         }
     }
 
     pub(super) fn touch_on(&mut self, stream: &Stream, touch: Touch) {
         self.count();
+        self.needless.iter().for_each(|it| it.note_work(stream));
         self.operate(stream, Operation::Touch(touch));
         self.declare(stream.id());
     }
 
     pub(super) fn release_here(&mut self, buffer: &Arc<Identity>) {
-        let (line, _, _, memory) = self.here();
+        let (line, _, memory) = self.here();
         memory.release(buffer, &line.clock);
     }
 
@@ -215,142 +166,50 @@ impl Order {
         if let Some(track) = self.tracks.get_mut(&stream) {
             track.declared = true;
             for site in std::mem::take(&mut track.doubts) {
-                self.memory.add(Finding::NeverRecorded { stream: track.line.actor.clone(), site });
-            }
-        }
-    }
-
-    fn track(&mut self, stream: &Stream) -> &mut Track {
-        self.tracks.entry(stream.id()).or_insert_with(|| {
-            let (device, is_default, is_blocking) =
-                (stream.device(), stream.is_default(), stream.is_blocking());
-            if is_blocking {
-                self.coupled.entry(device).or_default().insert(stream.id());
-            }
-            let (line, queue, doubts) =
-                (Line::new(Actor::stream(stream)), VecDeque::new(), BTreeSet::new());
-            Track {
-                line,
-                device,
-                is_default,
-                is_blocking,
-                queue,
-                dropped: false,
-                declared: false,
-                doubts,
-            }
-        })
-    }
-
-    fn lane(&mut self, stream: StreamId) -> &mut Lane {
-        let new =
-            || Lane { line: Line::new(Actor::callback(Some(stream))), in_order: Clock::default() };
-        self.lanes.entry(stream).or_insert_with(new)
-    }
-
-    /// Queues an operation of the calling thread, after the waits that the default stream implies.
-    fn operate(&mut self, stream: &Stream, operation: Operation) {
-        let (id, mut past) = (stream.id(), self.clock_here().clone());
-        let &mut Track { device, is_default, is_blocking, .. } = self.track(stream);
-        // Only on the default stream is a wait sure to reach the driver.
-        if is_default || (is_blocking && !matches!(operation, Operation::Wait(_))) {
-            let is_coupled = |other: &&StreamId| {
-                self.tracks.get(other).is_some_and(|it| it.is_default != is_default)
-            };
-            let others: Vec<_> = self
-                .coupled
-                .get(&device)
-                .into_iter()
-                .flatten()
-                .filter(is_coupled)
-                .copied()
-                .collect();
-            for other in others {
-                let end = Point::on(other);
-                self.push(other, Operation::Reach(Arc::clone(&end)), Clock::default());
-                self.push(id, Operation::Wait(end), past.clone());
-            }
-            self.gone
-                .get(&device)
-                .filter(|_| is_default)
-                .into_iter()
-                .for_each(|gone| past.join(&gone.blocking));
-        }
-        self.push(id, operation, past);
-    }
-
-    fn push(&mut self, stream: StreamId, operation: Operation, past: Clock) {
-        if let Some(track) = self.tracks.get_mut(&stream) {
-            track.queue.push_back(Queued { operation, past, serial: self.serial });
-            if track.queue.len() == 1 {
-                self.advance(vec![stream]);
-            }
-        }
-    }
-
-    /// Takes in all that these streams, and those that they release, can do.
-    fn advance(&mut self, mut streams: Vec<StreamId>) {
-        while let Some(id) = streams.pop() {
-            let Some(Track { line, queue, .. }) = self.tracks.get_mut(&id) else { continue };
-            while let Some(Queued { operation, past, serial }) = queue.front() {
-                line.clock.join(past);
-                match operation {
-                    Operation::Touch(touch) => {
-                        line.touch(touch, *serial, &mut self.slots, &mut self.memory)
-                    }
-                    Operation::Reach(point) => streams.extend(reach(point, &line.clock)),
-                    Operation::Wait(point) => match &mut *point.lock() {
-                        Point { clock: Some(clock), .. } => line.clock.join(clock),
-                        Point { waiting, .. } => {
-                            waiting.push(id);
-                            break;
-                        }
-                    },
-                    Operation::Task(task) if self.tasks.contains_key(task) => break,
-                    Operation::Task(_) => {}
-                }
-                queue.pop_front();
+                let stream = track.line.actor.clone();
+                self.memory.findings.add(Finding::NeverRecorded { stream, site });
             }
         }
     }
 
     pub(super) fn observe(&mut self, observation: &Observation<'_>) {
         self.count();
+        if let Some(needless) = &self.needless {
+            let is_declared = |id| self.tracks.get(&id).is_some_and(|track| track.declared);
+            needless.observe(observation, |stream| self.is_ours_here() || is_declared(stream));
+        }
         match *observation {
-            Observation::Recorded { stream, point, .. } => {
-                let shared = Point::on(stream.id());
-                self.points.insert(point, Arc::clone(&shared));
-                self.operate(stream, Operation::Reach(shared));
+            Observation::Recorded { stream, point, replaces, site, .. } => {
+                self.record(stream, point, replaces, site)
             }
-            Observation::Waited { stream, point, .. } => {
+            Observation::Waited { stream, point, is_for_data, site, .. } => {
+                if !is_for_data {
+                    self.memory.findings.note_wait(site);
+                    self.activity.has_waited |= self.is_ours_here();
+                }
                 // One from before the checker has nothing of ours in its past.
-                let old = || {
-                    Arc::new(Mutex::new(Point {
-                        clock: Some(Clock::default()),
-                        ..Point::default()
-                    }))
-                };
-                self.operate(
-                    stream,
-                    Operation::Wait(self.points.get(&point).cloned().unwrap_or_else(old)),
-                );
+                let old = || Point { clock: Some(Clock::default()), ..Point::default() }.shared();
+                let point = self.points.get(&point).cloned().unwrap_or_else(old);
+                self.operate(stream, Operation::Wait(point));
             }
             Observation::WaitedForNothing { stream, site, .. } => {
                 let (is_ours, track) = (self.is_ours_here(), self.track(stream));
                 track.doubts.insert(site);
                 if is_ours || track.declared {
+                    self.activity.has_waited = true;
                     self.declare(stream.id());
                 }
             }
             Observation::Held { stream, point, .. } => {
                 let shared = Arc::clone(self.points.entry(point).or_default());
                 // Unlike a wait, a gate always reaches the driver.
-                self.operate(stream, Operation::Reach(Shared::default()));
+                self.operate(stream, Operation::Reach(SharedPoint::default()));
                 self.operate(stream, Operation::Wait(shared));
             }
             Observation::Signalled { point, .. } => {
-                let shared = Arc::clone(self.points.entry(point).or_default());
-                let released = reach(&shared, self.clock_here());
+                let (shared, clock) =
+                    (Arc::clone(self.points.entry(point).or_default()), self.clock_here());
+                let released = shared.lock().reach(clock);
                 self.advance(released);
             }
             Observation::StreamAsked { stream, point, .. } if stream.is_default() => {
@@ -363,10 +222,10 @@ impl Order {
             Observation::Queued { task, kind, site, .. } => self.queue_task(task, kind, site),
             Observation::Began { task, .. } => self.begin_task(task),
             Observation::Ended { task, .. } => self.end_task(task),
-            Observation::Forgotten { point, .. } => {
-                self.points.remove(&point);
-                self.questions.remove(&point);
-            }
+            Observation::Forgotten { point, .. } => self.forget(point),
+            Observation::UseBegan { .. } => self.tracked.begin_use(),
+            Observation::UseEnded { .. } => self.tracked.end_use(),
+            Observation::UseLeftUnrecorded { stream, .. } => self.trust_last_use(stream),
             Observation::Touched { stream, data, start, end, writes, site, .. } => {
                 self.touch_data(stream, data, start..end, writes, site)
             }
@@ -378,69 +237,26 @@ impl Order {
         }
     }
 
-    fn queue_task(&mut self, id: TaskId, kind: TaskKind<'_>, site: Site) {
-        let (past, serial, is_ours) = (self.clock_here().clone(), self.serial, self.is_ours_here());
-        let runs = match kind {
-            TaskKind::HostWork(stream) => Runs::InOrder { stream: stream.id(), is_callback: false },
-            TaskKind::StreamCallback(stream) => {
-                Runs::InOrder { stream: stream.id(), is_callback: true }
-            }
-            TaskKind::Callback(stream) => Runs::InLane(stream),
-            TaskKind::Standby => Runs::Standby,
-            _ => Runs::Alone(Line::new(Actor::callback(None))),
-        };
-        self.tasks.insert(id, Task { runs, past, serial, site, is_ours });
-        if let TaskKind::HostWork(stream) | TaskKind::StreamCallback(stream) = kind {
-            self.operate(stream, Operation::Task(id));
-        }
+    fn record(&mut self, stream: &Stream, id: PointId, replaces: Option<PointId>, site: Site) {
+        self.tracked.note_record();
+        let forgotten = |id| self.forgotten.iter().rev().find(|it| it.0 == id).map(|it| &it.1);
+        let last = replaces.and_then(|id| self.points.get(&id).or_else(|| forgotten(id)));
+        let moved = last.map(|last| Arc::new(MovedEvent::new(stream.id(), site, last)));
+        let point =
+            Point { stream: Some(stream.id()), site: Some(site), moved, ..Point::default() };
+        let point = point.shared();
+        self.points.insert(id, Arc::clone(&point));
+        self.operate_at(stream, Operation::Reach(point), report::position_of(id));
     }
 
-    fn begin_task(&mut self, id: TaskId) {
-        let Some(task) = self.tasks.get(&id) else { return };
-        let past = task.past.clone();
-        match task.runs {
-            Runs::InLane(stream) => _ = self.lane(stream),
-            Runs::InOrder { stream, .. } => self.overtake(stream, id),
-            _ => {}
+    fn forget(&mut self, id: PointId) {
+        const KEPT: usize = 16;
+        match self.points.remove(&id) {
+            Some(point) => self.forgotten.push_back((id, point)),
+            None => _ = self.questions.remove(&id),
         }
-        self.running.entry(thread::current().id()).or_insert(id);
-        self.clock_here().join(&past);
-    }
-
-    /// Two threads' tasks can reach the driver in another order than they were reported in. Those that
-    /// `id` has overtaken go behind it.
-    fn overtake(&mut self, stream: StreamId, id: TaskId) {
-        let Some(Track { queue, .. }) = self.tracks.get_mut(&stream) else { return };
-        let is_it =
-            |queued: &Queued| matches!(queued.operation, Operation::Task(task) if task == id);
-        if let Some(at @ 1..) = queue.iter().position(is_it) {
-            let is_overtaken =
-                |queued: &Queued| matches!(queued.operation, Operation::Task(_)) && !is_it(queued);
-            queue.make_contiguous()[..=at].sort_by_key(is_overtaken);
-            self.advance(vec![stream]);
+        if self.forgotten.len() > KEPT {
+            self.forgotten.pop_front();
         }
     }
-
-    fn end_task(&mut self, id: TaskId) {
-        if self.task_here() == Some(id) {
-            self.running.remove(&thread::current().id());
-        }
-        let Some(task) = self.tasks.remove(&id) else { return };
-        self.answer_with(&task);
-        if let Runs::InOrder { stream, is_callback } = task.runs {
-            if let Some(clock) =
-                self.tracks.get(&stream).filter(|_| is_callback).map(|it| it.line.clock.clone())
-            {
-                self.lane(stream).in_order = clock;
-            }
-            self.advance(vec![stream]);
-        }
-    }
-}
-
-/// Gives the point its clock, and returns the streams that waited for it.
-fn reach(point: &Shared, clock: &Clock) -> Vec<StreamId> {
-    let mut point = point.lock();
-    point.clock = Some(clock.clone());
-    std::mem::take(&mut point.waiting)
 }

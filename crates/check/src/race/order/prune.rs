@@ -11,6 +11,9 @@ impl Order {
     /// Counts a step, and now and then prunes.
     pub(super) fn count(&mut self) {
         self.serial += 1;
+        if !self.tasks.is_empty() {
+            self.memory.hints.host = self.host.clock.clone();
+        }
         if self.serial >= self.prune_at {
             self.prune_at = self.serial + LEAST_STEPS + self.prune() as u64;
         }
@@ -20,12 +23,7 @@ impl Order {
         self.tracks.retain(|id, track| {
             let is_gone = track.dropped && track.queue.is_empty();
             if is_gone {
-                let gone = self.gone.entry(track.device).or_default();
-                gone.all.join(&track.line.clock);
-                if track.is_blocking {
-                    gone.blocking.join(&track.line.clock);
-                    self.coupled.entry(track.device).or_default().remove(id);
-                }
+                self.devices.entry(track.device).or_default().retire(*id, track);
             }
             !is_gone
         });
@@ -44,18 +42,19 @@ impl Order {
         let touches = queued()
             .filter(|it| matches!(it.operation, super::Operation::Touch(_)))
             .map(|it| &it.past);
-        touches.chain(self.tasks.values().map(|task| &task.past)).for_each(|past| floor.meet(past));
+        for past in touches.chain(self.tasks.values().map(|task| &task.past)) {
+            floor = floor.meet(past);
+        }
 
-        let alone = self
-            .tasks
-            .values()
-            .filter_map(|task| if let Runs::Alone(line) = &task.runs { Some(line) } else { None });
+        let alone = self.tasks.values().filter_map(|task| {
+            if let Runs::Alone(line) = &task.runs { Some(&**line) } else { None }
+        });
         let lines =
             self.tracks.values().map(|it| &it.line).chain(self.lanes.values().map(|it| &it.line));
-        let mut used =
-            lines.chain(alone).chain([&self.host]).filter_map(|line| line.slot).collect();
-        let size = self.memory.prune(&floor, &mut used);
-        self.slots.free_all_but(&used);
-        size + self.points.len() + self.tracks.len() + self.tasks.len() + queued().count()
+        let used = lines.chain(alone).chain([&self.host]).filter_map(|line| line.slot).collect();
+        let size = self.memory.prune(&floor, used);
+        // A table that was once large takes as long to go through as if it still were.
+        let tables = self.points.capacity() + self.tracks.capacity() + self.tasks.capacity();
+        size + tables / 2 + queued().count()
     }
 }

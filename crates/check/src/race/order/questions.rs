@@ -3,19 +3,17 @@
 //! Such a wait covers what was queued when it began. What other threads queue while it lasts may
 //! still be running when it returns.
 
-use std::sync::Arc;
-
 use device_sync_core::observe::PointId;
 use device_sync_core::{Device, StreamId};
 
-use super::{Clock, Operation, Order, Point, Queued, Runs, Shared, Task, Track};
+use super::{Clock, Order, Point, Runs, SharedPoint, Task};
 
 /// What its thread will know once it is answered.
 #[derive(Default)]
 pub(super) struct Question {
     known: Clock,
     /// The ends of the streams that had something left to take in.
-    ends: Vec<Shared>,
+    ends: Vec<SharedPoint>,
     /// It is about this stream's callbacks, up to this serial.
     callbacks: Option<(StreamId, u64)>,
 }
@@ -28,42 +26,26 @@ impl Question {
         };
         self.callbacks.is_some_and(|(stream, serial)| own == stream && task.serial <= serial)
     }
-
-    fn cover(&mut self, id: StreamId, track: &mut Track, serial: u64) {
-        match track.queue.back().map(|last| &last.operation) {
-            None => self.known.join(&track.line.clock),
-            // So that polling a busy stream does not grow its queue.
-            Some(Operation::Reach(end)) => self.ends.push(Arc::clone(end)),
-            Some(_) => {
-                let end = Point::on(id);
-                let operation = Operation::Reach(Arc::clone(&end));
-                track.queue.push_back(Queued { operation, past: Clock::default(), serial });
-                self.ends.push(end);
-            }
-        }
-    }
 }
 
 impl Order {
     pub(super) fn ask_stream(&mut self, point: PointId, stream: StreamId) {
         let mut question = Question::default();
         if let Some(track) = self.tracks.get_mut(&stream) {
-            question.cover(stream, track, self.serial);
+            match track.end(stream) {
+                Some(end) => question.ends.push(end),
+                None => question.known = track.line.clock.clone(),
+            }
         }
         self.questions.insert(point, question);
     }
 
     /// About all of the device's streams, or its blocking ones.
     pub(super) fn ask_device(&mut self, point: PointId, device: Device, only_blocking: bool) {
-        let gone = self.gone.get(&device);
-        let known = gone.map(|gone| if only_blocking { &gone.blocking } else { &gone.all });
-        let mut question =
-            Question { known: known.cloned().unwrap_or_default(), ..Default::default() };
-        for (&id, track) in &mut self.tracks {
-            if track.device == device && (track.is_blocking || !only_blocking) {
-                question.cover(id, track, self.serial);
-            }
-        }
+        let (streams, mut question) =
+            (self.devices.entry(device).or_default(), Question::default());
+        let group = if only_blocking { &mut streams.blocking } else { &mut streams.all };
+        question.ends = group.ends(&mut self.tracks, &mut question.known);
         self.questions.insert(point, question);
     }
 
@@ -87,24 +69,30 @@ impl Order {
 
     /// Tells the calling thread of all that comes before `point`, which is a question or not.
     pub(super) fn learn(&mut self, point: PointId) {
-        let mut learnt = Clock::default();
-        let question = self.questions.get(&point);
-        let ends = question.into_iter().flat_map(|it| &it.ends).chain(self.points.get(&point));
-        for end in ends {
-            let Point { clock, stream, .. } = &*end.lock();
-            // After a fault, a version ends before its stream's host work has been dropped.
-            let so_far = || Some(&self.tracks.get(stream.as_ref()?)?.line.clock);
-            clock.as_ref().or_else(so_far).into_iter().for_each(|clock| learnt.join(clock));
+        let ends = self.questions.get(&point).into_iter().flat_map(|it| &it.ends);
+        for end in Vec::from_iter(ends.chain(self.points.get(&point)).cloned()) {
+            self.learn_point(&end);
         }
-        if let Some(question) = question {
-            learnt.join(&question.known);
+        if let Some(question) = self.questions.get(&point) {
+            let mut learnt = question.known.clone();
             // A callback in stream order counts as run a moment before its end is reported.
             let running = self.running.values().filter_map(|id| self.tasks.get(id));
             running
                 .filter(|task| question.awaits(task))
                 .for_each(|task| learnt.join(&self.clock_of(task)));
+            self.clock_here().join(&learnt);
         }
-        self.clock_here().join(&learnt);
+        self.publish();
+    }
+
+    pub(super) fn learn_point(&mut self, point: &SharedPoint) {
+        self.catch_up_with(point);
+        let Point { clock, stream, moved, .. } = &*point.lock();
+        // After a fault, a version ends although a gate before it is shut.
+        let so_far = || Some(self.tracks.get(stream.as_ref()?)?.line.clock.clone());
+        let (clock, (line, ..)) = (clock.clone().or_else(so_far).unwrap_or_default(), self.here());
+        line.clock.join(&clock);
+        line.trail.note_wait(moved.as_ref());
     }
 
     /// How far the line of a stream's callback has got.
