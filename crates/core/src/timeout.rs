@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use crate::completion::{Completion, CompletionFuture};
-use crate::device::{Error, Result, lease_timer};
+use crate::device::{Error, Result, SimulatedWait, lease_timer};
 use crate::diagnostics::timed_out;
 use crate::marker::{Marker, MarkerFuture};
 use crate::threading::Timer;
@@ -60,6 +60,8 @@ pub struct TimeoutFuture {
     deadline: Option<Instant>,
     /// Wakes the task that polled last.
     alarm: Option<Timer>,
+    /// Set if a simulator decides when the time runs out, in place of the clock and the alarm.
+    simulated: Option<SimulatedWait>,
 }
 
 enum Awaited {
@@ -67,26 +69,54 @@ enum Awaited {
     Completion(CompletionFuture),
 }
 
+impl Awaited {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        match self {
+            Self::Marker(future) => Pin::new(future).poll(context),
+            Self::Completion(future) => Pin::new(future).poll(context),
+        }
+    }
+
+    fn marker(&self) -> Option<&Marker> {
+        match self {
+            Self::Marker(future) => Some(future.marker()),
+            Self::Completion(future) => future.marker(),
+        }
+    }
+
+    fn begin_simulated_wait(&self, deadline: Instant) -> Option<SimulatedWait> {
+        match self {
+            Self::Marker(future) => future.marker().begin_simulated_wait(Some(deadline)),
+            Self::Completion(future) => future.begin_simulated_wait(Some(deadline)),
+        }
+    }
+}
+
 impl TimeoutFuture {
     fn new(awaited: Awaited, timeout: Duration) -> Self {
         let deadline = Instant::now().checked_add(timeout);
-        Self { awaited: Some(awaited), timeout, deadline, alarm: None }
+        Self { awaited: Some(awaited), timeout, deadline, alarm: None, simulated: None }
     }
 
     fn poll_outcome(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
         // The clock is read before the work is, so that work which ends before the deadline is
         // never reported as late.
         let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        let (outcome, marker) = match self.awaited.as_mut().ok_or(Error::PolledAfterEnd)? {
-            Awaited::Marker(future) => {
-                (Pin::new(&mut *future).poll(context), Some(future.marker()))
-            }
-            Awaited::Completion(future) => (Pin::new(&mut *future).poll(context), future.marker()),
-        };
-        if outcome.is_pending() && is_late {
-            return Poll::Ready(Err(timed_out(self.timeout, marker.and_then(Marker::record))));
+        let awaited = self.awaited.as_mut().ok_or(Error::PolledAfterEnd)?;
+        let outcome = awaited.poll(context);
+        let Some(deadline) = self.deadline.filter(|_| outcome.is_pending()) else { return outcome };
+        if self.simulated.is_none() {
+            self.simulated = awaited.begin_simulated_wait(deadline);
         }
-        if let Some(deadline) = self.deadline.filter(|_| outcome.is_pending()) {
+        let has_run_out = match &self.simulated {
+            Some(wait) => wait.has_run_out(Some(context.waker()))?,
+            None => None,
+        };
+        if has_run_out.unwrap_or(is_late) {
+            let record = awaited.marker().and_then(Marker::record);
+            return Poll::Ready(Err(timed_out(self.timeout, record)));
+        }
+        if has_run_out.is_none() {
             let (_lease, waker) = (lease_timer()?, context.waker().clone());
             self.alarm = Some(Timer::set(deadline, move || waker.wake()));
         }
@@ -107,7 +137,7 @@ impl Future for TimeoutFuture {
         self.cancel_alarm();
         let outcome = self.poll_outcome(context);
         if outcome.is_ready() {
-            self.awaited = None;
+            (self.awaited, self.simulated) = (None, None);
         }
         outcome
     }

@@ -4,9 +4,10 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use super::{Completion, Resolution, Round, report_seen};
-use crate::device::Result;
+use crate::device::{Result, SimulatedWait};
 use crate::marker::{Marker, MarkerFuture};
 
 /// The future of a [`Completion`], which gives what [`Completion::finish`] would.
@@ -23,12 +24,22 @@ pub struct CompletionFuture {
     /// The key of its waker in the round.
     key: Option<u64>,
     recorded: Option<MarkerFuture>,
+    /// Set while the round is unresolved, if a simulator is in charge.
+    simulated: Option<SimulatedWait>,
 }
 
 impl CompletionFuture {
     /// The marker that it waits for, once a poll has found the completion recorded.
     pub(crate) fn marker(&self) -> Option<&Marker> {
         self.recorded.as_ref().map(MarkerFuture::marker)
+    }
+
+    /// Tells the simulator, if there is one, of a timed wait for this future.
+    pub(crate) fn begin_simulated_wait(&self, deadline: Option<Instant>) -> Option<SimulatedWait> {
+        match self.marker() {
+            Some(marker) => marker.begin_simulated_wait(deadline),
+            None => self.round.begin_simulated_wait(deadline),
+        }
     }
 }
 
@@ -37,10 +48,17 @@ impl Future for CompletionFuture {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         let this = &mut *self;
+        let simulated = this.simulated.take();
         let recorded = match &mut this.recorded {
             Some(recorded) => recorded,
             none => match this.round.poll(&mut this.key, context.waker()) {
-                None => return Poll::Pending,
+                None => {
+                    this.simulated = simulated.or_else(|| this.round.begin_simulated_wait(None));
+                    if let Some(wait) = &this.simulated {
+                        wait.has_run_out(Some(context.waker()))?;
+                    }
+                    return Poll::Pending;
+                }
                 Some(Resolution::Set(outcome, signal)) => {
                     return Poll::Ready(report_seen(outcome, signal));
                 }
@@ -70,7 +88,7 @@ impl IntoFuture for &Completion {
     type IntoFuture = CompletionFuture;
 
     fn into_future(self) -> CompletionFuture {
-        CompletionFuture { round: self.round(), key: None, recorded: None }
+        CompletionFuture { round: self.round(), key: None, recorded: None, simulated: None }
     }
 }
 

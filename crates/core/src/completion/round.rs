@@ -8,10 +8,13 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
+use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
 
-use crate::device::{Error, Result, Status, in_host_fn, lease_timer};
+use crate::device::{
+    Awaited, Error, Result, SimulatedWait, Simulation, Status, in_host_fn, lease_timer,
+};
 use crate::marker::Marker;
 use crate::observe::{self, Observation, SignalSpan, TaskKind, as_task};
 use crate::threading::sync::{Condvar, Mutex, PerProcess};
@@ -43,11 +46,19 @@ pub(super) fn report_seen(outcome: Result<()>, signal: Option<Arc<SignalSpan>>) 
     outcome
 }
 
-#[derive(Default)]
 pub(super) struct Round {
     /// Set once, under the waiters' lock.
     resolution: ArcSwapOption<Resolution>,
     waiters: PerProcess<Waiters>,
+    /// The simulated schedule in which it was made, whose simulator runs its callbacks and wakers.
+    made_in: Option<Simulation>,
+}
+
+impl Default for Round {
+    fn default() -> Self {
+        let (resolution, waiters) = Default::default();
+        Self { resolution, waiters, made_in: Simulation::current() }
+    }
 }
 
 #[derive(Default)]
@@ -99,6 +110,11 @@ impl Round {
                 let _ = self.schedule_callback(&Resolution::Set(Err(refusal), None), once(shared));
             }
         }
+        if let Some(simulator) = self.made_in.and_then(Simulation::simulator) {
+            wakers.into_values().for_each(|it| simulator.submit(None, Box::new(|| it.wake())));
+            simulator.catch_up();
+            return Ok(());
+        }
         // A waker may poll its task on the spot, which is not allowed in host work, so a worker
         // wakes it. If no thread can be had, waking it here is still better than never.
         let elsewhere = (!wakers.is_empty() && in_host_fn()).then(TimerLease::new);
@@ -118,7 +134,14 @@ impl Round {
             Resolution::Set(outcome, signal) => {
                 let task =
                     as_task(TaskKind::Detached, move |()| callback(report_seen(outcome, signal)));
-                self.waiters.get().queue.push(shared_workers(), Box::new(move || task(())));
+                let (queue, task) = (&self.waiters.get().queue, Box::new(move || task(())));
+                match self.made_in.and_then(Simulation::simulator) {
+                    Some(simulator) => {
+                        simulator.submit(Some(Arc::as_ptr(queue).addr()), task);
+                        simulator.catch_up();
+                    }
+                    None => queue.push(shared_workers(), task),
+                }
                 Ok(())
             }
         }
@@ -135,8 +158,24 @@ impl Round {
         self.schedule_callback(&resolution, callback)
     }
 
+    /// Tells the simulator of a wait, if this round or the calling thread has one.
+    pub(super) fn begin_simulated_wait(&self, deadline: Option<Instant>) -> Option<SimulatedWait> {
+        let begin = |it: Simulation| it.begin_wait(Awaited::Completion, deadline);
+        self.made_in.and_then(begin).or_else(|| begin(Simulation::current()?))
+    }
+
+    /// Blocks until the round is resolved. If a simulator finds that it never will be, this waiter
+    /// alone is given that error as the outcome.
     pub(super) fn wait(&self) -> Resolution {
         let waiters = self.waiters.get();
+        if let Some(wait) = self.begin_simulated_wait(None) {
+            waiters.state.lock().blocked_threads += 1;
+            let waited = wait.block_until(|| self.resolution.load().is_some());
+            waiters.state.lock().blocked_threads -= 1;
+            if waited.is_err() {
+                return Resolution::Set(waited, None);
+            }
+        }
         let mut state = waiters.state.lock();
         loop {
             if let Some(resolution) = self.resolution() {

@@ -1,15 +1,17 @@
 //! One backend's worker threads, and a count of the jobs that it has in the background.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use super::{DeviceType, Error, Result, Retries};
+use super::{DeviceType, Error, Result, Retries, Simulator};
 use crate::threading::sync::Mutex;
 use crate::threading::{MAX_WORKERS, TimerLease, WorkerPool};
 
 pub(crate) struct Background {
     /// They run callbacks, and destroy what could not be destroyed where it was dropped.
     pub(crate) workers: WorkerPool,
+    /// If there is one, it runs the jobs of the workers and the poller.
+    pub(super) simulator: OnceLock<&'static dyn Simulator>,
     pub(super) retries: Retries,
     /// The message of the first callback to panic.
     pub(crate) first_panic: Mutex<Option<Arc<str>>>,
@@ -20,9 +22,9 @@ pub(crate) struct Background {
 
 impl Background {
     pub(super) fn new() -> Self {
-        let (retries, first_panic, begun, ended) = Default::default();
+        let (simulator, retries, first_panic, begun, ended) = Default::default();
         let workers = WorkerPool::new("dsync-worker", MAX_WORKERS);
-        Self { workers, retries, first_panic, begun, ended }
+        Self { workers, simulator, retries, first_panic, begun, ended }
     }
 
     /// Counts a job until the result is dropped. `release_all` waits for all counted jobs.
@@ -51,7 +53,10 @@ impl DeviceType {
     /// Runs `job` on a worker, where the driver may be called. If it blocks, it delays no other
     /// job.
     pub(crate) fn spawn_cleanup(self, job: impl FnOnce() + Send + 'static) {
-        self.background().workers.spawn(self.background_job(job));
+        let job = self.background_job(job);
+        let Some(simulator) = self.simulator() else { return self.background().workers.spawn(job) };
+        simulator.submit(None, Box::new(job));
+        simulator.catch_up();
     }
 
     /// Wraps `job` so that it can call the driver on a background thread. It is counted from now

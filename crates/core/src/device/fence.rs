@@ -72,8 +72,13 @@ impl FenceBlocker {
         Self::new(ty, |state| &mut state.gates)
     }
 
-    /// `None` if the backend has no fence.
+    /// `None` if the backend has no fence. All of a simulated backend's host work comes this way,
+    /// so its simulator is told of the caller here.
+    #[track_caller]
     pub(crate) fn host_work(ty: DeviceType) -> Option<Self> {
+        if let Some(simulator) = ty.simulator() {
+            simulator.note_site(std::panic::Location::caller());
+        }
         ty.table().has_device_fence().then(|| Self::new(ty, |state| &mut state.host_work))
     }
 

@@ -178,9 +178,16 @@ impl Device {
     #[inline(always)]
     pub(crate) fn call<T>(self, call: impl FnOnce(&dyn DynBackend) -> Result<T>) -> Result<T> {
         match self.fault() {
-            Some(fault) => Err(fault),
+            Some(fault) => Err(self.deadlock_or(fault)),
             None => self.record_fault(call(self.table())),
         }
+    }
+
+    /// A fault is reported only once running host work has returned. If a simulator has found that
+    /// it never will, calls give that error instead, which ends the waits and frees nothing.
+    #[cold]
+    fn deadlock_or(self, fault: Error) -> Error {
+        self.0.ty.simulator().and_then(|it| it.deadlock()).unwrap_or(fault)
     }
 
     /// As [`call`](Self::call), with this device current.

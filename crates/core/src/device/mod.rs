@@ -40,6 +40,8 @@ mod pending_work;
 mod reason;
 pub mod registry;
 mod retry;
+#[doc(hidden)]
+pub mod simulation;
 mod spec;
 mod typed_backend;
 
@@ -74,6 +76,7 @@ pub use out_of_memory::OutOfMemory;
 pub use pending_work::{Cause, Link, PendingWork};
 pub use reason::UnsupportedReason;
 use retry::Retries;
+pub(crate) use simulation::{Awaited, SimulatedWait, Simulation, Simulator};
 pub use spec::DeviceSpec;
 use spec::clean_name;
 pub use typed_backend::Backend;

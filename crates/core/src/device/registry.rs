@@ -5,6 +5,8 @@
 
 use std::iter;
 
+#[doc(hidden)]
+pub use super::simulation;
 use super::{
     BackendState, DeviceGuardImpl, DeviceType, Error, Result, clean_name, excerpt, watch_forks,
 };

@@ -4,6 +4,7 @@
 //! marker holds a version it is never recorded again, so a marker names the same point for good.
 
 mod future;
+mod simulated;
 
 use std::hash::{Hash, Hasher};
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -86,9 +87,11 @@ impl Marker {
     /// which says what the marker is stuck behind.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         let Some(version) = self.version() else { return Ok(()) };
-        let finished = version
-            .report_seen(version.wait(Instant::now().checked_add(timeout)))?
-            .into_result()?;
+        let status = match Instant::now().checked_add(timeout) {
+            Some(deadline) if self.simulation().is_some() => self.wait_simulated(version, deadline),
+            deadline => version.wait(deadline),
+        };
+        let finished = version.report_seen(status)?.into_result()?;
         if finished { Ok(()) } else { Err(timed_out(timeout, self.record())) }
     }
 
@@ -120,7 +123,8 @@ impl Marker {
         if earliest.is_empty() {
             return Err(Error::NoMarkers);
         }
-        while backoff.pause(deadline) {
+        let simulated = earliest.iter().find_map(|marker| marker.begin_simulated_wait(deadline));
+        while simulated::pause(simulated.as_ref())?.unwrap_or_else(|| backoff.pause(deadline)) {
             let mut versions = earliest.iter().filter_map(|marker| marker.version());
             let changed = versions.any(|version| version.status() != Ok(Status::Pending));
             if let Some(outcome) = changed.then(first_ended).flatten() {

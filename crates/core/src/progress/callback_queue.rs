@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::device::{DeviceType, Error, JobGuard, Result};
+use crate::device::{Awaited, DeviceType, Error, JobGuard, Result, Simulation};
 use crate::threading::sync::{Condvar, HAS_CLOCK, Mutex, MutexGuard, thread_local};
 use crate::threading::{SerialQueue, Task, catch_panic};
 use crate::values::StreamId;
@@ -38,6 +38,12 @@ struct Unfinished {
     issued: u64,
 }
 
+impl Unfinished {
+    fn has_any_up_to(&self, last: u64) -> bool {
+        self.numbers.first().is_some_and(|&first| first <= last)
+    }
+}
+
 impl CallbackQueue {
     pub(crate) fn new(ty: DeviceType, stream: StreamId) -> Arc<Self> {
         let (queue, unfinished, finished) = Default::default();
@@ -65,9 +71,15 @@ impl CallbackQueue {
         if !self.unfinished.lock().numbers.is_empty() {
             self.ty.background().workers.require_thread().map_err(Error::no_thread)?;
         }
+        let last = self.unfinished.lock().issued;
+        if let Some(wait) =
+            Simulation::of(self.ty).and_then(|it| it.begin_wait(Awaited::Callbacks, None))
+        {
+            wait.block_until(|| !self.unfinished.lock().has_any_up_to(last))?;
+        }
         let mut unfinished = self.unfinished.lock();
-        let (last, mut checked) = (unfinished.issued, None);
-        while unfinished.numbers.first().is_some_and(|&first| first <= last) {
+        let mut checked = None;
+        while unfinished.has_any_up_to(last) {
             if !HAS_CLOCK || !self.ty.has_driver() || self.ty.is_forked_or_exiting() {
                 self.finished.wait(&mut unfinished);
             } else if checked.get_or_insert_with(Instant::now).elapsed() < CHECK_EVERY {
@@ -103,7 +115,11 @@ impl PendingCallback {
             }
             drop(self);
         };
-        callbacks.queue.push(&ty.background().workers, Box::new(task));
+        let Some(simulator) = ty.simulator() else {
+            return callbacks.queue.push(&ty.background().workers, Box::new(task));
+        };
+        simulator.submit(Some(Arc::as_ptr(&callbacks).addr()), Box::new(task));
+        simulator.catch_up();
     }
 }
 

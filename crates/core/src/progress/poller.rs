@@ -2,7 +2,8 @@
 //!
 //! Each backend has one poller, which has a thread only while some stream is scheduled with it. A
 //! stream on a backend with `NOTIFY` leaves the poller between notifications. Any other stream
-//! stays, and is polled at the pace of a [`Backoff`].
+//! stays, and is polled at the pace of a [`Backoff`]. A simulator takes the poller's place for as
+//! long as the notifications suffice.
 
 use std::cell::Cell;
 use std::mem;
@@ -43,6 +44,21 @@ struct Inbox {
 impl Poller {
     /// Has the stream's poller call `poll_watches` on it until that says to stop.
     pub(super) fn schedule(stream: Arc<StreamState>) {
+        let ty = stream.device.device_type();
+        let Some(simulator) = ty.simulator() else { return Self::schedule_on_thread(stream) };
+        let guard = ty.background().job_guard();
+        let poll = move || {
+            let (_guard, mut progress) = (guard, false);
+            match stream.poll_watches(ForkEpoch::current(), &mut progress) {
+                true if progress => Self::schedule(stream),
+                true => Self::schedule_on_thread(stream),
+                false => {}
+            }
+        };
+        simulator.submit(None, Box::new(poll));
+    }
+
+    fn schedule_on_thread(stream: Arc<StreamState>) {
         let ty = stream.device.device_type();
         let poller = ty.attached().poller.get_or_init(|| {
             // The thread exits when nothing has been watched for a while, so a burst is over by

@@ -74,6 +74,10 @@ impl Version {
         }
         list.added += 1;
         list.watches.insert(key, Watch { version: Arc::clone(self), action, _lease });
+        drop(list);
+        if let Some(simulator) = record.timeline.device_type.simulator() {
+            simulator.catch_up();
+        }
         Ok(key)
     }
 
@@ -218,7 +222,11 @@ impl StreamState {
             watches.lock().poller_holds_version = false;
             *progress = true;
             let _ = catch_panic(|| match action {
-                WatchAction::Wake(waker) => waker.wake(),
+                // A woken task runs at once, so a simulator wakes one at a time.
+                WatchAction::Wake(waker) => match ty.simulator() {
+                    Some(simulator) => simulator.submit(None, Box::new(|| waker.wake())),
+                    None => waker.wake(),
+                },
                 WatchAction::Call(call) => call(outcome),
             });
             if !epoch.is_current() {
