@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::panic::Location;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
@@ -14,11 +15,12 @@ use device_sync_core::backend::{
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, EventFlags, Result, Stream};
 
-use crate::engine::{Engine, Guard, SLOW_FACTOR};
+use crate::engine::{Engine, Guard, take_site};
 use crate::options::Sim;
+use crate::plan::Site;
 use crate::probe::Thread;
 use crate::schedule::Schedule;
-use crate::world::{Goal, Operation, Point};
+use crate::world::{Operation, Point};
 
 thread_local! {
     /// Whether this is one of core's workers, whose calls never move the schedule.
@@ -77,14 +79,16 @@ impl SimEvent {
 }
 
 /// Queues a kernel that faults the stream's device for the rest of the schedule.
+#[track_caller]
 pub fn queue_fault(stream: &Stream) -> Result<()> {
     let backend = stream.device().device_type().downcast::<SimBackend>()?;
-    backend.launch(backend.native_stream(stream)?, None)
+    backend.launch(backend.native_stream(stream)?, None, Location::caller())
 }
 
 impl Sim {
     /// The simulator as an ordinary backend, to register. Each new thread that finds it idle gets
-    /// the next schedule. Nothing checks it for panics.
+    /// the next schedule. Nothing checks it for panics, its callbacks run when the system lets them,
+    /// and it has no [`stalls`](Self::stalls).
     pub fn backend(&self) -> SimBackend {
         SimBackend { next_seed: Some(Mutex::new(self.seeds.start)), ..SimBackend::for_runs(self) }
     }
@@ -105,16 +109,9 @@ impl SimBackend {
 
     /// The state, for a call about `device`.
     fn enter(&self, device: usize) -> Result<Guard<'_>> {
-        let mut state = self.engine.lock();
+        let state = self.engine.enter();
         if device >= state.options.devices {
             return Err(Error::driver("the simulator", 101, "no such device"));
-        }
-        if state.is_host() {
-            state.stats.host_calls += 1;
-            // The piece that has just woken the host must end before the host sees anything.
-            while state.in_round() {
-                self.engine.changed.wait(&mut state);
-            }
         }
         state.world.health(device).map(|()| state)
     }
@@ -146,7 +143,7 @@ impl SimBackend {
     /// As `enter_stream`, once the stream has room for another operation.
     fn enter_to_push(&self, stream: &SimStream) -> Result<(Guard<'_>, usize)> {
         let (mut state, queue) = self.enter_stream(stream)?;
-        let Some(depth) = state.options.queue_depth.filter(|_| !IS_WORKER.get()) else {
+        let Some(depth) = state.options.queue_depth.filter(|_| !is_worker()) else {
             return Ok((state, queue));
         };
         let room = state.world.room(queue, depth);
@@ -157,7 +154,7 @@ impl SimBackend {
 
     /// Makes the calling thread the one whose calls move the schedule.
     fn become_host(&self, state: &mut Guard<'_>) {
-        if !IS_WORKER.get() && !state.is_host() {
+        if !is_worker() && !state.is_host() {
             state.stats.host = Some(Thread::current());
             if let Some(mut seed) =
                 self.next_seed.as_ref().filter(|_| state.world.is_idle()).map(Mutex::lock)
@@ -168,54 +165,17 @@ impl SimBackend {
         }
     }
 
-    fn launch(&self, stream: &SimStream, work: Option<HostFn>) -> Result<()> {
+    fn launch(&self, stream: &SimStream, work: Option<HostFn>, site: Site) -> Result<()> {
         let (mut state, queue) = self.enter_to_push(stream)?;
         self.become_host(&mut state);
-        state.world.push_work(queue, work);
-        advance_after_change(&self.engine, &mut state);
+        state.world.push_work(queue, work, site);
+        self.engine.advance_after_change(&mut state);
         Ok(())
     }
 
-    /// Answers a query. Repeated queries make the work advance, so that a polling loop ends.
-    fn poll(&self, mut state: Guard<'_>, device: usize, points: Vec<Point>) -> Result<Progress> {
-        if !state.world.are_reached(&points) {
-            state.stats.deadlock.clone().map_or(Ok(()), Err)?;
-        }
-        let epoch = state.epoch;
-        if !state.world.are_reached(&points) && state.is_host() {
-            state.stats.polls += 1;
-            if state.can_step() {
-                if state.stats.polls > state.world.schedule.polls_before_progress() {
-                    state.stats.polls = 0;
-                    self.engine.run_round(&mut state, Goal::OneStep(points.clone()));
-                }
-            } else if self.is_polling_forever(&mut state) {
-                return Err(self.engine.declare_deadlock(&mut state));
-            }
-        }
-        state.world.health(device)?;
-        Ok(if state.epoch != epoch || state.world.are_reached(&points) {
-            Progress::Done
-        } else {
-            Progress::Pending
-        })
-    }
-
-    /// Whether the program has asked without pause, for a long time, about work that cannot move.
-    fn is_polling_forever(&self, state: &mut Guard<'_>) -> bool {
-        const MANY: u32 = 100;
-        let changes = state.world.changes;
-        match state.stats.idle_polls_since {
-            Some((since, at)) if at == changes => {
-                let long = since.elapsed() >= state.options.patience.saturating_mul(SLOW_FACTOR);
-                long && state.stats.polls >= MANY && !state.is_working()
-            }
-            _ => {
-                (state.stats.idle_polls_since, state.stats.polls) =
-                    (Some((Instant::now(), changes)), 0);
-                false
-            }
-        }
+    fn poll(&self, mut state: Guard<'_>, device: usize, points: &[Point]) -> Result<Progress> {
+        let progress = self.engine.poll(&mut state, points)?;
+        state.world.health(device).map(|()| progress)
     }
 
     fn wait(
@@ -230,12 +190,9 @@ impl SimBackend {
     }
 }
 
-/// Lets the schedule act on a change that the program has made.
-fn advance_after_change(engine: &Arc<Engine>, state: &mut Guard<'_>) {
-    engine.notify_change(state);
-    if state.is_host() {
-        engine.run_round(state, Goal::Free);
-    }
+/// Whether this thread runs callbacks or host work, whose calls do not count as the host's.
+fn is_worker() -> bool {
+    IS_WORKER.get() || Engine::is_in_item()
 }
 
 fn out_of_memory(call: &str) -> Error {
@@ -274,7 +231,8 @@ unsafe impl DeviceGuardImpl for SimBackend {
     }
 
     fn prepare_worker(&self) {
-        IS_WORKER.set(true);
+        // With no thread to be had, a job runs on the program's own, which is no worker afterwards.
+        IS_WORKER.set(!Engine::is_in_item());
     }
 
     fn current_device(&self) -> Result<Option<usize>> {
@@ -303,7 +261,10 @@ unsafe impl DeviceGuardImpl for SimBackend {
         Ok(SimStream {
             backend_id: self.id,
             device,
-            place: Some((state.epoch, state.world.add_queue(device, options.kind))),
+            place: Some((
+                state.epoch,
+                state.world.add_queue(device, options.kind, options.name.as_deref()),
+            )),
         })
     }
 
@@ -314,7 +275,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
             entered => entered?,
         };
         let backlog = state.world.backlog(queue);
-        self.poll(state, stream.device, backlog)
+        self.poll(state, stream.device, &backlog)
     }
 
     fn synchronize_stream(&self, stream: &SimStream) -> Result<()> {
@@ -330,7 +291,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
     }
 
     fn launch_host_fn(&self, stream: &SimStream, work: HostFn) -> Result<()> {
-        self.launch(stream, Some(work))
+        self.launch(stream, Some(work), take_site().unwrap_or(Location::caller()))
     }
 
     fn hold(&self, stream: &SimStream) -> Result<Box<dyn NativeGate>> {
@@ -341,8 +302,8 @@ unsafe impl DeviceGuardImpl for SimBackend {
 
     fn create_event(&self, device: usize, options: &EventOptions) -> Result<SimEvent> {
         let mut state = self.enter(device)?;
-        state.stats.events += u64::from(!IS_WORKER.get());
-        if state.options.failing_event == Some(state.stats.events) && !IS_WORKER.get() {
+        state.stats.events += u64::from(!is_worker());
+        if state.options.failing_event == Some(state.stats.events) && !is_worker() {
             return Err(out_of_memory("creating an event"));
         }
         Ok(SimEvent {
@@ -375,7 +336,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
     fn query_event(&self, event: &SimEvent) -> Result<Progress> {
         let state = self.enter_event(event)?;
         let points = event.points(&state);
-        self.poll(state, event.device, points)
+        self.poll(state, event.device, &points)
     }
 
     fn wait_event(&self, event: &SimEvent, deadline: Option<Instant>) -> Result<Progress> {
@@ -387,7 +348,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
     fn notify_event(&self, event: &SimEvent, waker: Waker) -> Result<()> {
         self.require_own(event.backend_id)?;
         let mut state = self.engine.lock();
-        let point = event.points(&state).pop().unwrap_or(Point::Done(event.device, 0));
+        let point = event.points(&state).pop().unwrap_or(Point { queue: event.device, count: 0 });
         state.world.subscribe(point, waker);
         self.engine.notify_change(&mut state);
         Ok(())
@@ -409,8 +370,7 @@ impl NativeGate for SimGate {
         let mut state = self.engine.lock();
         if state.epoch == self.epoch {
             state.world.open_gate(self.gate);
-            state.stats.host_calls += u64::from(state.is_host());
-            advance_after_change(&self.engine, &mut state);
+            self.engine.advance_after_change(&mut state);
         }
     }
 }

@@ -20,23 +20,36 @@
 //!
 //! # What a seed fixes
 //!
-//! Host work runs one piece at a time, on another thread, while the program waits inside a call to
-//! the library. So for a program with one host thread, the seed fixes the whole order.
+//! Host work, callbacks and the waking of futures run one at a time, on another thread, while the
+//! program waits: inside a call to the library, in an executor or on a channel. So for a program
+//! with one host thread, the seed fixes the whole order, and with [`Sim::stalls`] also which timed
+//! waits run out.
 //!
-//! Further threads, and callbacks such as `on_complete`, run when the system lets them. Every
-//! schedule is then still legal, but a seed may not replay. The same goes where the simulator has to
-//! act by the clock: see [`Sim::patience`]. Timed events give real times.
+//! Further threads run when the system lets them, and so does host work or a callback that has
+//! blocked. Every schedule is then still legal, but a seed may not replay. The same goes where the
+//! simulator has to act by the clock: see [`Sim::patience`]. Timed events give real times.
+//!
+//! # Shrinking
+//!
+//! After a failure the closure runs again, a few dozen times as a rule, with ever more of the
+//! schedule put back in the order of the program's text. What is left is in [`Failure::decisions`].
 
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 
 mod backend;
 mod engine;
+mod failure;
 mod options;
+mod outcome;
+mod plan;
 mod probe;
 mod run;
 mod schedule;
+mod shrink;
+mod stalls;
 mod world;
 
 pub use backend::{SimBackend, SimEvent, SimStream, queue_fault};
+pub use failure::Failure;
 pub use options::Sim;
-pub use run::{Failure, Outcome};
+pub use outcome::Outcome;

@@ -9,6 +9,8 @@ pub struct Sim {
     pub(crate) devices: usize,
     pub(crate) seeds: std::ops::Range<u64>,
     pub(crate) patience: Duration,
+    pub(crate) stalls: bool,
+    pub(crate) shrinks: bool,
     pub(crate) fault_after: Option<u64>,
     pub(crate) failing_stream: Option<u64>,
     pub(crate) failing_event: Option<u64>,
@@ -32,6 +34,8 @@ impl Sim {
             devices: 1,
             seeds: 0..100,
             patience: Duration::from_millis(250),
+            stalls: false,
+            shrinks: true,
             fault_after: None,
             failing_stream: None,
             failing_event: None,
@@ -55,6 +59,38 @@ impl Sim {
     /// Runs this seed alone, as `DEVICE_SYNC_SEED` does.
     pub fn seed(mut self, seed: u32) -> Self {
         self.seeds = seed.into()..u64::from(seed) + 1;
+        self
+    }
+
+    /// Explores time too, so that a test reaches the code that runs after a deadline.
+    ///
+    /// In some seeds any of the library's timed waits or `.timeout()`s runs out while its work is
+    /// pending, however long it was given, at once and with no real sleep. In every seed one does
+    /// so as soon as no work can move. And in some seeds callbacks and `keep_alive`'s drops are
+    /// put off until the program waits for them. An executor's own timers keep the real time.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use device_sync_core::Stream;
+    /// # use device_sync_sim::Sim;
+    /// let mut timeouts = 0;
+    /// Sim::new().stalls().run(|ty| {
+    ///     let stream = Stream::new(ty.device(0)?)?;
+    ///     stream.enqueue(|| ())?;
+    ///     timeouts += u32::from(stream.mark()?.wait_timeout(Duration::from_secs(60)).is_err());
+    ///     Ok(())
+    /// });
+    /// assert!(0 < timeouts && timeouts < 100);
+    /// ```
+    pub fn stalls(mut self) -> Self {
+        self.stalls = true;
+        self
+    }
+
+    /// Reports a failure without its [decisions](crate::Failure::decisions), so that the closure
+    /// is never called again after it has failed.
+    pub fn no_shrinking(mut self) -> Self {
+        self.shrinks = false;
         self
     }
 
@@ -89,7 +125,9 @@ impl Sim {
     /// How long the simulator waits for what it cannot see. A quarter of a second unless set.
     ///
     /// - A wait behind a shut gate fails after this, unless another thread opens the gate. An
-    ///   `.await`, a polling loop or any other wait there, and host work that is blocked, get eight times as long.
+    ///   `.await`, a polling loop or any other wait there, a wait for a completion, and host work or
+    ///   a callback that is blocked, get eight times as long.
+    /// - A timed wait that nothing ends runs out at its deadline, or after sixteen times this.
     /// - Work goes on by itself when the program has made no call for this long, and the program
     ///   goes on when a piece of host work has not returned for this long. On Linux both happen
     ///   within milliseconds if the thread is blocked on a lock or a channel.

@@ -2,14 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-/// The time between two samples of a thread's state.
+/// The usual time between two samples of a thread's state.
 pub(crate) const INTERVAL: Duration = Duration::from_micros(300);
-/// A thread may wait a moment for any lock, so it must be found blocked this often in a row.
-const BLOCKED_SAMPLES: u32 = 4;
 
 /// A thread, as the system knows it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Thread(std::thread::ThreadId, i64);
+
+/// A system call in which a thread waits for another. Two samples are equal if it has not moved on.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Block {
+    digest: u64,
+    /// It may be the wait for a mutex, which is usually over in a moment.
+    may_be_lock: bool,
+}
 
 impl Thread {
     pub(crate) fn current() -> Self {
@@ -17,9 +23,13 @@ impl Thread {
         ME.with(|me| *me)
     }
 
-    /// `None` where the system does not tell. A sleep does not count: it ends by itself.
-    pub(crate) fn is_blocked(self) -> Option<bool> {
-        system::is_blocked(self.1)
+    /// `None` also where the system does not tell. A sleep does not count: it ends by itself.
+    pub(crate) fn block(self) -> Option<Block> {
+        system::block(self.1)
+    }
+
+    pub(crate) fn has_exited(self) -> bool {
+        system::has_exited(self.1)
     }
 }
 
@@ -27,12 +37,13 @@ impl Thread {
 pub(crate) struct StallTimer {
     count: u64,
     since: Instant,
-    blocked_samples: u32,
+    /// The block of the last samples, when it was first seen, and in how many.
+    blocked: Option<(Block, Instant, u32)>,
 }
 
 impl StallTimer {
     pub(crate) fn new() -> Self {
-        Self { count: u64::MAX, since: Instant::now(), blocked_samples: 0 }
+        Self { count: u64::MAX, since: Instant::now(), blocked: None }
     }
 
     /// How long `count` has had its present value.
@@ -45,40 +56,78 @@ impl StallTimer {
 
     /// Forgets the samples so far, so that the thread must be found blocked all over again.
     pub(crate) fn restart_samples(&mut self) {
-        self.blocked_samples = 0;
+        self.blocked = None;
     }
 
-    /// Whether the thread is blocked, or `count` has not changed for `patience`. Call it once in each `INTERVAL`.
-    pub(crate) fn is_stuck(
+    /// Samples the thread, and gives its block once that has lasted too long to be a passing one.
+    /// That takes less time if the thread `is_expected` to block, because a future is pending.
+    pub(crate) fn lasting_block(
         &mut self,
         count: u64,
-        thread: Option<Thread>,
-        patience: Duration,
-    ) -> bool {
+        thread: Thread,
+        is_expected: bool,
+    ) -> Option<Block> {
         let is_new = count != self.count;
-        let waited = self.unchanged_for(count);
-        let blocked = !is_new && thread.and_then(Thread::is_blocked) == Some(true);
-        self.blocked_samples = if blocked { self.blocked_samples + 1 } else { 0 };
-        self.blocked_samples >= BLOCKED_SAMPLES || waited >= patience
+        self.unchanged_for(count);
+        let earlier = self.blocked.take();
+        let block = (is_expected || !is_new).then(|| thread.block())??;
+        let (_, since, samples) =
+            earlier.filter(|it| it.0 == block).unwrap_or((block, Instant::now(), 0));
+        self.blocked = Some((block, since, samples + 1));
+        let (millis, earlier_samples) = match (block.may_be_lock, is_expected) {
+            (false, true) => (0, 0),
+            (false, false) => (1, 1),
+            (true, true) => (2, 3),
+            (true, false) => (10, 3),
+        };
+        (samples >= earlier_samples && since.elapsed() >= Duration::from_millis(millis))
+            .then_some(block)
     }
 }
 
 #[cfg(target_os = "linux")]
 mod system {
+    use std::fs::File;
+    use std::hash::{DefaultHasher, Hasher};
+    use std::io::Read;
+    use std::path::Path;
+
+    use super::Block;
+
     pub(super) fn id() -> i64 {
         // SAFETY: the call has no precondition.
         unsafe { libc::gettid() }.into()
     }
 
-    pub(super) fn is_blocked(thread: i64) -> Option<bool> {
-        let state = std::fs::read_to_string(format!("/proc/self/task/{thread}/syscall")).ok()?;
-        let call = state.split(' ').next()?.parse();
-        Some(
-            [libc::SYS_futex, libc::SYS_epoll_pwait]
-                .into_iter()
-                .chain(EPOLL_WAIT)
-                .any(|it| call == Ok(it)),
-        )
+    /// The start of one of the thread's files.
+    fn read<'a>(thread: i64, name: &str, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let length =
+            File::open(format!("/proc/self/task/{thread}/{name}")).ok()?.read(buffer).ok()?;
+        buffer.get(..length)
+    }
+
+    pub(super) fn block(thread: i64) -> Option<Block> {
+        let mut buffer = [0; 256];
+        // A thread that has been woken may show its old call until it runs, but it is not asleep.
+        let status = read(thread, "stat", &mut buffer)?;
+        if !status.rsplit(|&byte| byte == b')').next()?.starts_with(b" S") {
+            return None;
+        }
+        let line = str::from_utf8(read(thread, "syscall", &mut buffer)?).ok()?;
+        let mut fields = line.split(' ');
+        let call = fields.next()?.parse().ok()?;
+        // The mutexes of Rust and of the C library wait while their word is 2.
+        let may_be_lock = call == libc::SYS_futex && fields.nth(2) == Some("0x2");
+        let mut hasher = DefaultHasher::new();
+        hasher.write(line.as_bytes());
+        [Some(libc::SYS_futex), Some(libc::SYS_epoll_pwait), EPOLL_WAIT]
+            .contains(&Some(call))
+            .then(|| Block { digest: hasher.finish(), may_be_lock })
+    }
+
+    pub(super) fn has_exited(thread: i64) -> bool {
+        let exists = |thread| Path::new(&format!("/proc/self/task/{thread}")).exists();
+        !exists(thread) && exists(id())
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -93,7 +142,11 @@ mod system {
         0
     }
 
-    pub(super) fn is_blocked(_thread: i64) -> Option<bool> {
+    pub(super) fn block(_thread: i64) -> Option<super::Block> {
         None
+    }
+
+    pub(super) fn has_exited(_thread: i64) -> bool {
+        false
     }
 }

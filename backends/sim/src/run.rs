@@ -1,17 +1,26 @@
 //! Running a test under each schedule in turn.
 
+use std::collections::BTreeMap;
+use std::env;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{env, fmt};
 
+use device_sync_core::registry::{self, simulation};
 use device_sync_core::sync::{Mutex, PerProcess};
-use device_sync_core::{Backend, DeviceType, Error, Result, registry};
+use device_sync_core::{Backend, DeviceType, Error, Result};
 
 use crate::backend::SimBackend;
+use crate::engine::{Hooks, State};
+use crate::failure::{Failure, SEED};
 use crate::options::Sim;
-
-const SEED: &str = "DEVICE_SYNC_SEED";
+use crate::outcome::Outcome;
+use crate::plan::{Plan, Trace};
+use crate::schedule::Schedule;
+use crate::shrink::shrink;
+use crate::stalls::Stalls;
+use crate::world::World;
 
 /// Backends that no run is using. A registered one is never freed, so they are used again.
 static SPARE: PerProcess<Mutex<Vec<Spare>>> = PerProcess::new();
@@ -19,70 +28,26 @@ static SPARE: PerProcess<Mutex<Vec<Spare>>> = PerProcess::new();
 /// A backend, after its number of devices.
 type Spare = (usize, Backend<SimBackend>);
 
-/// What a test's closure returns: `()`, or a `Result<()>` whose error fails the test.
-pub trait Outcome: sealed::Sealed {}
+/// A test's closure, which gives the message of its error.
+type Test<'a> = &'a mut dyn FnMut(DeviceType) -> Option<String>;
 
-impl<T: sealed::Sealed> Outcome for T {}
-
-mod sealed {
-    use device_sync_core::Result;
-
-    pub trait Sealed {
-        fn into_result(self) -> Result<()>;
-    }
-
-    impl Sealed for () {
-        fn into_result(self) -> Result<()> {
-            Ok(())
-        }
-    }
-
-    impl Sealed for Result<()> {
-        fn into_result(self) -> Result<()> {
-            self
-        }
-    }
+/// What decides the order in one call of the closure.
+enum Script {
+    Seed,
+    /// The seed, with its decisions recorded.
+    Recording,
+    Plan(Plan),
 }
 
-/// The first schedule under which a test failed, or why none could be run.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Failure {
-    /// The seed that replays it. `None` if the options were at fault.
-    pub seed: Option<u64>,
-    /// The panic's message, the closure's error, or the chain of a wait that could never end.
-    pub cause: String,
-    schedule: String,
-    depends_on_timing: bool,
+/// How one call of the closure went.
+struct Verdict {
+    failure: Option<Failure>,
+    /// The backend is fit for another schedule.
+    is_clean: bool,
+    /// The schedule has departed from the order of the program's text, and nothing has deadlocked.
+    may_shrink: bool,
+    trace: Option<Trace>,
 }
-
-impl Failure {
-    fn to_start(cause: impl fmt::Display) -> Self {
-        Self {
-            seed: None,
-            cause: cause.to_string(),
-            schedule: String::new(),
-            depends_on_timing: false,
-        }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cause, schedule, .. } = self;
-        let Some(seed) = self.seed else { return write!(f, "the simulator cannot run: {cause}") };
-        write!(
-            f,
-            "seed {seed} failed: {cause}\nin that schedule, {schedule}\nreplay it with {SEED}={seed}"
-        )?;
-        if self.depends_on_timing {
-            f.write_str(" (a thread blocked or was slow, so the order may differ)")?;
-        }
-        Ok(())
-    }
-}
-
-impl std::error::Error for Failure {}
 
 impl Sim {
     /// Runs `test` under each schedule, and then whatever it has left queued.
@@ -102,27 +67,39 @@ impl Sim {
 
     /// As [`run`](Self::run). It stops at the first schedule in which the closure, its host work or
     /// a stream's callback panics, the closure returns an error, or a wait can never end.
+    ///
+    /// It then calls the closure again to find the [decisions](Failure::decisions) that matter,
+    /// unless [told not to](Self::no_shrinking).
     pub fn try_run<O: Outcome>(
         &self,
         mut test: impl FnMut(DeviceType) -> O,
     ) -> Result<(), Failure> {
-        let seeds = self.chosen_seeds()?;
+        self.explore(&mut |ty| test(ty).failure())
+    }
+
+    fn explore(&self, test: Test<'_>) -> Result<(), Failure> {
+        let mut seeds = self.chosen_seeds()?;
         let backend = self.lease().map_err(Failure::to_start)?;
-        let mut outcome = Ok(());
-        for seed in seeds {
-            let (clean, failure) =
-                run_one(backend, seed, &mut || test(backend.device_type()).into_result());
-            outcome = failure.map_or(Ok(()), Err);
-            if !clean {
-                // Work is still stuck in it, so nobody gets it again.
-                return outcome;
+        let mut is_clean = true;
+        let failure = seeds.find_map(|seed| {
+            let verdict = self.run_one(backend, seed, Script::Seed, test);
+            is_clean = verdict.is_clean;
+            let mut failure = verdict.failure?;
+            if self.shrinks && verdict.may_shrink && !failure.depends_on_timing {
+                failure.decisions = shrink(&mut |plan| {
+                    let script = plan.map_or(Script::Recording, Script::Plan);
+                    let again = is_clean.then(|| self.run_one(backend, seed, script, test))?;
+                    is_clean = again.is_clean;
+                    again.failure.filter(|it| it.is_like(&failure)).and(again.trace)
+                });
             }
-            if outcome.is_err() {
-                break;
-            }
+            Some(failure)
+        });
+        // If work is still stuck in the backend, nobody gets it again.
+        if is_clean {
+            SPARE.get().lock().push((self.devices, backend));
         }
-        SPARE.get().lock().push((self.devices, backend));
-        outcome
+        failure.map_or(Ok(()), Err)
     }
 
     fn chosen_seeds(&self) -> Result<Range<u64>, Failure> {
@@ -153,57 +130,86 @@ impl Sim {
                 let name = format!("sim{}", REGISTERED.fetch_add(1, Ordering::Relaxed));
                 match registry::register(&name, SimBackend::for_runs(self)) {
                     Err(Error::DuplicateBackend { .. }) => {}
-                    registered => break registered?.downcast()?,
+                    registered => {
+                        let backend = registered?.downcast::<SimBackend>()?;
+                        let hooks = Box::leak(Box::new(Hooks(Arc::clone(&backend.engine))));
+                        simulation::attach(backend.device_type(), hooks);
+                        break backend;
+                    }
                 }
             },
         };
         backend.device_type().device_count()?;
-        let mut state = backend.engine.lock();
-        state.configure(self);
-        state.ty = Some(backend.device_type());
-        drop(state);
+        backend.engine.configure(self, backend.device_type());
         Ok(backend)
     }
-}
 
-/// Returns whether the backend is fit for another schedule, and the failure if there was one.
-fn run_one(
-    backend: Backend<SimBackend>,
-    seed: u64,
-    test: &mut dyn FnMut() -> Result<()>,
-) -> (bool, Option<Failure>) {
-    let engine = &backend.engine;
-    let _dropped_unlocked = { engine.lock().begin_schedule(seed) };
-    let own = match catch_unwind(AssertUnwindSafe(test)) {
-        Ok(outcome) => outcome.err().map(|error| error.to_string()),
-        Err(panic) => {
+    fn run_one(
+        &self,
+        backend: Backend<SimBackend>,
+        seed: u64,
+        script: Script,
+        test: Test<'_>,
+    ) -> Verdict {
+        let (engine, ty) = (&backend.engine, backend.device_type());
+        let (world, stalls) = self.prepare(seed, script);
+        engine.begin_schedule(world, stalls);
+        let outer = simulation::adopt_thread(Some(ty));
+        let own = catch_unwind(AssertUnwindSafe(|| test(ty))).unwrap_or_else(|panic| {
             let text = panic
                 .downcast_ref::<String>()
                 .map(String::as_str)
                 .or(panic.downcast_ref().copied());
             Some(format!("the test panicked: {}", text.unwrap_or("(the payload is not text)")))
-        }
-    };
-    let mut state = engine.lock();
-    // What went wrong first is the cause; the closure may only have passed it on.
-    let first = state.stats.failure.take().or(own);
-    state.stats.deadlock = None;
-    let tails = state.world.tails(|_, _| true);
-    let drained = engine.reach(&mut state, &tails, None);
-    drop(state);
-    let settled = drained.and_then(|_| backend.start_over());
+        });
+        simulation::adopt_thread(outer);
+        let mut state = engine.enter();
+        // What went wrong first is the cause; the closure may only have passed it on.
+        let first = state.stats.failure.take().or(own);
+        let drained = engine.drain(&mut state);
+        drop(state);
+        let settled = drained.and_then(|()| backend.start_over());
+        engine.end_schedule();
 
-    let mut state = engine.lock();
-    let last = match &settled {
-        Ok(panic) => panic.as_ref().map(|message| format!("a callback panicked: {message}")),
-        Err(error) => Some(error.to_string()),
-    };
-    let cause = first.or(state.stats.failure.take()).or(last);
-    let failure = |cause| Failure {
-        seed: Some(seed),
-        cause,
-        schedule: state.world.schedule.to_string(),
-        depends_on_timing: state.stats.depends_on_timing,
-    };
-    (settled.is_ok(), cause.map(failure))
+        let mut state = engine.lock();
+        let last = match &settled {
+            Ok(panic) => panic.as_ref().map(|message| format!("a callback panicked: {message}")),
+            Err(error) => Some(error.to_string()),
+        };
+        let failure = first.or(state.stats.failure.take()).or(last).map(|cause| Failure {
+            seed: Some(seed),
+            cause,
+            decisions: Vec::new(),
+            schedule: state.world.describe_schedule(),
+            depends_on_timing: state.stats.depends_on_timing,
+        });
+        let has_departed = state.world.has_lagged
+            || state.stalls.as_ref().is_some_and(|it| it.has_stalled || it.has_late_callbacks);
+        let may_shrink = has_departed && !state.stats.has_deadlocked;
+        Verdict { failure, is_clean: settled.is_ok(), may_shrink, trace: take_trace(&mut state) }
+    }
+
+    fn prepare(&self, seed: u64, script: Script) -> (World, Option<Stalls>) {
+        let records = !matches!(script, Script::Seed);
+        let (schedule, mut stalls) = match script {
+            Script::Seed | Script::Recording => (Schedule::new(seed), Stalls::seeded(seed)),
+            Script::Plan(Plan { order, stalls, has_late_callbacks }) => {
+                (Schedule::planned(order), Stalls::planned(stalls, has_late_callbacks))
+            }
+        };
+        let mut world = World::new(self.devices, schedule, self.fault_after);
+        (world.trace, stalls.trace) = (records.then(Vec::new), records.then(Vec::new));
+        (world, self.stalls.then_some(stalls))
+    }
+}
+
+/// What the schedule did, if that was recorded.
+fn take_trace(state: &mut State) -> Option<Trace> {
+    let (ran, mut labels) = (state.world.trace.take()?, BTreeMap::new());
+    for piece in &ran {
+        labels.entry(piece.queue).or_insert_with(|| state.world.label(piece.queue));
+    }
+    let has_late_callbacks = state.stalls.as_ref().is_some_and(|it| it.has_late_callbacks);
+    let stalled = state.stalls.as_mut().and_then(|it| it.trace.take()).unwrap_or_default();
+    Some(Trace { ran, stalled, has_late_callbacks, labels })
 }

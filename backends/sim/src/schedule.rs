@@ -1,9 +1,10 @@
 //! Which work goes next. A uniform choice would almost never starve a stream for long, so each seed
 //! stands for a strategy.
 
-use std::fmt;
-
 use fastrand::Rng;
+
+use crate::plan::PlannedOrder;
+use crate::world::{Choices, Demand, Priority};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Strategy {
@@ -33,6 +34,8 @@ pub(crate) struct Schedule {
     rng: Rng,
     /// Streams that have had work.
     streams: usize,
+    /// If there is one, it decides in place of the strategy.
+    plan: Option<PlannedOrder>,
 }
 
 impl Schedule {
@@ -47,7 +50,11 @@ impl Schedule {
             (_, 1) => Strategy::Random(rng.u8(16..240)),
             _ => Strategy::Ranked,
         };
-        Self { strategy, rng, streams: 0 }
+        Self { strategy, rng, streams: 0, plan: None }
+    }
+
+    pub(crate) fn planned(plan: PlannedOrder) -> Self {
+        Self { plan: Some(plan), ..Self::new(0) }
     }
 
     /// The behaviour of a stream that has just been given work, and had `old` before.
@@ -66,39 +73,57 @@ impl Schedule {
         }
     }
 
-    /// Whether eager streams take another step that nothing forces.
-    pub(crate) fn takes_unforced_step(&mut self) -> bool {
-        match self.strategy {
-            Strategy::Random(odds) => self.rng.u8(..) < odds,
-            _ => true,
-        }
+    /// Whether this is the behaviour of the one stream that is starved.
+    pub(crate) fn starves(&self, behaviour: Behaviour) -> bool {
+        matches!(self.strategy, Strategy::Starve(_)) && !behaviour.eager
     }
 
-    /// One of the streams that could run, each given with its behaviour and the age of its work.
-    pub(crate) fn pick(&mut self, choices: &[(usize, Behaviour, u64)]) -> Option<usize> {
-        let choice = match self.strategy {
-            Strategy::Random(_) => self.rng.choice(choices),
-            _ => choices.iter().max_by_key(|(_, behaviour, serial)| (behaviour.rank, *serial)),
-        };
-        choice.map(|&(queue, ..)| queue)
+    pub(crate) fn is_random(&self) -> bool {
+        matches!(self.strategy, Strategy::Random(_))
+    }
+
+    /// The priority of the piece with this serial, on a stream with this behaviour.
+    pub(crate) fn priority(&self, behaviour: Behaviour, serial: u64) -> Priority {
+        self.plan.as_ref().map_or((behaviour.rank, serial), |plan| plan.priority(serial))
+    }
+
+    pub(crate) fn planned_clock(&self, choices: &Choices) -> Option<u64> {
+        self.plan.as_ref().map(|plan| plan.clock(choices))
+    }
+
+    /// The queue that runs next, when `serials` pieces and gates have been queued. With no `demand`,
+    /// nothing forces one to.
+    pub(crate) fn pick(
+        &mut self,
+        choices: &Choices,
+        demand: Option<Demand>,
+        serials: u64,
+    ) -> Option<usize> {
+        match (&mut self.plan, self.strategy) {
+            (Some(plan), _) => plan.pick(choices, demand, serials),
+            (None, Strategy::Random(odds)) => {
+                let runs = choices.best().is_some() && (demand.is_some() || self.rng.u8(..) < odds);
+                runs.then(|| self.rng.choice(choices.queues()))?.copied()
+            }
+            (None, _) => choices.best_for(demand).map(|choice| choice.queue),
+        }
     }
 
     /// How many questions in a row are answered "pending" before work moves for the asker.
     pub(crate) fn polls_before_progress(&self) -> u32 {
         if self.strategy == Strategy::Eager { 0 } else { 8 }
     }
-}
 
-impl fmt::Display for Schedule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.strategy {
-            Strategy::Lazy => f.write_str("nothing runs until a wait forces it"),
-            Strategy::Eager => f.write_str("everything runs as soon as it is queued"),
-            Strategy::Starve(victim) => {
-                write!(f, "of the streams with work, number {} is starved", victim + 1)
+    /// The strategy in words. `starved` is what the starved stream is called, if it has had work.
+    pub(crate) fn describe(&self, starved: Option<String>) -> String {
+        match (self.strategy, starved) {
+            (Strategy::Lazy, _) => "nothing runs until a wait forces it".into(),
+            (Strategy::Starve(_), Some(stream)) => format!("{stream} is starved"),
+            (Strategy::Eager | Strategy::Starve(_), _) => {
+                "everything runs as soon as it is queued".into()
             }
-            Strategy::Ranked => f.write_str("some streams run ahead and some lag"),
-            Strategy::Random(_) => f.write_str("work runs at random"),
+            (Strategy::Ranked, _) => "some streams run ahead and some lag".into(),
+            (Strategy::Random(_), _) => "work runs at random".into(),
         }
     }
 }
