@@ -75,6 +75,10 @@ unsafe impl DeviceGuardImpl for Hip {
         !HAS_CAPTURED.load(Ordering::Relaxed)
     }
 
+    fn check_running(&self) -> Result<()> {
+        Runtime::get()?.check_running()
+    }
+
     fn prepare_worker(&self) {
         if let Ok(runtime) = Runtime::get() {
             runtime.swap_capture_mode(&mut { abi::hipStreamCaptureModeRelaxed });

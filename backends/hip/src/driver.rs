@@ -154,14 +154,18 @@ impl Runtime {
         }
     }
 
-    /// Whether a GPU's fault has made AMD's runtime refuse every call. Such a call may have done its
-    /// work all the same, since the fault also replaces its result on the way out (`HIP_RETURN`).
+    /// The code with which AMD's runtime refuses every call, once a GPU has faulted. Such a call may
+    /// have done its work all the same, since the fault also replaces its result (`HIP_RETURN`).
     #[cold]
-    pub(crate) fn has_stopped(&self) -> bool {
+    pub(crate) fn stop_code(&self) -> Option<Code> {
         let harmless = [abi::hipSuccess, abi::hipErrorNoDevice, abi::hipErrorInvalidDevice];
         // SAFETY: the count is valid to write.
         let count = || unsafe { (self.table.hipGetDeviceCount)(&mut 0) };
-        self.release().is_amd() && !harmless.contains(&count().0)
+        self.release().is_amd().then(count).filter(|code| !harmless.contains(&code.0))
+    }
+
+    pub(crate) fn check_running(&self) -> Result<()> {
+        self.stop_code().map_or(Ok(()), |code| Err(self.error("waiting for host work", code)))
     }
 
     #[cold]
@@ -180,7 +184,7 @@ impl Runtime {
             code if FAULTS.contains(&code) && self.release().is_over_cuda => {
                 Error::fault(call, code.into(), message)
             }
-            code if call != "hipGetDeviceCount" && self.has_stopped() => {
+            code if call != "hipGetDeviceCount" && self.stop_code().is_some() => {
                 Error::driver(call, code.into(), format!("{message}; {STOPPED}"))
             }
             code => Error::driver(call, code.into(), message),

@@ -182,7 +182,7 @@ impl HipStream {
         let Err(error) = queued else { return Ok(()) };
         // A runtime that has just stopped may hold the callback though it gave an error. Then the
         // slot is emptied and leaked.
-        if !runtime.has_stopped() {
+        if runtime.stop_code().is_none() {
             // SAFETY: the runtime has refused the callback, and so never calls it.
             drop(unsafe { Arc::from_raw(theirs) });
         }

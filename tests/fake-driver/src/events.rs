@@ -61,10 +61,15 @@ impl Driver {
 
 #[unsafe(no_mangle)]
 pub(crate) extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
-    call("cuEventRecord", |driver| {
+    // Both drivers check that the two are of one device, so that is refused and not punished.
+    let mut is_foreign = false;
+    let code = call("cuEventRecord", |driver| {
         let queue = driver.queue(stream)?;
         let Queue { context, queued, .. } = driver.queues[queue];
-        driver.events.get(&event).filter(|it| it.context == context).ok_or(INVALID_HANDLE)?;
+        is_foreign = driver.events.get(&event).ok_or(INVALID_HANDLE)?.context != context;
+        if is_foreign {
+            return Ok(());
+        }
         let key = driver.capture_of(queue);
         if let Some(capture) = driver.capture_for_work(queue)? {
             capture.listed.push((queue, event));
@@ -78,7 +83,8 @@ pub(crate) extern "C" fn cuEventRecord(event: usize, stream: usize) -> Code {
             driver.push(queue, &[], work);
         }
         Ok(())
-    })
+    });
+    if is_foreign { INVALID_HANDLE } else { code }
 }
 
 #[unsafe(no_mangle)]

@@ -348,12 +348,25 @@ fn a_fault_is_blamed_on_no_device_and_frees_nothing() {
                         error.to_string().contains("a GPU of this process has faulted");
                     assert!(matches!(error, Error::Driver(_)) && is_explained, "{error}");
                 }
-                stream.wait_callbacks().unwrap();
+                let _ = stream.wait_callbacks();
             }
             thread::sleep(MOMENT);
             assert_eq!(Arc::strong_count(&buffer), 5);
         });
     }
+}
+
+#[test]
+fn a_wait_for_a_callback_behind_a_fault_gives_up_and_the_callback_is_kept() {
+    on(&["7.0"], |_, device, _| {
+        let ([stream], buffer) = (streams(device), Arc::new(()));
+        let (gate, held) = (stream.hold().unwrap(), Arc::clone(&buffer));
+        trap(&stream).and(stream.add_callback(move |_| drop(held))).unwrap();
+        gate.open();
+        let error = stream.wait_callbacks().unwrap_err();
+        assert!(error.to_string().contains("a GPU of this process has faulted"), "{error}");
+        assert_eq!(Arc::strong_count(&buffer), 2);
+    });
 }
 
 #[test]
