@@ -15,7 +15,7 @@ use device_sync_cpu::Cpu;
 
 use crate::stamps::{HostStamps, Stamps};
 use crate::subject::Subject;
-pub(crate) use crate::verdict::{Outcome, ignore};
+pub(crate) use crate::verdict::{Outcome, fail, ignore};
 
 /// How long something that must not happen is given to happen.
 const GRACE: Duration = Duration::from_millis(5);
@@ -44,6 +44,9 @@ impl Rig {
     }
 
     pub(crate) fn need(&self, abilities: Capabilities) -> Outcome {
+        if self.subject.gates_stall && abilities.contains(Capabilities::GATES) {
+            return ignore("needs a held stream to leave the others running, which has failed");
+        }
         match abilities - self.device.capabilities() {
             missing if missing.is_empty() => Ok(()),
             missing => ignore(format!("the device does not offer {missing}")),
@@ -74,6 +77,7 @@ impl Rig {
         Ok(Stream::builder(self.device).blocking(true).build()?)
     }
 
+    #[track_caller]
     pub(crate) fn hold(&self, stream: &Stream) -> Outcome<Gate> {
         self.need(Capabilities::GATES)?;
         Ok(stream.hold()?)
@@ -101,6 +105,27 @@ impl Rig {
             (true, Some(make)) => Ok(make(self.device)?),
             (true, None) => ignore("the backend gives the kit no native work"),
         }
+    }
+}
+
+/// Host work that does not return until this is dropped.
+pub(crate) struct BlockedWork {
+    began: mpsc::Receiver<()>,
+    _release: mpsc::Sender<()>,
+}
+
+impl BlockedWork {
+    pub(crate) fn on(stream: &Stream) -> Outcome<Self> {
+        let ((begin, began), (release, released)) = (mpsc::channel(), mpsc::channel());
+        stream.enqueue(move || {
+            begin.send(()).unwrap_or_default();
+            released.recv().unwrap_or_default();
+        })?;
+        Ok(Self { began, _release: release })
+    }
+
+    pub(crate) fn wait_until_it_runs(&self) -> Outcome {
+        Ok(self.began.recv()?)
     }
 }
 

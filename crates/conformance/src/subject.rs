@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use device_sync_core::{Device, DeviceGuardImpl, DeviceType, Event, Result, Stream, registry};
 
-use crate::cases::{self, Body, Case};
+use crate::cases::{self, Body, Case, DirectCases};
 use crate::rig::Rig;
 use crate::stamps::Stamps;
 use crate::verdict::Outcome;
@@ -23,8 +23,12 @@ pub struct Subject {
     pub(crate) export: fn(&Event, Option<&Stream>) -> Result<()>,
     /// Runs the static-dispatch case, which needs the backend's type.
     pub(crate) static_dispatch: fn(&Rig) -> Outcome,
+    pub(crate) direct: DirectCases,
+    /// A held stream has been seen to hold up the others, so every case with a gate would hang.
+    pub(crate) gates_stall: bool,
     pub(crate) native_work: Option<MakeStamps>,
     pub(crate) fault: Option<fn(&Stream) -> Result<()>>,
+    pub(crate) refuses_far_records: bool,
     pub(crate) own: Vec<Case>,
 }
 
@@ -40,8 +44,11 @@ impl Subject {
             required: false,
             export: export::<B>,
             static_dispatch: cases::static_dispatch::<B>,
+            direct: DirectCases::of::<B>(),
+            gates_stall: false,
             native_work: None,
             fault: None,
+            refuses_far_records: false,
             own: Vec::new(),
         }
     }
@@ -62,12 +69,20 @@ impl Subject {
         self
     }
 
+    /// Says that `record_event` fails or panics when it is given another device's stream, which core
+    /// never does. The kit then makes that call, to see that a failed one changes nothing.
+    #[must_use]
+    pub fn refuses_records_across_devices(mut self) -> Self {
+        self.refuses_far_records = true;
+        self
+    }
+
     /// Adds a case of the backend's own, which is given device 0 and is run, timed and ignored like
     /// the others. A name that starts with `isolated::` gets a process of its own, which must exit
     /// cleanly and print nothing.
     #[must_use]
     pub fn case(mut self, name: &str, body: fn(Device) -> Result<(), Box<dyn Error>>) -> Self {
-        self.own.push(Case::new(name.into(), Body::Own(body)));
+        self.own.push(Case::new(name.into(), Body::Own(body), None));
         self
     }
 

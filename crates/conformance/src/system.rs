@@ -1,9 +1,9 @@
 //! What the cases need of the operating system.
 
 #[cfg(not(unix))]
-pub(crate) use other::{cpu_time, in_forked_child};
+pub(crate) use other::{cpu_time, fail_without_teardown, in_forked_child};
 #[cfg(unix)]
-pub(crate) use unix::{cpu_time, in_forked_child};
+pub(crate) use unix::{cpu_time, fail_without_teardown, in_forked_child};
 
 #[cfg(unix)]
 mod unix {
@@ -31,6 +31,16 @@ mod unix {
         }
     }
 
+    /// Makes the coming exit a failure that tears down no driver, which may wait for stuck work.
+    pub(crate) fn fail_without_teardown() {
+        extern "C" fn leave() {
+            // SAFETY: it takes no pointer, and may be called from an exit handler.
+            unsafe { libc::_exit(101) }
+        }
+        // SAFETY: the handler cannot unwind. It is the newest, so it runs before any driver's.
+        unsafe { libc::atexit(leave) };
+    }
+
     /// The processor time that all of this process's threads have used.
     pub(crate) fn cpu_time() -> Outcome<Duration> {
         // SAFETY: all zeros is a valid `timespec`, and it is valid to write.
@@ -51,6 +61,8 @@ mod other {
     pub(crate) fn in_forked_child(_body: impl FnOnce() -> bool) -> Outcome<bool> {
         ignore("this system has no fork")
     }
+
+    pub(crate) fn fail_without_teardown() {}
 
     pub(crate) fn cpu_time() -> Outcome<std::time::Duration> {
         ignore("the kit reads processor time on Unix only")

@@ -43,6 +43,10 @@ impl<E: std::error::Error> From<E> for Stop {
     }
 }
 
+pub(crate) fn fail<T>(reason: impl Into<String>) -> Outcome<T> {
+    Err(Stop(Verdict::Failed(reason.into())))
+}
+
 pub(crate) fn ignore<T>(reason: impl Into<String>) -> Outcome<T> {
     Err(Stop(Verdict::Ignored(reason.into())))
 }

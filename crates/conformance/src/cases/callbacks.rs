@@ -11,10 +11,10 @@ use super::failure::assert_panicked;
 use crate::rig::{Outcome, Rig, assert_err, boom, open_soon, report, stays, stays_busy};
 
 cases![
-    add_callback_runs_in_stream_order_and_holds_the_stream,
-    both_kinds_of_callback_hear_of_a_panic_once,
-    a_panic_in_add_callback_fails_the_stream,
-    a_panic_off_the_stream_fails_nothing_and_stops_no_worker,
+    add_callback_runs_in_stream_order_and_holds_the_stream: STREAM_ORDER,
+    both_kinds_of_callback_hear_of_a_panic_once: PANICS,
+    a_panic_in_add_callback_fails_the_stream: PANICS,
+    a_panic_off_the_stream_fails_nothing_and_stops_no_worker: PANICS,
     on_complete_runs_once_the_version_ends_and_may_call_the_library,
     on_complete_of_a_finished_marker_still_runs_on_a_worker,
     callbacks_run_in_stream_order_however_they_were_added,
@@ -25,7 +25,7 @@ cases![
     a_refused_keep_alive_leaks_its_value,
     wait_callbacks_waits_for_add_callback,
     a_callback_cannot_wait_for_itself,
-    deferred_work_runs_in_order_where_the_library_may_be_called,
+    deferred_work_runs_in_order_where_the_library_may_be_called: HOST_WORK,
 ];
 
 fn add_callback_runs_in_stream_order_and_holds_the_stream(rig: &Rig) -> Outcome {

@@ -10,21 +10,21 @@ use crate::rig::{Outcome, Rig, assert_err, eventually, open_soon, stays, stays_b
 
 cases![
     each_record_makes_a_version,
-    never_recorded_counts_as_finished,
-    a_new_event_does_not_inherit_a_dropped_ones_record,
-    reset_forgets_the_record_but_not_the_device,
+    never_recorded_counts_as_finished: UNRECORDED,
+    a_new_event_does_not_inherit_a_dropped_ones_record: UNRECORDED,
+    reset_forgets_the_record_but_not_the_device: UNRECORDED,
     record_once_keeps_the_first_record,
     query_speaks_of_the_newest_version,
-    a_marker_keeps_its_version,
+    a_marker_keeps_its_version: BINDING,
     a_finished_marker_does_not_finish_later_ones,
     markers_are_equal_when_they_come_from_one_record,
-    a_blocking_event_waits_like_any_other,
-    recording_on_another_device_changes_nothing,
-    recording_on_another_backend_changes_nothing,
-    waits_cross_devices,
-    bad_flags_are_refused_when_the_event_gets_its_device,
-    an_ability_works_or_is_refused_by_name,
-    static_dispatch_behaves_as_the_table_does
+    a_blocking_event_waits_like_any_other: VISIBILITY,
+    recording_on_another_device_changes_nothing: EVENT_DEVICE,
+    recording_on_another_backend_changes_nothing: EVENT_DEVICE,
+    waits_cross_devices: EVENT_DEVICE,
+    bad_flags_are_refused_when_the_event_gets_its_device: EVENT_DEVICE,
+    an_ability_works_or_is_refused_by_name: EVENT_DEVICE,
+    static_dispatch_behaves_as_the_table_does: VISIBILITY,
 ];
 
 fn each_record_makes_a_version(rig: &Rig) -> Outcome {

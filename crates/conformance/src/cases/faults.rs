@@ -1,10 +1,11 @@
 //! Device faults. A fault is for good, so each case has a process of its own.
 
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
 use std::task::Poll;
 use std::thread;
+use std::time::Duration;
 
 use device_sync_core::{Completion, CompletionStatus, Error, Gate, Status, Stream, StreamGuard};
 
@@ -29,7 +30,9 @@ cases![
     a_fault_reaches_another_backends_stream,
     unwinding_after_a_fault_does_not_abort,
     every_kind_of_waiter_hears_of_a_fault_once,
-    host_work_that_a_fault_finds_running_has_not_ended
+    host_work_that_a_fault_finds_running_has_not_ended,
+    no_native_work_runs_once_a_fault_is_reported,
+    host_work_is_told_of_a_fault_that_nobody_has_asked_about,
 ];
 
 fn a_fault_fails_every_version_not_seen_finished(rig: &Rig) -> Outcome {
@@ -157,5 +160,36 @@ fn host_work_that_a_fault_finds_running_has_not_ended(rig: &Rig) -> Outcome {
     assert_eq!(order.iter().collect::<Vec<_>>(), [1, 2]);
     stream.wait_callbacks()?;
     assert_eq!(Arc::strong_count(&buffer), 1);
+    Ok(())
+}
+
+fn no_native_work_runs_once_a_fault_is_reported(rig: &Rig) -> Outcome {
+    let (Some(make), Some(_)) = (rig.subject.native_work, rig.subject.fault) else {
+        return ignore("needs native work, and a way to fault a device");
+    };
+    let (stamps, [stream, held]) = (make(rig.device)?, rig.streams()?);
+    let (gate, late_gate) = (doom(rig, &stream)?, rig.hold(&held)?);
+    stamps.stamp(&stream, 0)?;
+    stamps.stamp(&held, 1)?;
+    gate.open();
+    assert_err!(stream.synchronize(), Error::DeviceFault(_));
+    late_gate.open();
+    let none_ran = || stamps.read(0) == 0 && stamps.read(1) == 0;
+    if catch_unwind(AssertUnwindSafe(none_ran)).is_err() {
+        return ignore("the stamps cannot be read after a fault");
+    }
+    stays("no kernel runs after its device's fault", || Ok(none_ran()))
+}
+
+/// Nothing asks the device before the host work's turn, so only the backend can say that it faulted.
+fn host_work_is_told_of_a_fault_that_nobody_has_asked_about(rig: &Rig) -> Outcome {
+    let ([stream], (sender, ran)) = (rig.streams()?, mpsc::channel());
+    let gate = doom(rig, &stream)?;
+    stream.enqueue(move || sender.send(()).unwrap_or_default())?;
+    gate.open();
+    // A driver may hold its callbacks back until it is asked, so the synchronize has the last word.
+    let has_run = ran.recv_timeout(Duration::from_millis(50)).is_ok();
+    assert_err!(stream.synchronize(), Error::DeviceFault(_));
+    assert!(!has_run && ran.recv().is_err(), "host work ran behind a fault");
     Ok(())
 }

@@ -14,14 +14,14 @@ use crate::rig::{Outcome, Rig, Wakes, boom, open_soon, stays};
 
 cases![
     a_marker_resolves_when_its_work_ends,
-    a_failed_marker_resolves_with_its_error,
+    a_failed_marker_resolves_with_its_error: PANICS,
     only_the_latest_waker_is_woken_and_only_once_it_is_time,
     a_future_may_be_dropped_or_forgotten,
     a_later_future_does_not_delay_an_earlier_one,
     a_panicking_waker_does_not_stop_the_others,
     an_awaited_events_handle_can_be_given_out_at_once,
-    two_tasks_on_one_thread_each_keep_their_stream,
-    a_cancelled_scope_is_dropped_with_its_stream_current,
+    two_tasks_on_one_thread_each_keep_their_stream: GUARDS,
+    a_cancelled_scope_is_dropped_with_its_stream_current: GUARDS,
 ];
 
 fn a_marker_resolves_when_its_work_ends(rig: &Rig) -> Outcome {

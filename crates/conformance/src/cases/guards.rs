@@ -15,12 +15,12 @@ cases![
     a_stream_guard_can_be_retargeted,
     retargeting_to_another_device_gives_the_first_its_stream_back,
     unwinding_restores_each_level,
-    guards_may_be_dropped_in_any_order,
+    guards_may_be_dropped_in_any_order: GUARD_ORDER,
     a_multi_stream_guard_takes_two_streams_of_one_device,
     a_multi_stream_guard_leaves_the_device_alone,
     the_current_stream_outlives_its_last_handle,
-    handles_leave_the_thread_as_it_was,
-    default_streams_use_their_own_device_whichever_is_current,
+    handles_leave_the_thread_as_it_was: OWN_DEVICE,
+    default_streams_use_their_own_device_whichever_is_current: OWN_DEVICE,
 ];
 
 fn a_device_guard_restores_what_it_found(rig: &Rig) -> Outcome {

@@ -6,12 +6,12 @@ use crate::Stamps;
 use crate::rig::{Outcome, Rig, eventually, open_soon, stays, stays_busy};
 
 cases![
-    a_stream_runs_its_work_in_order,
-    a_gate_holds_its_own_stream_only,
+    a_stream_runs_its_work_in_order: STREAM_ORDER,
+    a_gate_holds_its_own_stream_only: HELD_STREAMS,
     block_wait_and_wait_stream_each_hold_the_consumer,
-    a_wait_leaves_out_the_producers_later_work,
-    re_recording_on_the_blocked_stream_does_not_deadlock,
-    a_block_keeps_its_version_when_a_newer_one_finishes,
+    a_wait_leaves_out_the_producers_later_work: BINDING,
+    re_recording_on_the_blocked_stream_does_not_deadlock: BINDING,
+    a_block_keeps_its_version_when_a_newer_one_finishes: BINDING,
     a_consumer_runs_after_the_last_of_three_producers,
     waits_chain_through_a_stream_with_no_work,
     a_stream_may_wait_for_itself,

@@ -13,11 +13,11 @@ use crate::system;
 cases![
     a_forked_child_is_refused_and_its_drops_do_nothing,
     exit_with_live_handles_is_silent,
-    a_long_wait_takes_under_five_percent_of_a_core,
-    a_wait_holds_after_its_idle_event_is_destroyed,
-    release_all_drains_and_then_leaves_handles_stale,
-    release_all_does_not_wait_behind_a_gate,
-    release_all_waits_for_a_dropped_streams_callback
+    a_long_wait_takes_under_five_percent_of_a_core: ENDED,
+    a_wait_holds_after_its_idle_event_is_destroyed: DROPS,
+    release_all_drains_and_then_leaves_handles_stale: ENDED,
+    release_all_does_not_wait_behind_a_gate: ENDED,
+    release_all_waits_for_a_dropped_streams_callback: ENDED,
 ];
 
 fn a_forked_child_is_refused_and_its_drops_do_nothing(rig: &Rig) -> Outcome {

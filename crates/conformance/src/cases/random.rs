@@ -20,7 +20,7 @@ const STEPS: usize = 128;
 
 cases![
     programs_on_non_blocking_streams_match_the_model,
-    programs_with_the_default_stream_match_the_model,
+    programs_with_the_default_stream_match_the_model: DEFAULT_STREAM,
 ];
 
 fn programs_on_non_blocking_streams_match_the_model(rig: &Rig) -> Outcome {

@@ -7,7 +7,7 @@ use crate::rig::{Outcome, Rig, assert_err, stays, stays_busy};
 cases![
     another_librarys_record_is_seen_after_ours_finished,
     another_librarys_record_says_nothing_of_our_stream,
-    one_that_we_never_recorded_still_asks_the_driver,
+    one_that_we_never_recorded_still_asks_the_driver: UNRECORDED,
     it_can_still_be_recorded_but_has_no_marker,
     a_handle_that_a_marker_shares_is_not_given_out,
 ];

@@ -15,10 +15,10 @@ cases![
     a_copy_reaches_another_device,
     a_copy_reaches_another_backend,
     a_fill_takes_any_element_at_any_offset,
-    empty_buffers_work,
-    bad_sizes_lengths_and_ranges_are_typed_errors,
+    empty_buffers_work: NO_MEMORY,
+    bad_sizes_lengths_and_ranges_are_typed_errors: NO_MEMORY,
     work_is_refused_a_buffer_that_it_cannot_address,
-    a_backend_without_memory_says_so,
+    a_backend_without_memory_says_so: NO_MEMORY,
 ];
 
 fn pattern(len: usize) -> Vec<u32> {

@@ -9,6 +9,7 @@ use crate::rig::{Outcome, Rig, ignore};
 pub(super) mod copies;
 pub(super) mod failure;
 pub(super) mod lifetime;
+pub(super) mod memory;
 pub(super) mod order;
 pub(super) mod pool;
 pub(super) mod process;

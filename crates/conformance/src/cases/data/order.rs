@@ -21,9 +21,9 @@ cases![
     host_access_can_be_awaited_or_given_a_timeout,
     host_work_gets_its_buffers_as_slices,
     a_tracked_value_orders_the_work_that_names_it,
-    a_use_waits_once_for_a_stream_and_not_for_what_is_implied,
-    a_crossing_does_not_wait_behind_a_later_gate_or_wait,
-    uploads_run_ahead_of_a_held_consumer,
+    a_use_waits_once_for_a_stream_and_not_for_what_is_implied: FEW_WAITS,
+    a_crossing_does_not_wait_behind_a_later_gate_or_wait: OVERLAP,
+    uploads_run_ahead_of_a_held_consumer: OVERLAP,
     a_use_outlives_its_dropped_stream,
     the_default_stream_orders_data_like_any_other,
 ];

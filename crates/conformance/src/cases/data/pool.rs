@@ -15,9 +15,9 @@ cases![
     the_peak_does_not_depend_on_how_far_the_host_runs_ahead,
     varying_sizes_reserve_little_more_than_their_peak,
     behind_a_gate_the_pool_neither_waits_nor_frees,
-    the_cache_gives_way_and_then_the_error_names_the_holders,
-    a_refused_request_leaves_other_streams_blocks_alone,
-    the_peak_and_the_holders_count_live_buffers_only,
+    the_cache_gives_way_and_then_the_error_names_the_holders: NO_MEMORY,
+    a_refused_request_leaves_other_streams_blocks_alone: NO_MEMORY,
+    the_peak_and_the_holders_count_live_buffers_only: NO_MEMORY,
     the_blocks_of_streams_that_have_gone_do_not_pile_up,
 ];
 

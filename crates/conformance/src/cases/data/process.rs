@@ -14,8 +14,8 @@ use crate::system;
 cases![
     a_forked_child_is_refused_its_parents_data_and_frees_none,
     exit_with_pending_uses_is_silent,
-    a_fault_fails_what_was_being_written,
-    release_all_frees_the_pool_and_leaves_buffers_stale,
+    a_fault_fails_what_was_being_written: FAULTS,
+    release_all_frees_the_pool_and_leaves_buffers_stale: MEMORY_SAFETY,
 ];
 
 fn a_forked_child_is_refused_its_parents_data_and_frees_none(rig: &Rig) -> Outcome {

@@ -17,6 +17,7 @@ use crate::rig::{Outcome, Rig, ignore, open_soon};
 
 pub(super) mod arena;
 pub(super) mod capture;
+pub(super) mod edges;
 pub(super) mod failure;
 pub(super) mod guards;
 pub(super) mod illegal;
@@ -48,10 +49,10 @@ fn replayed_once(stream: &Stream, body: impl FnOnce() -> Result<()>) -> Outcome<
     Ok(graph)
 }
 
-fn need_native_graphs(rig: &Rig) -> Outcome {
+pub(super) fn need_native_graphs(rig: &Rig) -> Outcome {
     match rig.device.has_native_graphs() {
         true => Ok(()),
-        false => ignore("only native graphs can capture a `launch`"),
+        false => ignore("needs native graphs"),
     }
 }
 

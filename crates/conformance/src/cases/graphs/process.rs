@@ -15,8 +15,8 @@ cases![
     a_forked_child_is_refused_its_parents_graphs_and_frees_none,
     a_fork_inside_a_body_leaves_the_parents_capture_whole,
     exit_with_a_pending_replay_and_an_open_capture_is_silent,
-    a_fault_fails_a_replays_outputs_and_hangs_nothing,
-    release_all_leaves_graphs_stale,
+    a_fault_fails_a_replays_outputs_and_hangs_nothing: FAULTS,
+    release_all_leaves_graphs_stale: GRAPH_LIFETIME,
 ];
 
 fn a_forked_child_is_refused_its_parents_graphs_and_frees_none(rig: &Rig) -> Outcome {
