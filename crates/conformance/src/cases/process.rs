@@ -75,11 +75,28 @@ fn exit_with_live_handles_is_silent(rig: &Rig) -> Outcome {
     process::exit(0)
 }
 
+/// A driver may take in queued commands on a thread of its own: NVIDIA's OpenCL spins there for
+/// 40 ms for each, whether or not anyone waits. That is no part of a wait. A process that does not
+/// go quiet within a second is measured as it is.
+fn cpu_time_once_quiet() -> Outcome<Duration> {
+    const STEP: Duration = Duration::from_millis(50);
+    let mut now = system::cpu_time()?;
+    for _ in 0..20 {
+        thread::sleep(STEP);
+        let before = std::mem::replace(&mut now, system::cpu_time()?);
+        if now - before < STEP / 20 {
+            break;
+        }
+    }
+    Ok(now)
+}
+
 fn a_long_wait_takes_under_five_percent_of_a_core(rig: &Rig) -> Outcome {
     const WAIT: Duration = Duration::from_secs(1);
     let [stream] = rig.streams()?;
     for awaited in [false, true] {
-        let (gate, marker, before) = (rig.hold(&stream)?, stream.mark()?, system::cpu_time()?);
+        let (gate, marker) = (rig.hold(&stream)?, stream.mark()?);
+        let before = cpu_time_once_quiet()?;
         thread::spawn(move || {
             thread::sleep(WAIT);
             gate.open();
