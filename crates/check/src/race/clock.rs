@@ -1,16 +1,14 @@
-//! Vector clocks, and the slots that index them.
+//! Vector clocks.
 //!
 //! A clock is a tree whose nodes are shared with the clocks that it was copied or joined from. So a
 //! copy costs nothing, and 10,000 streams that each know of all the others do not need 10,000 lists.
 //!
 //! A clock only grows, and it signs each node that it writes. Of two nodes at one place with one
-//! signer, the later therefore covers the earlier, and a join need not look inside them.
+//! signer, the later therefore covers the earlier, and a join need not look inside them. A clock
+//! also remembers a few busy signers that it covers, such as the host and a stream that joins all.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-
-use super::Actor;
 
 /// An actor's place in every clock.
 pub(super) type Slot = usize;
@@ -23,6 +21,27 @@ const WIDTH: usize = 1 << BITS;
 struct Signature {
     clock: u64,
     change: u64,
+}
+
+/// The clocks that one is known to cover, each up to a change. Those with most changes are kept.
+#[derive(Clone, Copy, Default)]
+struct Covered([Signature; 4]);
+
+impl Covered {
+    fn has(&self, node: &Tree) -> bool {
+        let Some(Signature { clock, change }) = node.as_ref().map(|it| it.signature) else {
+            return true;
+        };
+        clock != 0 && self.0.iter().any(|it| it.clock == clock && it.change >= change)
+    }
+
+    fn add(&mut self, new: Signature) {
+        let same = self.0.iter().position(|it| it.clock == new.clock);
+        let least = || (0..self.0.len()).min_by_key(|&at| self.0[at].change);
+        if let Some(at) = same.or_else(least).filter(|&at| self.0[at].change < new.change) {
+            self.0[at] = new;
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -46,12 +65,18 @@ pub(super) struct Clock {
     /// The number of levels above the leaves.
     height: u32,
     signature: Signature,
+    covered: Covered,
 }
 
 impl Clone for Clock {
     /// The copy may grow in another way, so it signs for itself.
     fn clone(&self) -> Self {
-        Self { root: self.root.clone(), height: self.height, signature: Signature::default() }
+        let Self { ref root, height, signature, mut covered } = *self;
+        // A single leaf is as quick to look inside.
+        if height > 0 {
+            covered.add(signature);
+        }
+        Self { root: root.clone(), height, signature: Signature::default(), covered }
     }
 }
 
@@ -100,26 +125,33 @@ impl Clock {
     }
 
     pub(super) fn join(&mut self, other: &Self) {
-        if other.root.is_some() {
-            let (theirs, signature) = (self.level_with(other), self.sign());
-            if let (Some(joined), _) = join(&self.root, &theirs, signature) {
-                self.root = Some(joined);
-            }
+        if other.root.is_none() {
+            return;
+        }
+        let (other, signature) = (self.level_with(other), self.sign());
+        if let (Some(joined), _) =
+            join(&self.root, &other.root, signature, [&self.covered, &other.covered])
+        {
+            self.root = Some(joined);
+        }
+        if self.height > 0 {
+            other.covered.0.into_iter().for_each(|signature| self.covered.add(signature));
         }
     }
 
     /// Whether a join with `other` would teach it nothing.
     pub(super) fn covers(&self, other: &Self) -> bool {
         let mut own = self.clone();
-        let theirs = own.level_with(other);
-        covers(&own.root, &theirs)
+        let other = own.level_with(other);
+        covers(&own.root, &other.root, &own.covered)
     }
 
     /// What both know.
     pub(super) fn meet(&self, other: &Self) -> Self {
         let mut own = self.clone();
-        let theirs = own.level_with(other);
-        Self { root: meet(&own.root, &theirs), ..own }
+        let other = own.level_with(other);
+        let root = meet(&own.root, &other.root, [&own.covered, &other.covered]);
+        Self { root, height: own.height, ..Self::default() }
     }
 
     fn sign(&mut self) -> Signature {
@@ -144,25 +176,25 @@ impl Clock {
         }
     }
 
-    /// Returns the other's tree, and makes the two equally high.
-    fn level_with(&mut self, other: &Self) -> Tree {
+    /// Returns a copy of the other, and makes the two equally high.
+    fn level_with(&mut self, other: &Self) -> Self {
         let mut other = other.clone();
         self.raise_to(other.height);
         other.raise_to(self.height);
-        other.root
+        other
     }
 }
 
 /// Whether `a` covers `b` and whether `b` covers `a`, if that shows without looking inside.
-fn compare(a: &Tree, b: &Tree) -> Option<(bool, bool)> {
-    let (Some(a), Some(b)) = (a, b) else { return Some((b.is_none(), a.is_none())) };
-    let (ours, theirs) = (a.signature, b.signature);
-    if Arc::ptr_eq(a, b) {
+fn compare(a: &Tree, b: &Tree, [by_a, by_b]: [&Covered; 2]) -> Option<(bool, bool)> {
+    let (Some(first), Some(second)) = (a, b) else { return Some((b.is_none(), a.is_none())) };
+    let (ours, theirs) = (first.signature, second.signature);
+    if Arc::ptr_eq(first, second) {
         Some((true, true))
     } else if ours.clock == theirs.clock && ours.clock != 0 {
         Some((ours.change >= theirs.change, theirs.change >= ours.change))
     } else {
-        None
+        Some((by_a.has(b), by_b.has(a))).filter(|it| it.0 || it.1)
     }
 }
 
@@ -171,8 +203,8 @@ fn entries<'a>(a: &'a Tree, b: &'a Tree) -> Option<(&'a Entries, &'a Entries)> {
 }
 
 /// Returns the node that replaces `own`, if any, and whether `other` is known to cover `own`.
-fn join(own: &Tree, other: &Tree, signature: Signature) -> (Tree, bool) {
-    if let Some((covers, is_covered)) = compare(own, other) {
+fn join(own: &Tree, other: &Tree, signature: Signature, covered: [&Covered; 2]) -> (Tree, bool) {
+    if let Some((covers, is_covered)) = compare(own, other, covered) {
         return (if covers { None } else { other.clone() }, is_covered);
     }
     if other.as_ref().is_some_and(|it| it.signature.clock == signature.clock) {
@@ -196,7 +228,7 @@ fn join(own: &Tree, other: &Tree, signature: Signature) -> (Tree, bool) {
         Some((Entries::Children(own), Entries::Children(other))) => {
             let mut children = None;
             for at in 0..WIDTH {
-                let (joined, is_child_covered) = join(&own[at], &other[at], signature);
+                let (joined, is_child_covered) = join(&own[at], &other[at], signature, covered);
                 is_covered &= is_child_covered;
                 if joined.is_some() {
                     children.get_or_insert_with(|| own.clone())[at] = joined;
@@ -215,25 +247,25 @@ fn join(own: &Tree, other: &Tree, signature: Signature) -> (Tree, bool) {
     (entries.map(|entries| Arc::new(Node { signature, entries })), is_covered)
 }
 
-fn covers(a: &Tree, b: &Tree) -> bool {
-    match (compare(a, b), entries(a, b)) {
+fn covers(a: &Tree, b: &Tree, by_a: &Covered) -> bool {
+    match (compare(a, b, [by_a, &Covered::default()]), entries(a, b)) {
         (Some((true, _)), _) => true,
         (_, Some((Entries::Epochs(a), Entries::Epochs(b)))) => a.iter().zip(b).all(|(a, b)| a >= b),
         (_, Some((Entries::Children(a), Entries::Children(b)))) => {
-            a.iter().zip(b).all(|(a, b)| covers(a, b))
+            a.iter().zip(b).all(|(a, b)| covers(a, b, by_a))
         }
         _ => false,
     }
 }
 
-fn meet(a: &Tree, b: &Tree) -> Tree {
-    let entries = match (compare(a, b), entries(a, b)) {
+fn meet(a: &Tree, b: &Tree, covered: [&Covered; 2]) -> Tree {
+    let entries = match (compare(a, b, covered), entries(a, b)) {
         (Some((covers, _)), _) => return if covers { b } else { a }.clone(),
         (_, Some((Entries::Epochs(a), Entries::Epochs(b)))) => {
             Entries::Epochs(std::array::from_fn(|at| a[at].min(b[at])))
         }
         (_, Some((Entries::Children(a), Entries::Children(b)))) => {
-            Entries::Children(std::array::from_fn(|at| meet(&a[at], &b[at])))
+            Entries::Children(std::array::from_fn(|at| meet(&a[at], &b[at], covered)))
         }
         _ => return None,
     };
@@ -242,43 +274,6 @@ fn meet(a: &Tree, b: &Tree) -> Tree {
         Entries::Children(children) => children.iter().all(Option::is_none),
     };
     (!is_empty).then(|| Arc::new(Node { signature: Signature::default(), entries }))
-}
-
-/// An actor gets a slot with its first access. One that is gone, and has no access that anyone could
-/// still race with, leaves its slot to another, whose epochs go on from there. So clocks are as long
-/// as the most actors that have mattered at once.
-#[derive(Default)]
-pub(super) struct Slots {
-    all: Vec<(Actor, u64)>,
-    free: BTreeSet<Slot>,
-}
-
-impl Slots {
-    pub(super) fn take(&mut self, actor: Actor) -> Slot {
-        let Some(slot) = self.free.pop_first() else {
-            self.all.push((actor, 0));
-            return self.all.len() - 1;
-        };
-        self.all[slot].0 = actor;
-        slot
-    }
-
-    pub(super) fn actor(&self, slot: Slot) -> &Actor {
-        &self.all[slot].0
-    }
-
-    /// Counts an access by the slot's actor, whose clock this is, and returns its epoch.
-    pub(super) fn tick(&mut self, slot: Slot, clock: &mut Clock) -> u64 {
-        self.all[slot].1 += 1;
-        clock.advance(slot, self.all[slot].1);
-        self.all[slot].1
-    }
-
-    /// Returns how many slots it has looked at.
-    pub(super) fn free_all_but(&mut self, used: &BTreeSet<Slot>) -> usize {
-        self.free = (0..self.all.len()).filter(|slot| !used.contains(slot)).collect();
-        self.all.len()
-    }
 }
 
 #[cfg(test)]

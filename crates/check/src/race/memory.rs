@@ -10,11 +10,12 @@ use std::sync::Arc;
 
 use rangemap::RangeMap;
 
-use super::clock::{Clock, Slot, Slots};
+use super::clock::{Clock, Slot};
 use super::finding::Site;
 use super::findings::Findings;
 use super::frontier::Frontier;
 use super::hints::{Hints, Trail};
+use super::slots::Slots;
 use super::{Access, AccessKind, Finding};
 use crate::hash::HashMap;
 

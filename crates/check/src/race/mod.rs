@@ -10,6 +10,7 @@ mod memory;
 mod needless;
 mod order;
 mod point;
+mod slots;
 
 use std::fmt;
 use std::panic::Location;

@@ -55,9 +55,14 @@ pub(crate) fn loses_no_slice_arrow_or_sample() -> Result<Completion, Failed> {
     let mut node = Command::new("node");
     // The engine runs once, so compiling it well would take longer than running it.
     node.args(["--liftoff-only", script]).arg(engine).arg(QUERY);
-    let mut node = node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    node.stdin.take().ok_or("node has no input")?.write_all(&bytes)?;
-    let loaded: Value = serde_json::from_slice(&node.wait_with_output()?.stdout)?;
+    let mut node =
+        node.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let written = node.stdin.take().ok_or("node has no input")?.write_all(&bytes);
+    let output = node.wait_with_output()?;
+    if written.is_err() || !output.status.success() {
+        return Err(String::from_utf8_lossy(&output.stderr).into());
+    }
+    let loaded: Value = serde_json::from_slice(&output.stdout)?;
 
     let file = serde_json::from_slice(&bytes)?;
     let (slices, nanos) = (events(&file, "ph", "X"), |it: &&Value| tracks::nanos(it, "dur"));
