@@ -1,8 +1,11 @@
 //! The project's own commands: `cargo xtask --help`.
 
+mod bench_run;
 mod bundle;
 mod cargo;
 mod ci;
+mod cuda_async;
+mod figures;
 mod hip;
 mod layers;
 mod package;
@@ -20,13 +23,17 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Run the benchmark; it takes --json FILE, --c10 FILE and a filter
+    /// Run the benchmark; it takes --json FILE, --c10 FILE, --cuda-async FILE and a filter
     Bench {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         options: Vec<String>,
     },
     /// Draw the benchmark's chart from the file that its --json wrote
     Chart { json: PathBuf, svg: PathBuf },
+    /// Rewrite the tables between PAGE's two `figures` comments from the file that --json wrote
+    Figures { json: PathBuf, page: PathBuf },
+    /// Build the benchmark's cuda-async peer into DIR, where a bundle's run.sh finds it; needs libclang and CUDA 13's headers
+    CudaAsync { dir: PathBuf },
     /// Draw a stretch of a trace from `pipeline --trace`
     Timeline { json: PathBuf, svg: PathBuf },
     /// Package the public crates, and use them from outside the checkout
@@ -66,6 +73,8 @@ fn main() -> ExitCode {
             cargo::run(cargo::cargo("run --release -p device-sync-bench --").args(options))
         }
         Task::Chart { json, svg } => pictures::chart(&json, &svg),
+        Task::Figures { json, page } => figures::write(&json, &page),
+        Task::CudaAsync { dir } => cuda_async::build_peer(&dir),
         Task::Timeline { json, svg } => pictures::timeline(&json, &svg),
         Task::Package => package::check(),
         Task::Semver { rev } => package::semver(&rev),

@@ -8,8 +8,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::Result;
+use crate::bench_run::Run;
 
-const OURS: &str = "device-sync";
 const COLOURS: [&str; 3] = ["#2a78d6", "#e07b28", "#2f9e62"];
 
 fn read(path: &Path) -> Result<Value> {
@@ -42,51 +42,58 @@ fn save(path: &Path, height: f64, body: &str) -> Result {
     )?)
 }
 
-/// For each row of times, a bar for each peer: its time over ours, on a scale of logarithms.
+/// The peers that the chart shows, each with its colour.
+const PEERS: [(&str, &str); 8] = [
+    ("driver", COLOURS[0]),
+    ("spinning", COLOURS[0]),
+    ("sleeping", COLOURS[0]),
+    ("host function", COLOURS[0]),
+    ("baseline", COLOURS[0]),
+    ("cudarc", COLOURS[1]),
+    ("c10", COLOURS[2]),
+    ("cuda-async", "#8a5cc7"),
+];
+
+/// For each row, a bar for each peer: how many times better our figure is, on a scale of logarithms.
 pub(crate) fn chart(json: &Path, svg: &Path) -> Result {
-    const PEERS: [&str; 7] =
-        ["driver", "spinning", "host function", "slowest stage alone", "baseline", "cudarc", "c10"];
-    let (run, x) = (read(json)?, |ratio: f64| 420.0 + 105.0 * ratio.log10());
+    let (run, x) = (Run::read(json)?, |lead: f64| 520.0 + 70.0 * lead.log10().clamp(-1.2, 4.0));
     let (mut bars, mut y) = (String::new(), 58.0);
-    for row in
-        items(&run["rows"]).filter(|row| ["ns", "µs", "ms"].iter().any(|unit| row["unit"] == *unit))
-    {
-        let median =
-            |name| items(&row["figures"]).find(|it| it["name"] == name)?["median"].as_f64();
-        let ratios: Vec<_> = PEERS
-            .into_iter()
-            .filter_map(|peer| Some((peer, median(peer)? / median(OURS)?)))
-            .collect();
-        if !ratios.is_empty() {
-            bars += &text(
-                330.0,
-                y + 4.0 + 6.5 * ratios.len() as f64,
-                "end",
-                row["name"].as_str().unwrap_or_default(),
-            );
+    for table in &run.tables {
+        let mut heading = Some(&table.title);
+        for row in &table.rows {
+            let lead = |peer| row.figures.iter().find(|it| it.name == peer)?.lead;
+            let leads =
+                PEERS.iter().filter_map(|&(peer, colour)| Some((peer, colour, lead(peer)?)));
+            let leads = Vec::from_iter(leads.filter(|&(.., lead)| lead > 0.0));
+            if leads.is_empty() {
+                continue;
+            }
+            if let Some(heading) = heading.take() {
+                writeln!(
+                    bars,
+                    "<text x=\"10\" y=\"{:.1}\" font-weight=\"bold\">{heading}</text>",
+                    y + 12.0
+                )?;
+                y += 20.0;
+            }
+            let label = format!("{}, {}", row.name, row.unit);
+            bars += &text(430.0, y + 4.0 + 6.5 * leads.len() as f64, "end", &label);
+            for (peer, colour, lead) in leads {
+                let (from, to) = (x(lead.min(1.0)), x(lead.max(1.0)));
+                let decimals = if lead < 10.0 { 2 } else { 0 };
+                bars += &rect(from, y, to - from, 11.0, colour);
+                bars += &text(to + 4.0, y + 10.0, "start", &format!("{lead:.decimals$}× {peer}"));
+                y += 13.0;
+            }
+            y += 8.0;
         }
-        for &(peer, ratio) in &ratios {
-            let colour =
-                COLOURS[["cudarc", "c10"].iter().position(|&it| it == peer).map_or(0, |at| at + 1)];
-            let (from, to) = (x(ratio.min(1.0)), x(ratio.max(1.0)));
-            let decimals = if ratio < 10.0 { 2 } else { 0 };
-            bars += &(rect(from, y, to - from, 11.0, colour)
-                + &text(to + 4.0, y + 10.0, "start", &format!("{ratio:.decimals$}× {peer}")));
-            y += 13.0;
-        }
-        y += if ratios.is_empty() { 0.0 } else { 8.0 };
     }
-    let machine: Vec<_> = items(&run["machine"]).filter_map(Value::as_str).collect();
-    let mut body = text(
-        10.0,
-        18.0,
-        "start",
-        "A peer's time over device-sync's. To the right of 1×, device-sync is faster.",
-    );
-    body += &text(10.0, y + 14.0, "start", &machine.join("; "));
-    for ratio in [1.0, 10.0, 100.0, 1000.0] {
-        body += &(rect(x(ratio), 50.0, 1.0, y - 50.0, "#ccc")
-            + &text(x(ratio), 44.0, "middle", &format!("{ratio}×")));
+    let title = "How many times better device-sync is than each peer at its best. To the left of 1×, the peer wins.";
+    let mut body = text(10.0, 18.0, "start", title);
+    body += &text(10.0, y + 14.0, "start", &run.machine.join("; "));
+    for lead in [0.1, 1.0, 10.0, 100.0, 1000.0] {
+        body += &(rect(x(lead), 50.0, 1.0, y - 50.0, "#ccc")
+            + &text(x(lead), 44.0, "middle", &format!("{lead}×")));
     }
     save(svg, y + 24.0, &(body + &bars))
 }

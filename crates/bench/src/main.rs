@@ -33,19 +33,22 @@ struct Arguments {
     /// The library that c10/build.sh makes; without it c10 is left out
     #[arg(long, value_name = "FILE")]
     c10: Option<PathBuf>,
+    /// The library that `cargo xtask cuda-async` makes; without it cuda-async is left out
+    #[arg(long, value_name = "FILE")]
+    cuda_async: Option<PathBuf>,
     /// Run only the rows whose names contain this
     #[arg(default_value = "")]
     filter: String,
 }
 
-fn run(Arguments { json, c10, filter }: Arguments) -> Result {
+fn run(Arguments { json, c10, cuda_async, filter }: Arguments) -> Result {
     let mut report = Report::new(filter);
     report.describe(system::processor());
     // First, so that the GPU driver's threads are not about.
     cpu::run(&mut report)?;
     sim::run(&mut report)?;
     match device_sync::select("cuda") {
-        Ok(device) => gpu::run(&mut report, device, c10.as_deref())?,
+        Ok(device) => gpu::run(&mut report, device, c10.as_deref(), cuda_async.as_deref())?,
         Err(why) => println!("\nSKIPPED, the GPU tables: {why}"),
     }
     let figures = report.finish();

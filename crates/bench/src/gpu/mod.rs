@@ -1,8 +1,9 @@
-//! The CUDA backend beside the bare driver, cudarc's safe API and c10.
+//! The CUDA backend beside the bare driver, cudarc's safe API, c10 and cuda-async.
 
 mod bare;
 mod c10;
 mod calls;
+mod cuda_async;
 mod data;
 mod graphs;
 #[path = "../../../device-sync/examples/pipeline/cuda.rs"]
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use bare::{Bare, Handle};
 use c10::C10;
+use cuda_async::{AsyncStream, CudaAsync};
 use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaContext, CudaStream};
 use device_sync::cuda::CudaStreamExt;
@@ -29,6 +31,7 @@ use crate::report::Report;
 const DRIVER: &str = "driver";
 const CUDARC: &str = "cudarc";
 const C10: &str = "c10";
+const CUDA_ASYNC: &str = "cuda-async";
 /// cudarc's two routes for work on its slices.
 const TRACKED: &str = "tracking on";
 const UNTRACKED: &str = "tracking off";
@@ -43,11 +46,12 @@ struct Lane {
     /// With these cudarc tracks no slices, so its user places the waits.
     untracked: [Arc<CudaStream>; 2],
     c10: Option<C10>,
+    cuda_async: Option<CudaAsync>,
     event: Handle,
 }
 
 impl Lane {
-    fn new(device: Device, c10: Option<&Path>) -> Result<Self> {
+    fn new(device: Device, c10: Option<&Path>, cuda_async: Option<CudaAsync>) -> Result<Self> {
         let (a, b) = (Stream::new(device)?, Stream::new(device)?);
         let raw = [Handle(a.cuda_stream()? as usize), Handle(b.cuda_stream()? as usize)];
         let c10 = c10.map(|library| C10::new(library, raw[0], raw[1])).transpose()?;
@@ -59,8 +63,14 @@ impl Lane {
             ours: [a, b],
             raw,
             c10,
+            cuda_async,
             event: Bare::event(false)?,
         })
+    }
+
+    /// cuda-async's view of the first stream, if cuda-async is there.
+    fn async_stream(&self) -> Result<Option<AsyncStream>> {
+        self.cuda_async.map(|it| it.view(self.raw[0])).transpose()
     }
 }
 
@@ -72,21 +82,31 @@ fn untracked_context(device: Device) -> Result<Arc<CudaContext>> {
     Ok(context)
 }
 
-pub(crate) fn run(report: &mut Report, device: Device, c10: Option<&Path>) -> Result {
+pub(crate) fn run(
+    report: &mut Report,
+    device: Device,
+    c10: Option<&Path>,
+    cuda_async: Option<&Path>,
+) -> Result {
     let version = device.device_type().driver_version()?.unwrap_or_default();
     report.describe(format!("{}, CUDA {version}", device.name()?));
     if c10.is_none() {
         println!("SKIPPED, c10: no --c10 was given");
     }
+    if cuda_async.is_none() {
+        println!("SKIPPED, cuda-async: no --cuda-async was given");
+    }
+    let cuda_async = cuda_async.map(|it| CudaAsync::load(it, device.index())).transpose()?;
     let _current = DeviceGuard::new(device)?;
-    let lanes = (0..THREADS).map(|_| Lane::new(device, c10)).collect::<Result<Vec<_>>>()?;
+    let lanes =
+        (0..THREADS).map(|_| Lane::new(device, c10, cuda_async)).collect::<Result<Vec<_>>>()?;
     let bare = Bare::load()?;
     calls::run(report, &bare, &lanes)?;
     waits::run(report, &bare, &lanes[0])?;
     data::run(report, &bare, &lanes)?;
     graphs::run(report, &bare, &lanes[0])?;
     report.table("a whole job on the GPU", &["beside it", OURS]);
-    server::run(report, device)?;
+    server::run(report, device, cuda_async)?;
     pipeline::run(report, &bare, &lanes)
 }
 

@@ -10,7 +10,8 @@ use crate::decode::cuda::CudaKernels;
 use crate::decode::decoder::Decoder;
 use crate::decode::{STEPS, UNIT, model, steps};
 use crate::gpu::bare::Bare;
-use crate::gpu::{CUDARC, DRIVER, Lane, TRACKED, UNTRACKED, check};
+use crate::gpu::cuda_async::AsyncStream;
+use crate::gpu::{CUDA_ASYNC, CUDARC, DRIVER, Lane, TRACKED, UNTRACKED, check};
 use crate::measure::{FLOOR, OURS};
 use crate::report::Bar::{Faster, Within};
 use crate::report::{Report, Row};
@@ -45,6 +46,8 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     let by_hand = RawGraph::capture(lane.raw[0], || raw.step(false))?;
     // SAFETY: the graph uses the decoder's memory alone, and is waited for.
     let replay = || check(unsafe { by_hand.launch(bare, lane.raw[0]) }).and(wait());
+    let capture = |it: AsyncStream| it.capture(raw.device_memory(), || raw.step(false).is_ok());
+    let in_cuda_async = lane.async_stream()?.map(capture).transpose()?;
     let (theirs, mut graph) = (untracked.capture()?, ours.capture()?);
     let contenders = [
         steps(DRIVER, &expected, || raw.generate(STEPS, replay)),
@@ -52,5 +55,12 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         steps(CUDARC, &expected, || untracked.generate(STEPS, Some(&theirs))).via(UNTRACKED),
         steps(OURS, &expected, || Ok(ours.generate(STEPS, Some(&mut graph))?)),
     ];
+    let replayed = in_cuda_async.as_ref().map(|graph| {
+        // SAFETY: the graph uses the decoder's memory alone, and is waited for.
+        steps(CUDA_ASYNC, &expected, || {
+            raw.generate(STEPS, || check(unsafe { graph.replay(true) }))
+        })
+    });
+    let contenders = contenders.into_iter().chain(replayed);
     report.row(row(GRAPH, &[Within(1.03, DRIVER), Faster(3.0, CUDARC)]), between, contenders)
 }

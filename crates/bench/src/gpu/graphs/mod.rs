@@ -1,4 +1,4 @@
-//! Graphs that own their data, beside graphs made by hand, raw launches and cudarc.
+//! Graphs that own their data, beside graphs made by hand, raw launches, cudarc and cuda-async.
 
 mod arena;
 mod cudarc_decoder;
@@ -8,13 +8,13 @@ mod raw_decoder;
 mod raw_graph;
 
 use super::bare::Bare;
-use super::{CUDARC, DRIVER, Lane};
+use super::{CUDA_ASYNC, CUDARC, DRIVER, Lane};
 use crate::Result;
 use crate::measure::OURS;
 use crate::report::Report;
 
 pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
-    report.table("graphs on the GPU", &[DRIVER, CUDARC, OURS]);
+    report.table("graphs on the GPU", &[DRIVER, CUDARC, CUDA_ASYNC, OURS]);
     launch::run(report, bare, lane)?;
     decode::run(report, bare, lane)?;
     arena::run(report, bare, lane)

@@ -50,6 +50,10 @@ impl<'a> RawDecoder<'a> {
         })
     }
 
+    pub(super) fn device_memory(&self) -> impl Iterator<Item = &DeviceMemory> {
+        self.layers.iter().flatten().chain([&self.state, &self.hidden, &self.update])
+    }
+
     /// Queues a kernel. At the floor, `allocated` of its buffers count as new ones.
     ///
     /// # Safety

@@ -1,4 +1,5 @@
 //! A connection in cudarc at its best: tracking off, pinned memory, and everything made once.
+//! It waits on a blocking thread, or with a future of cuda-async.
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use tokio::task::spawn_blocking;
 use super::request::{GRID, KERNELS, Outcome, Request, WORDS};
 use crate::Result;
 use crate::gpu::bare::{Bare, Handle};
+use crate::gpu::cuda_async::{AsyncStream, CudaAsync};
 use crate::gpu::raw::PinnedMemory;
 
 /// How a request uses its blocking thread.
@@ -28,6 +30,7 @@ pub(super) const STYLES: [(&str, Style); 4] = [
 ];
 
 pub(super) struct Connection {
+    awaited: Option<AsyncStream>,
     stream: Arc<CudaStream>,
     kernel: CudaFunction,
     /// It sleeps and is untimed, which cudarc's own events cannot both be.
@@ -39,9 +42,16 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(context: &Arc<CudaContext>, kernel: &CudaFunction) -> Result<Box<Self>> {
+    pub(super) fn new(
+        context: &Arc<CudaContext>,
+        kernel: &CudaFunction,
+        cuda_async: Option<CudaAsync>,
+    ) -> Result<Box<Self>> {
         let (stream, bytes) = (context.new_stream()?, size_of::<[u32; WORDS]>());
         Ok(Box::new(Self {
+            awaited: cuda_async
+                .map(|it| it.view(Handle(stream.cu_stream() as usize)))
+                .transpose()?,
             kernel: kernel.clone(),
             sleeping: Bare::event(true)?,
             slices: [stream.alloc_zeros(WORDS)?, stream.alloc_zeros(WORDS)?],
@@ -97,5 +107,17 @@ impl Connection {
         let mut this = spawn_blocking(blocking).await??;
         request.check(this.output.elements())?;
         Ok(this)
+    }
+
+    pub(super) async fn serve_with_cuda_async(
+        mut self: Box<Self>,
+        request: Request,
+    ) -> Outcome<Box<Self>> {
+        self.queue(request)?;
+        if !self.awaited.as_mut().ok_or("cuda-async is not there")?.wait().await {
+            return Err("the future failed".into());
+        }
+        request.check(self.output.elements())?;
+        Ok(self)
     }
 }

@@ -12,7 +12,8 @@ use std::time::Duration;
 use device_sync::Device;
 use tokio::runtime::{Builder, Runtime};
 
-use super::{CUDARC, untracked_context};
+use super::cuda_async::CudaAsync;
+use super::{CUDA_ASYNC, CUDARC, untracked_context};
 use crate::measure::{Contender, OURS};
 use crate::report::Bar::Faster;
 use crate::report::{Bar, Report};
@@ -41,13 +42,13 @@ fn connections<C>(new: impl Fn() -> Result<C>) -> Result<RefCell<Vec<C>>> {
     (0..CONNECTIONS).map(|_| new()).collect::<Result<_>>().map(RefCell::new)
 }
 
-pub(super) fn run(report: &mut Report, device: Device) -> Result {
+pub(super) fn run(report: &mut Report, device: Device, cuda_async: Option<CudaAsync>) -> Result {
     if !report.wants(NAME) {
         return Ok(());
     }
     let (context, runtimes) = (untracked_context(device)?, runtimes()?);
     let kernel = request::kernel(&context)?;
-    let theirs = &connections(|| by_hand::Connection::new(&context, &kernel))?;
+    let theirs = &connections(|| by_hand::Connection::new(&context, &kernel, cuda_async))?;
     let ours = &connections(|| ours::Connection::new(device, &kernel))?;
 
     let mut contenders = Vec::new();
@@ -57,6 +58,9 @@ pub(super) fn run(report: &mut Report, device: Device) -> Result {
             Contender::new(CUDARC, move || load::sample(runtime, theirs, serve))
                 .via(format!("{route}, {threads}"))
         }));
+        let sample =
+            move || load::sample(runtime, theirs, by_hand::Connection::serve_with_cuda_async);
+        contenders.extend(cuda_async.map(|_| Contender::new(CUDA_ASYNC, sample).via(threads)));
         let sample = move || load::sample(runtime, ours, ours::Connection::serve);
         contenders.push(Contender::new(OURS, sample).via(threads));
     }

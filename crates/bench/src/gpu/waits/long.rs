@@ -4,10 +4,12 @@ use std::time::Instant;
 
 use device_sync::Stream;
 use device_sync::cuda::CudaStreamExt;
+use pollster::block_on;
 
-use super::{SLEEPING, SPINNING, wait_for_event};
+use super::host_function::ROUTES;
+use super::{HOST_FUNCTION, SLEEPING, SPINNING, wait_for_event};
 use crate::gpu::bare::{Bare, Handle};
-use crate::gpu::{Lane, check};
+use crate::gpu::{CUDA_ASYNC, Lane, check};
 use crate::measure::{Contender, OURS};
 use crate::report::Bar::Under;
 use crate::report::{Bar, Report};
@@ -28,7 +30,7 @@ struct Target<'a> {
 
 impl<'a> Target<'a> {
     /// The kernel's length varies a little, so that no schedule of sleeps hits its end by luck.
-    fn sample(self, wait: impl Fn() -> bool) -> Result<[f64; 2]> {
+    fn sample(self, wait: impl FnOnce() -> bool) -> Result<[f64; 2]> {
         let (ns, used, start) =
             (fastrand::u64(19_500_000..20_500_000), system::cpu_time(), Instant::now());
         check(self.bare.launch(self.stream, ns) && wait())?;
@@ -36,8 +38,12 @@ impl<'a> Target<'a> {
         Ok([100.0 * used.div_duration_f64(waited), waited.as_secs_f64() * 1e6 - ns as f64 / 1e3])
     }
 
-    fn contender(self, name: &'static str, wait: impl Fn() -> bool + 'a) -> Contender<'a, 2> {
-        Contender::new(name, move || self.sample(&wait))
+    fn contender(
+        self,
+        name: &'static str,
+        mut wait: impl FnMut() -> bool + 'a,
+    ) -> Contender<'a, 2> {
+        Contender::new(name, move || self.sample(&mut wait))
     }
 
     /// A wait of the driver as it is by default, and as it is in a context that is set to sleep.
@@ -71,6 +77,22 @@ pub(super) fn run(
     let (target, device) = (Target { bare, stream: lane.raw[0] }, lane.ours[0].device());
     let contenders = target.stream_waits(&lane.ours[0])?;
     report.rows("waiting for a 20 ms kernel", ROUNDS, units(&[Under(200.0)]), drain, contenders)?;
+
+    let mut contenders = Vec::from(ROUTES.map(|(name, route)| {
+        target.contender(HOST_FUNCTION, move || block_on(route.wait(bare, target.stream))).via(name)
+    }));
+    let theirs = lane.async_stream()?;
+    contenders
+        .extend(theirs.map(|mut it| target.contender(CUDA_ASYNC, move || block_on(it.wait()))));
+    contenders.push(target.contender(OURS, || lane.ours[0].mark().and_then(block_on).is_ok()));
+    let units_of_await = [("% of a core", &[][..]), ("µs late", &[])];
+    report.rows(
+        "waiting for a 20 ms kernel with `.await`",
+        ROUNDS,
+        units_of_await,
+        drain,
+        contenders,
+    )?;
 
     let mut contenders = target.driver(|| (bare.drain_context)() == 0);
     contenders.push(target.contender(OURS, || device.synchronize().is_ok()));

@@ -10,8 +10,8 @@ use device_sync::Event;
 use super::host_function::{Listener, ROUTES};
 use super::{HOST_FUNCTION, SPINNING, wait_for_event};
 use crate::Result;
-use crate::gpu::Lane;
 use crate::gpu::bare::{Bare, NOT_READY};
+use crate::gpu::{CUDA_ASYNC, Lane};
 use crate::measure::{Contender, OURS, contender, time};
 use crate::report::Bar::{Faster, Within};
 use crate::report::{Bar, Report, Row};
@@ -77,6 +77,9 @@ pub(super) fn run(
     contenders.extend(for_stream().into_iter().chain(for_event()));
     contenders
         .push(micros(OURS, WAITS, || tiny() && stream.mark().and_then(pollster::block_on).is_ok()));
+    contenders.extend(lane.async_stream()?.map(|mut theirs| {
+        micros(CUDA_ASYNC, WAITS, move || tiny() && pollster::block_on(theirs.wait()))
+    }));
     let bars = &[Within(1.15, SPINNING), Faster(2.0, HOST_FUNCTION)];
     report.row(row("tiny kernel, then `.await`", bars), drain, contenders)?;
 
