@@ -41,6 +41,7 @@ impl DeviceType {
         }
         // SAFETY: no background job is running, and the caller answers for other threads.
         unsafe { self.0.handles.destroy_all() };
+        self.table().finish_release();
         Ok(())
     }
 

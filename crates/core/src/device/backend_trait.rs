@@ -142,6 +142,11 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     /// The process is exiting, and no further call of the backend's methods will begin.
     unsafe fn on_exit(&self) {}
 
+    /// The last step of a [`release_all`](crate::DeviceType::release_all) that succeeds, after which
+    /// the runtime may be reset or unloaded. Finish any release that was put off, and let go of
+    /// native objects that were kept to be used again. No device need be current.
+    fn finish_release(&self) {}
+
     /// An error says that the [driver](Self::has_driver) has stopped for good, and may never run the
     /// host work that it holds, though device work may go on. A wait for callbacks asks from time to
     /// time, and ends with that error. It must not block, nor ruin a capture.

@@ -97,6 +97,7 @@ table! {
         fn runs_host_work_without_threads() -> bool = false;
         fn has_device_fence() -> bool = false;
         fn prepare_worker() -> () = ();
+        fn finish_release() -> () = ();
         fn driver_version() -> Option<String> = None;
         fn visibility() -> Option<String> = None;
     }
