@@ -12,6 +12,7 @@ use device_sync_core::backend::{
     CurrentDevice, EventOptions, HostFn, MemoryModel, NativeGate, Progress, RecordOutcome,
     SavedDevice, StreamKind, StreamOptions, signed_ms,
 };
+use device_sync_core::registry::simulation::adopt_thread;
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Capabilities, DeviceGuardImpl, Error, EventFlags, Result, Stream};
 
@@ -110,6 +111,10 @@ impl SimBackend {
     /// The state, for a call about `device`.
     fn enter(&self, device: usize) -> Result<Guard<'_>> {
         let state = self.engine.enter();
+        if state.ty.is_some() && !state.is_host() {
+            // Another of the test's threads. Its completions can now be part of a deadlock too.
+            adopt_thread(state.ty);
+        }
         if device >= state.options.devices {
             return Err(Error::driver("the simulator", 101, "no such device"));
         }

@@ -63,6 +63,7 @@ pub(crate) enum Decision {
 /// How long a piece is held back.
 #[derive(Clone, Copy)]
 pub(crate) struct Delay {
+    queue: usize,
     /// Delayed pieces run in this order, after those that are not.
     place: u64,
     free_from: u64,
@@ -75,11 +76,20 @@ pub(crate) enum Release {
     After(u64),
 }
 
+impl Decision {
+    /// Whether both are delays on one stream, and this is of the later piece.
+    pub(crate) fn follows(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Delay { serial, delay }, Self::Delay { serial: earlier, delay: its })
+            if delay.queue == its.queue && serial > earlier)
+    }
+}
+
 impl Trace {
     /// All that the run decided. The delays come last, in the order of queueing.
     pub(crate) fn decisions(&self) -> Vec<Decision> {
-        let delay =
-            |(ran, place): (&Ran, u64)| (ran.serial, Delay { place, free_from: ran.free_from });
+        let delay = |(ran, place): (&Ran, u64)| {
+            (ran.serial, Delay { queue: ran.queue, place, free_from: ran.free_from })
+        };
         let delays: BTreeMap<_, _> = self.ran.iter().zip(0..).map(delay).collect();
         let late = self.has_late_callbacks.then_some(Decision::LateCallbacks);
         late.into_iter()

@@ -46,11 +46,9 @@ impl Search<'_> {
     }
 
     /// Takes away ever shorter stretches of decisions for as long as the test still fails.
-    ///
-    /// Earlier decisions go first. Delaying any piece delays its whole stream, so that leaves the
-    /// last piece whose delay is enough, which is the one that the failure is about.
     fn minimize(&mut self) -> Option<(Vec<Decision>, Trace)> {
-        let mut kept = (self.rerun)(None)?.decisions();
+        let all = (self.rerun)(None)?.decisions();
+        let mut kept = all.clone();
         if self.fails(Plan::default()).is_some() {
             return None;
         }
@@ -67,6 +65,22 @@ impl Search<'_> {
                         trace = shorter;
                     }
                     None => start = end,
+                }
+            }
+        }
+        // Delaying a piece delays the rest of its stream. The failure is about the last piece whose
+        // delay is enough, so each delay moves on to that one.
+        for index in 0..kept.len().min(MOST_LINES) {
+            let later: Vec<_> = all.iter().filter(|it| it.follows(&kept[index])).collect();
+            let mut candidates = &later[..];
+            while !candidates.is_empty() && !self.is_spent() {
+                let (middle, mut moved) = (candidates.len() / 2, kept.clone());
+                moved[index] = candidates[middle].clone();
+                match self.fails(Plan::new(&moved, None)) {
+                    Some(new) => {
+                        (kept, trace, candidates) = (moved, new, &candidates[middle + 1..])
+                    }
+                    None => candidates = &candidates[..middle],
                 }
             }
         }

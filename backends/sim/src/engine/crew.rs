@@ -80,7 +80,6 @@ impl Engine {
 
     fn serve(self: Arc<Self>, generation: u64) {
         let mut state = self.lock();
-        adopt_thread(state.ty);
         let mut idle_since = Instant::now();
         while state.crew.generation == generation {
             state.crew.idle -= 1;
@@ -114,6 +113,7 @@ impl Engine {
     /// Runs the top round to its end, unless another thread has it. Returns whether it did any.
     fn run_items(self: &Arc<Self>, state: &mut Guard<'_>) -> bool {
         let Some((number, mut course, first)) = state.rounds.claim() else { return false };
+        adopt_thread(state.ty);
         let (mut next, calls) = (Some(first), state.stats.host_calls);
         while let Some(item) = next {
             self.run_item(state, item);
@@ -143,7 +143,9 @@ impl Engine {
         state.crew.items += 1;
         match item {
             Item::Step(Step { queue, work, status }) => {
+                state.pieces.push(me);
                 let panic = MutexGuard::unlocked(state, || work.and_then(|work| work.run(status)));
+                state.pieces.retain(|&piece| piece != me);
                 if state.epoch == epoch {
                     state.stats.failure =
                         state.stats.failure.take().or(panic.map(|it| it.to_string()));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use device_sync_core::sync::MutexGuard;
 use device_sync_core::{Error, PendingWork, Result};
 
+use super::crew::ITEM_POLLS;
 use super::{Engine, Guard, State};
 
 /// How many times the usual patience is given to a wait that may only be slow.
@@ -66,9 +67,13 @@ impl Engine {
             return Ok(());
         };
         state.stats.idle_polls = Some((since, changes, polls.saturating_add(1)));
-        let is_dead = polls >= MANY_POLLS
-            && since.elapsed() >= state.options.patience.saturating_mul(SLOW_FACTOR)
-            && state.waits.earliest().is_none()
+        if polls < MANY_POLLS {
+            return Ok(());
+        }
+        if state.waits.earliest().is_some() {
+            return self.break_standstill(state, since.elapsed(), SLOW_FACTOR).map(drop);
+        }
+        let is_dead = since.elapsed() >= state.options.patience.saturating_mul(SLOW_FACTOR)
             && state.is_at_standstill();
         if is_dead { Err(self.declare_deadlock(state)) } else { Ok(()) }
     }
@@ -79,10 +84,10 @@ impl Engine {
             return declared.clone();
         }
         // Core's questions must not count as the program's.
-        let (ty, host, polls) = (state.ty, state.stats.host.take(), super::crew::ITEM_POLLS.take());
+        let (ty, host, polls) = (state.ty, state.stats.host.take(), ITEM_POLLS.take());
         let pending = MutexGuard::unlocked(state, || ty.and_then(|ty| ty.pending().ok()));
         state.stats.host = host;
-        super::crew::ITEM_POLLS.set(polls);
+        ITEM_POLLS.set(polls);
         let mut parts = chains(&pending.unwrap_or_default());
         parts.extend(causes(state));
         let error = Error::would_deadlock(parts.join("; "));

@@ -80,8 +80,9 @@ pub(crate) struct State {
     rounds: Rounds,
     jobs: Jobs,
     waits: Waits,
-    /// The threads that are in an item.
+    /// The threads that are in an item, and those of them whose item is a piece of host work.
     workers: Vec<Thread>,
+    pieces: Vec<Thread>,
     /// The threads that wait inside the engine.
     sleepers: Vec<Thread>,
 }
@@ -130,7 +131,14 @@ impl State {
     /// Whether another thread is in an item, and not known to be blocked.
     fn is_working(&self) -> bool {
         let may_move = |it: &&Thread| **it != Thread::current() && !self.sleepers.contains(it);
-        self.workers.iter().filter(may_move).any(|worker| worker.block().is_none())
+        let workers = if self.has_work_past_a_fault() { &self.pieces } else { &self.workers };
+        workers.iter().filter(may_move).any(|worker| worker.block().is_none())
+    }
+
+    /// Whether host work is running although a device has faulted. Core waits for such work by
+    /// sleeping in a loop, so the host or a job may then be stuck without being blocked.
+    fn has_work_past_a_fault(&self) -> bool {
+        self.world.has_fault() && self.world.running() > 0
     }
 
     /// Whether nothing is queued, running or awaited.
@@ -160,6 +168,7 @@ impl Engine {
             jobs: Jobs::default(),
             waits: Waits::default(),
             workers: Vec::new(),
+            pieces: Vec::new(),
             sleepers: Vec::new(),
         };
         Arc::new(Self {

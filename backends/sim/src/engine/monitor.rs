@@ -151,8 +151,7 @@ impl Engine {
         let has_failed = state.stats.deadlock.is_some();
         let count = state.host_activity().wrapping_add(state.progress() << 16);
         let still = watch.world.unchanged_for(count ^ (u64::from(has_failed) << 63));
-        // After a fault, core waits for running host work by sleeping, which is no block.
-        let is_waiting = (state.world.has_fault() && state.world.running() > 0)
+        let is_waiting = state.has_work_past_a_fault()
             || state.stats.host.is_some_and(|host| host.block().is_some());
         if !is_waiting {
             return false;

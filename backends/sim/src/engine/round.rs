@@ -207,7 +207,9 @@ impl Engine {
     fn is_item_stuck(&self, state: &mut Guard<'_>, number: u64, timer: &mut StallTimer) -> bool {
         let top = state.rounds.stack.last().filter(|round| round.number == number);
         let Some(worker) = top.and_then(|round| round.worker) else { return false };
-        let (items, patience) = (state.crew.items, state.options.patience);
+        let may_sleep = state.has_work_past_a_fault() && !state.pieces.contains(&worker);
+        let patience = if may_sleep { INTERVAL * 10 } else { state.options.patience };
+        let items = state.crew.items;
         // Unlocked, or the worker could be found blocked on this very lock.
         let is_stuck = MutexGuard::unlocked(state, || {
             timer.lasting_block(items, worker, false).is_some()

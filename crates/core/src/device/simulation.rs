@@ -56,17 +56,19 @@ pub trait Simulator: Sync {
     fn deadlock(&self) -> Option<Error>;
 }
 
-thread_local!(static CURRENT: Cell<Option<DeviceType>> = const { Cell::new(None) });
+thread_local!(static CURRENT: Cell<Option<Simulation>> = const { Cell::new(None) });
 
 /// Puts `simulator` in charge of a backend that has not been used yet.
 pub fn attach(ty: DeviceType, simulator: &'static dyn Simulator) {
     let _ = ty.background().simulator.set(simulator);
 }
 
-/// Gives the completions that this thread makes or waits for to `ty`'s simulator, and returns the
-/// backend that had them.
+/// Gives the completions that this thread makes or waits for to `ty`'s simulator, until its present
+/// schedule is over. Returns the backend that had them.
 pub fn adopt_thread(ty: Option<DeviceType>) -> Option<DeviceType> {
-    CURRENT.replace(ty)
+    let outer = Simulation::current().map(|it| it.ty);
+    CURRENT.set(ty.and_then(Simulation::of));
+    outer
 }
 
 impl DeviceType {
@@ -92,7 +94,7 @@ impl Simulation {
 
     /// The schedule that the calling thread is part of.
     pub(crate) fn current() -> Option<Self> {
-        Self::of(CURRENT.get()?)
+        CURRENT.get().filter(|it| it.simulator().is_some())
     }
 
     /// Its simulator, until the schedule is over.
