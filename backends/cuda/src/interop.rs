@@ -109,7 +109,8 @@ pub fn from_cudarc(stream: &Arc<cudarc::driver::CudaStream>) -> Result<Stream> {
 /// is equal to that one and shares its order, failure and data.
 ///
 /// `owner` is dropped once the result and its clones have been, and the work queued by then has
-/// ended; pass `()` if there is none. The null and legacy handles give the device's default stream.
+/// ended; pass `()` if there is none. The first import's owner also outlasts all later imports, so
+/// that one must not hold any of them. The null and legacy handles give the device's default stream.
 /// The per-thread handle gives a stream that works on the calling thread only. A stream of another
 /// device, or of a context that is neither the primary one nor a green one, is
 /// [`Error::InvalidHandle`]. One that is first imported while it is being captured into a graph

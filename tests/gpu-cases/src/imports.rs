@@ -17,6 +17,7 @@ cases![
     each_owner_lasts_as_long_as_its_own_import_and_its_work,
     an_import_dropped_while_busy_is_found_again,
     each_thread_has_one_per_thread_stream,
+    an_import_inside_a_capture_is_the_same_stream,
 ];
 
 /// A non-blocking stream of another library's, which is left to the end of the process.
@@ -116,5 +117,20 @@ fn each_thread_has_one_per_thread_stream(device: Device) -> Outcome {
     let here = import()?;
     assert_ne!(thread::spawn(import).join().expect("no panic")?, here);
     assert_eq!(import()?, here);
+    Ok(())
+}
+
+fn an_import_inside_a_capture_is_the_same_stream(device: Device) -> Outcome {
+    let (theirs, blocking) = (foreign(device)?, Stream::builder(device).blocking(true).build()?);
+    // SAFETY: the stream is never destroyed.
+    let import = || unsafe { raw::import_stream(device, theirs, ()) };
+    let (first, mut x) = (import()?, DeviceBuffer::<u32>::new(&blocking, 1)?);
+    device_sync_data::Graph::capture(&first, || {
+        // With a blocking stream in the capture, the kind of any other is guessed wrongly.
+        blocking.fill(&mut x, 1)?;
+        assert_eq!(import()?, first);
+        Ok(())
+    })?;
+    assert_eq!(import()?, first);
     Ok(())
 }

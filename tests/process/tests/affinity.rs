@@ -25,12 +25,13 @@ fn helpers() -> BTreeMap<String, Option<String>> {
     named.collect()
 }
 
-fn pin_this_thread() {
+/// `thread` is 0 for the caller.
+fn pin(thread: libc::pid_t) {
     // SAFETY: an empty set is all zeros, and the calls get its true size.
     unsafe {
         let mut one: libc::cpu_set_t = mem::zeroed();
         libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);
-        assert_eq!(libc::sched_setaffinity(0, size_of_val(&one), &one), 0);
+        assert_eq!(libc::sched_setaffinity(thread, size_of_val(&one), &one), 0);
     }
 }
 
@@ -40,7 +41,7 @@ fn a_pinned_thread_confines_no_helper() {
         Fake::install();
         let process = allowed("/proc/self");
         let start_helpers = || {
-            pin_this_thread();
+            pin(0);
             let pinned = allowed("/proc/thread-self");
             let [cpu, gpu] =
                 ["cpu", "cuda"].map(|name| Stream::new(select(name).unwrap()).unwrap());
@@ -57,5 +58,19 @@ fn a_pinned_thread_confines_no_helper() {
             drop((open, open_too, gate));
         };
         thread::scope(|scope| scope.spawn(start_helpers).join().unwrap());
+    });
+}
+
+#[test]
+fn nor_does_a_pinned_main_thread() {
+    in_own_process(|| {
+        let (process, (sender, seen)) = (allowed("/proc/self"), mpsc::channel());
+        let start_helper = || {
+            pin(std::process::id() as libc::pid_t);
+            let stream = Stream::new(select("cpu").unwrap()).unwrap();
+            stream.enqueue(move || sender.send(allowed("/proc/thread-self")).unwrap()).unwrap();
+        };
+        thread::scope(|scope| scope.spawn(start_helper).join().unwrap());
+        assert_eq!(seen.recv().unwrap(), process);
     });
 }

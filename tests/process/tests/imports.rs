@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use device_sync::cuda::cudarc::driver::CudaContext;
 use device_sync::cuda::{CudaStreamExt, from_cudarc, import_stream};
-use device_sync::{Device, DeviceBuffer, Error, Stream, StreamDataExt, select};
+use device_sync::{Device, DeviceBuffer, Error, HostBuffer, Stream, StreamDataExt, select};
 use device_sync_check::Checker;
 use device_sync_process_tests::{Fake, in_own_process, thread_names, until};
 
@@ -157,5 +157,21 @@ fn the_checker_sees_no_race_between_imports_of_one_stream() {
         (0..3).for_each(|_| buffer.write(&from_cudarc(&theirs).unwrap()));
         gate.open();
         checker.check().unwrap();
+    });
+}
+
+#[test]
+fn a_dropped_streams_data_is_not_held_behind_a_gate_of_its_import() {
+    on_fake(|_, device| {
+        let [dropped, reader] = [(); 2].map(|()| Stream::new(device).unwrap());
+        let (view, busy) = (dropped.to_cudarc().unwrap(), dropped.hold().unwrap());
+        let mut x = DeviceBuffer::<u32>::new(&dropped, 1).unwrap();
+        dropped.fill(&mut x, 7).unwrap();
+        drop(dropped);
+        let _later = from_cudarc(&view).unwrap().hold().unwrap();
+        busy.open();
+        let mut out = HostBuffer::zeroed(device, 1).unwrap();
+        reader.copy(&x, &mut out).unwrap();
+        assert_eq!(*out.read_timeout(std::time::Duration::from_secs(5)).unwrap(), [7]);
     });
 }

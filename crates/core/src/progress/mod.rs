@@ -57,7 +57,7 @@ pub(crate) use poller::Poller;
 use poller::on_poller_thread;
 pub(crate) use probe::StreamProbe;
 pub use replay::Replay;
-pub(crate) use stream_state::StreamState;
+pub(crate) use stream_state::{LastRecord, StreamState};
 pub(crate) use stream_table::{ActiveBlocking, StreamTable};
 pub use timeline::Point;
 pub(crate) use timeline::Timeline;

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use super::{CallbackQueue, StreamProbe, WaitLog, Watches};
+use super::{CallbackQueue, StreamProbe, Version, WaitLog, Watches};
 use crate::device::Device;
 use crate::threading::sync::{AtomicU64, Mutex, Ordering, load_seq_cst, thread};
 use crate::values::{Position, Priority, Site, StreamId, StreamKind, StreamOptions};
@@ -42,8 +42,20 @@ struct LazyState {
     last_await_was_short: std::sync::atomic::AtomicBool,
     /// How many microseconds the last host wait took. It is only a hint, so it is relaxed.
     last_wait: std::sync::atomic::AtomicU32,
+    /// It is locked while that record is made.
+    last_record: Mutex<LastRecord>,
     /// The users' gates that are shut, and where each was made.
     gates: Mutex<BTreeMap<Position, Site>>,
+}
+
+/// The record after all the work of a stream that was dropped while busy.
+#[derive(Default)]
+pub(crate) enum LastRecord {
+    #[default]
+    ToBeMade,
+    /// A later import of the same native stream has made it.
+    ByImport(Arc<Version>),
+    Made,
 }
 
 impl StreamState {
@@ -103,6 +115,10 @@ impl StreamState {
     pub(super) fn set_last_wait(&self, length: Duration) {
         let micros = length.as_micros().try_into().unwrap_or(u32::MAX);
         self.lazy().last_wait.store(micros, Ordering::Relaxed);
+    }
+
+    pub(crate) fn last_record(&self) -> &Mutex<LastRecord> {
+        &self.lazy().last_record
     }
 
     pub(crate) fn gates(&self) -> &Mutex<BTreeMap<Position, Site>> {

@@ -9,7 +9,7 @@ use std::ops::Deref;
 use super::{ReleasePoint, StreamInner};
 use crate::device::{Error, Result, in_host_fn, lease_timer};
 use crate::observe::{self, Observation};
-use crate::progress::StreamProbe;
+use crate::progress::{LastRecord, StreamProbe};
 use crate::values::{Position, Progress, RecordSite};
 
 /// What a `Stream` points to. Only `drop` takes the value out.
@@ -102,7 +102,16 @@ fn destroy_when_idle(stream: StreamInner) {
 /// stream, because another library may begin a capture, which a query would ruin.
 fn last_point(stream: &StreamInner) -> Result<ReleasePoint> {
     let origin = stream.state.wait_log.last_record().map_or(RecordSite::first(), |(_, last)| last);
-    let last = match stream.refuse_capture().and_then(|()| stream.mark(origin)) {
+    let mut slot = stream.state.last_record().lock();
+    let made = match mem::take(&mut *slot) {
+        LastRecord::ByImport(last) => Ok(last),
+        _ => stream.refuse_capture().and_then(|()| stream.mark(origin)),
+    };
+    if made.is_ok() {
+        *slot = LastRecord::Made;
+    }
+    drop(slot);
+    let last = match made {
         Ok(last) if last.is_captured() => return Err(Error::Capturing),
         Ok(last) => {
             stream.cover_uses(Some(&last));

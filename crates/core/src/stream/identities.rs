@@ -76,28 +76,28 @@ impl Identities {
     /// Enters a stream that the driver has just created, in place of any that had its handle.
     pub(super) fn insert(&self, identity: Identity, stream: &Stream) {
         self.is_used.store(true, Ordering::Relaxed);
-        self.table.lock().insert(identity, stream);
+        self.table.lock().insert(identity, stream, None);
     }
 
     /// The stream with this identity, or else the one that `make` gives. `make` is called under the
-    /// lock, so that racing imports get one stream.
+    /// lock, so that racing imports get one stream. `kind` is `None` if it could only be guessed.
     pub(super) fn find_or_insert(
         &self,
         identity: Identity,
-        (epoch, kind): (HandleEpoch, StreamKind),
+        (epoch, kind): (HandleEpoch, Option<StreamKind>),
         make: impl FnOnce() -> Stream,
     ) -> Found {
         self.is_used.store(true, Ordering::Relaxed);
         let mut table = self.table.lock();
         let entry = table.entries.get(&identity).filter(|entry| {
-            entry.epoch == epoch && entry.unowned_kind.is_none_or(|known| known == kind)
+            entry.epoch == epoch && entry.unowned_kind.zip(kind).is_none_or(|(old, new)| old == new)
         });
         if let Some(existing) = entry.and_then(|entry| entry.stream.upgrade()) {
             return Found::Existing(Stream::without_claim(existing));
         }
         let follows = entry.filter(|entry| entry.is_ours).map(|entry| entry.id);
         let stream = make();
-        table.insert(identity, &stream);
+        table.insert(identity, &stream, kind);
         Found::New { stream, follows }
     }
 
@@ -116,13 +116,13 @@ impl Identities {
 }
 
 impl Table {
-    fn insert(&mut self, identity: Identity, stream: &Stream) {
+    fn insert(&mut self, identity: Identity, stream: &Stream, kind: Option<StreamKind>) {
         let entry = Entry {
             stream: Arc::downgrade(&stream.0),
             id: stream.id(),
             epoch: stream.0.native.epoch,
             is_ours: !stream.0.is_imported,
-            unowned_kind: (!stream.0.state.outlives_its_work()).then_some(stream.0.kind),
+            unowned_kind: kind.filter(|_| !stream.0.state.outlives_its_work()),
         };
         if let Some(replaced) = self.entries.insert(identity, entry) {
             self.identities.remove(&replaced.id);

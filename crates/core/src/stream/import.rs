@@ -6,7 +6,8 @@ use super::Stream;
 use super::claim::Claim;
 use super::identities::{Found, Identity};
 use crate::device::{NativeHandle, Result};
-use crate::values::{StreamId, StreamImport, StreamKind};
+use crate::progress::LastRecord;
+use crate::values::{Capabilities, RecordSite, StreamId, StreamImport, StreamKind};
 
 impl Stream {
     pub(crate) fn import(native: NativeHandle, import: StreamImport) -> Result<Self> {
@@ -16,6 +17,11 @@ impl Stream {
             return Ok(device.default_stream()?.with_claim(keeps_alive.then_some(native)));
         }
         let identity = Identity::of(&native, kind)?;
+        // The driver does not tell the kind of a stream that is being captured.
+        let is_guess = identity.is_some()
+            && device.capabilities().contains(Capabilities::CAPTURE)
+            && device.table().is_capturing(&native) != Ok(false);
+        let kind = (!is_guess).then_some(kind);
         // A value that is not needed must not be dropped under the table's lock.
         let mut spare = Some(native);
         let make = || {
@@ -49,12 +55,19 @@ impl Stream {
         Self(self.0, claim)
     }
 
-    /// Takes on the failure and the waits of a stream whose work lies before its own.
+    /// Takes on the failure and the waits of a stream whose work lies before its own. It makes that
+    /// one's last record too, which could otherwise land behind a gate or in a capture of this one.
     fn follow(&self, earlier: StreamId) {
         let Some(earlier) = self.device().device_type().streams().get(earlier) else { return };
         let end = earlier.point(earlier.stream().take_position());
         self.0.state.depend_on(earlier.stream(), end.position);
         self.0.timeline().add_dependency(&earlier, end);
+        let mut last = earlier.stream().last_record().lock();
+        if matches!(*last, LastRecord::ToBeMade)
+            && let Ok(marker) = self.0.mark_outside_capture(RecordSite::first())
+        {
+            *last = marker.version().cloned().map_or(LastRecord::ToBeMade, LastRecord::ByImport);
+        }
     }
 
     /// The backend's value that holds the owner which came with this handle, or else the stream's.
