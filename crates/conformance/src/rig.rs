@@ -87,6 +87,7 @@ impl Rig {
         Event::new(self.ty)
     }
 
+    #[track_caller]
     pub(crate) fn recorded(&self, stream: &Stream) -> Outcome<Event> {
         let mut event = Event::new(stream.device().device_type());
         event.record(stream)?;

@@ -35,6 +35,7 @@ rules! {
     5 VISIBILITY "work before a record happens before whatever follows a query, wait or block on it"
     6 SHARED "a shared event keeps one native event, and always asks the driver"
     7 STREAM_ORDER "a stream runs its work in order, and is busy until the last piece has returned"
+    7 STREAM_IDENTITY "each new stream is a stream of its own, and is what it was built as"
     7 HELD_STREAMS "streams may take turns at work that can run, but a held stream holds no other"
     8 DEFAULT_STREAM "the default stream and blocking streams, and no others, wait for each other"
     9 DROPS "a drop never waits for device work, panics or cancels anything"

@@ -10,20 +10,20 @@ use parking_lot::Mutex;
 use crate::rig::{Outcome, Rig, eventually, on_new_thread, stays, stays_busy};
 
 cases![
-    new_streams_are_distinct_and_ids_are_never_reused,
-    a_stream_reports_how_it_was_built,
+    new_streams_are_distinct_and_ids_are_never_reused: STREAM_IDENTITY,
+    a_stream_reports_how_it_was_built: STREAM_IDENTITY,
     every_priority_runs_work,
-    a_streams_level_lies_in_its_devices_range,
+    a_streams_level_lies_in_its_devices_range: STREAM_IDENTITY,
     a_uuid_finds_its_device,
-    the_pool_goes_round_32_streams_for_each_priority,
+    the_pool_goes_round_32_streams_for_each_priority: STREAM_IDENTITY,
     a_stream_is_busy_until_its_last_task_returns,
     host_work_runs_on_another_thread,
     each_threads_work_stays_in_order_on_a_shared_stream,
     a_gate_opens_when_dropped_on_any_thread,
     a_later_gate_does_not_open_an_earlier_one,
-    dropping_a_busy_stream_neither_waits_nor_cancels,
-    a_marker_outlives_its_stream,
-    dropping_an_idle_stream_does_not_wait_for_others,
+    dropping_a_busy_stream_neither_waits_nor_cancels: DROPS,
+    a_marker_outlives_its_stream: DROPS,
+    dropping_an_idle_stream_does_not_wait_for_others: DROPS,
 ];
 
 fn new_streams_are_distinct_and_ids_are_never_reused(rig: &Rig) -> Outcome {

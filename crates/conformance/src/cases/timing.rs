@@ -23,11 +23,15 @@ fn a_span_covers_the_work_between(rig: &Rig) -> Outcome {
     stream.enqueue(|| thread::sleep(Duration::from_millis(10)))?;
     end.record(&stream)?;
     end.synchronize()?;
-    let (span, outer) = (start.elapsed_time(&end)?, outer.elapsed());
+    let (ms, outer) = (start.elapsed_ms(&end)?, outer.elapsed().as_secs_f64() * 1e3);
     // The device's clock is not the host's, so each bound has a millisecond of slack.
-    let slack = Duration::from_millis(1);
-    assert!(span + slack >= Duration::from_millis(10) && span <= outer + slack, "{span:?}");
-    assert!((start.elapsed_ms(&end)? - span.as_secs_f64() * 1e3).abs() < 1e-3);
+    let (least, most) = (10.0 - 1.0, outer + 1.0);
+    assert!(
+        (least..=most).contains(&ms),
+        "`elapsed_ms` gave {ms} across 10 ms of host work, and {least} to {most:.1} was expected. \
+         Its unit is the millisecond, and a time is taken when the stream reaches the record"
+    );
+    assert!((ms - start.elapsed_time(&end)?.as_secs_f64() * 1e3).abs() < 1e-3);
     Ok(())
 }
 
@@ -38,7 +42,8 @@ fn a_reversed_span_is_negative_or_an_error(rig: &Rig) -> Outcome {
     stream.enqueue(|| thread::sleep(Duration::from_millis(2)))?;
     end.record(&stream)?;
     stream.synchronize()?;
-    assert!(end.elapsed_ms(&start)? < 0.0);
+    let ms = end.elapsed_ms(&start)?;
+    assert!(ms < 0.0, "`elapsed_ms` gave {ms} from a later record to an earlier one, not below 0");
     assert_err!(end.elapsed_time(&start), Error::NegativeElapsed { .. });
     assert_eq!(start.elapsed_time(&start)?, Duration::ZERO);
     Ok(())

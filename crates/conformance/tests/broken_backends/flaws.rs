@@ -173,9 +173,9 @@ flaws! {
     EventsDieWithTheirStream
         Fails "rule 9" "direct::an_event_outlives_the_stream_that_it_was_recorded_on";
     StreamDropCancelsOtherStreamsWork
-        Fails "rule 7" "streams::dropping_an_idle_stream_does_not_wait_for_others";
+        Fails "rule 9" "streams::dropping_an_idle_stream_does_not_wait_for_others";
     StreamDropWaitsForTheDevice
-        Hangs "rule 7" "streams::dropping_an_idle_stream_does_not_wait_for_others";
+        Hangs "rule 9" "streams::dropping_an_idle_stream_does_not_wait_for_others";
 
     // Safety: every safe method is sound for any arguments.
     DeviceIndexIsNotChecked

@@ -60,7 +60,7 @@ fn cases_with_gates_are_ignored_once_a_held_stream_has_stalled_another() {
 fn a_wrong_unit_of_time_is_reported_with_the_expected_range() {
     let arguments = ["--exact", "timing::a_span_covers_the_work_between"];
     let output = kit::run("TimeIsInSeconds", false, &arguments).output;
-    assert_says(&output, &["rule 4"]);
+    assert_says(&output, &["`elapsed_ms` gave ", "and 9 to ", "millisecond", "rule 4 "]);
 }
 
 fn a_case_that_cannot_run_is_ignored_with_its_reason() {

@@ -71,7 +71,7 @@ fn later_work_on_its_stream_waits_for_all_of_a_replay(rig: &Rig) -> Outcome {
     graph.launch(&stream)?;
     later.queue(&stream, &mut y)?;
     let end = stream.mark()?;
-    eventually(|| Ok(inside.count() == 2))?;
+    eventually(|| Ok(end.query()? || inside.count() == 2))?;
     stays("later work waits for the replay's last node", || {
         Ok(later.count() == 0 && !end.query()?)
     })?;
