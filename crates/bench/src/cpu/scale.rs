@@ -22,7 +22,7 @@ type Life = fn(&Stream, usize) -> Result;
 
 pub(super) fn run(report: &mut Report, device: Device) -> Result {
     report.table("as the work grows", &["at each size"]);
-    let row = |name| Row { name, unit: "ns", rounds: 5, bars: &[Bar::Flat(2.0)] };
+    let row = |name| Row { name, unit: "ns", rounds: 3, bars: &[Bar::Flat(2.0)] };
     let stream = &Stream::new(device)?;
     let lives: [(_, Life); 2] = [
         ("a pending marker: made, seen finished, dropped", markers),

@@ -29,7 +29,7 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     let mut tracked = CudarcDecoder::new(&lane.cudarc[1], &layers)?;
     let mut untracked = CudarcDecoder::new(&lane.untracked[1], &layers)?;
     let mut ours = Decoder::new(device, Some(Box::new(kernels)), &layers)?;
-    let row = |name, bars| Row { name, unit: UNIT, rounds: 41, bars };
+    let row = |name, bars| Row { name, unit: UNIT, rounds: 25, bars };
     // Each sample ends with a read-back, so nothing is left to wait for.
     let between = &|| Ok(());
     let wait = || check((bare.drain)(lane.raw[0]) == 0);
@@ -57,9 +57,9 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     ];
     let replayed = in_cuda_async.as_ref().map(|graph| {
         // SAFETY: the graph uses the decoder's memory alone, and is waited for.
-        steps(CUDA_ASYNC, &expected, || {
-            raw.generate(STEPS, || check(unsafe { graph.replay(true) }))
-        })
+        let replay = || check(unsafe { graph.replay(true) });
+        let raw = &raw;
+        steps(CUDA_ASYNC, &expected, move || raw.generate(STEPS, replay))
     });
     let contenders = contenders.into_iter().chain(replayed);
     report.row(row(GRAPH, &[Within(1.03, DRIVER), Faster(3.0, CUDARC)]), between, contenders)

@@ -72,7 +72,7 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lanes: &[Lane]) -> Result {
         contender(OURS, || whole(Mode::Overlapped)),
     ];
     report.row(
-        Row { name: NAME, unit: "ms", rounds: 5, bars: &[Bar::Within(1.1, SLOWEST)] },
+        Row { name: NAME, unit: "ms", rounds: 3, bars: &[Bar::Within(1.1, SLOWEST)] },
         &|| Ok(()),
         contenders,
     )

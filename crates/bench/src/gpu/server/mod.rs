@@ -27,15 +27,15 @@ const UNITS: [(&str, &[Bar]); 3] = [
     ("µs of CPU a request", &[Faster(1.0, CUDARC)]),
 ];
 
-/// Threads contend for the driver's lock, so fewer can be faster, and every contender is tried on
-/// each of these runtimes. The last is tokio's default.
+/// Every contender is tried on each of these numbers of workers and blocking threads, because more
+/// threads serve more requests and fewer use less processor time. The last acts as tokio's default.
 fn runtimes() -> Result<Vec<(String, Runtime)>> {
     let runtime = |(workers, blocking)| {
         let mut builder = Builder::new_multi_thread();
         let runtime = builder.worker_threads(workers).max_blocking_threads(blocking).build()?;
         Ok((format!("{workers} + {blocking} threads"), runtime))
     };
-    [(1, 1), (4, 4), (system::cores(), CONNECTIONS)].into_iter().map(runtime).collect()
+    [(1, 1), (4, 4), (4, 16), (system::cores(), CONNECTIONS)].into_iter().map(runtime).collect()
 }
 
 fn connections<C>(new: impl Fn() -> Result<C>) -> Result<RefCell<Vec<C>>> {
@@ -66,5 +66,5 @@ pub(super) fn run(report: &mut Report, device: Device, cuda_async: Option<CudaAs
     }
     // The pause lets the last contender's threads stop spinning.
     let rest = &|| Ok(device.synchronize().map(|()| thread::sleep(Duration::from_millis(2)))?);
-    report.rows(NAME, 7, UNITS, rest, contenders)
+    report.rows(NAME, 5, UNITS, rest, contenders)
 }
