@@ -79,6 +79,10 @@ unsafe impl DeviceGuardImpl for Hip {
         Runtime::get()?.check_running()
     }
 
+    fn finish_release(&self) {
+        Gpu::listed().iter().for_each(|gpu| gpu.spare_streams.forget());
+    }
+
     fn prepare_worker(&self) {
         if let Ok(runtime) = Runtime::get() {
             runtime.swap_capture_mode(&mut { abi::hipStreamCaptureModeRelaxed });

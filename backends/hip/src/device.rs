@@ -12,6 +12,8 @@ use crate::abi::{self, Attribute, RawUuid};
 use crate::driver::Runtime;
 use crate::spare_streams::SpareStreams;
 
+static GPUS: OnceLock<Result<Vec<Gpu>>> = OnceLock::new();
+
 pub(crate) struct Gpu {
     pub(crate) runtime: &'static Runtime,
     pub(crate) index: c_int,
@@ -24,12 +26,16 @@ impl Gpu {
     /// Every visible GPU. They are shared by all `Hip` values, as the runtime is.
     #[inline]
     pub(crate) fn all() -> Result<&'static [Self]> {
-        static GPUS: OnceLock<Result<Vec<Gpu>>> = OnceLock::new();
         let list = || {
             let runtime = Runtime::get()?;
             Ok((0..).take(runtime.device_count()?).map(|index| Self::new(runtime, index)).collect())
         };
         GPUS.get_or_init(list).as_deref().map_err(Clone::clone)
+    }
+
+    /// As `all`, but empty if nobody has asked yet, so that it loads no runtime.
+    pub(crate) fn listed() -> &'static [Self] {
+        GPUS.get().and_then(|all| all.as_deref().ok()).unwrap_or_default()
     }
 
     #[inline]

@@ -111,14 +111,17 @@ impl HipEvent {
     /// Notes that the runtime has accepted a record on `stream`.
     #[inline]
     pub(crate) fn note_record(&self, stream: &HipStream, is_captured: bool) {
-        let Some(mut last) = self.lock_last_stream() else { return };
+        if self.last_stream.is_none() {
+            return;
+        }
         let new = (!is_captured && !stream.raw.0.is_null()).then(|| {
-            let owner = stream.owner();
-            let _kept = owner.clone().filter(|_| !self.is_asked_by_time);
-            LastStream { raw: stream.raw, owner: owner.as_ref().map(Arc::downgrade), _kept }
+            let lifeline = stream.lifeline();
+            let owner = lifeline.as_ref().map(|it| Arc::downgrade(&it.value));
+            let kept = lifeline.filter(|it| it.keeps_stream && !self.is_asked_by_time);
+            LastStream { raw: stream.raw, owner, _kept: kept.map(|it| it.value) }
         });
-        let _dropped_unlocked = std::mem::replace(&mut *last, new);
-        drop(last);
+        let _dropped_unlocked =
+            self.lock_last_stream().map(|mut last| std::mem::replace(&mut *last, new));
     }
 
     /// `None` if the last stream needs no care. Otherwise it is that stream's owner, if that lives.

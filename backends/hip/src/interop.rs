@@ -1,10 +1,13 @@
 //! Native handles, out and in.
 
+use std::mem;
+use std::sync::Arc;
+
 use device_sync_core::backend::StreamImport;
 use device_sync_core::{
     Device, DeviceGuard, DeviceType, Dispatch, Error, Event, EventFlags, Result, Stream, registry,
 };
-use device_sync_driver_api::special_stream;
+use device_sync_driver_api::{Owner, special_stream};
 
 use crate::abi::{RawEvent, RawStream};
 use crate::backend::Hip;
@@ -83,8 +86,10 @@ pub unsafe fn import_stream<O: Send + Sync + 'static>(
 ) -> Result<Stream> {
     let (backend, raw) = (device.device_type().downcast::<Hip>()?, raw.into());
     let _current = DeviceGuard::new(device)?;
+    let owner = mem::needs_drop::<O>().then(|| Arc::new(Box::new(owner) as Owner));
+    let weak_owner = owner.as_ref().map(Arc::downgrade);
     // SAFETY: the caller's promise.
-    let native = unsafe { HipStream::borrowed(Gpu::get(device.index())?, raw, Box::new(owner)) };
+    let native = unsafe { HipStream::borrowed(Gpu::get(device.index())?, raw, owner) };
     let options = match special_stream(raw.0.addr()) {
         Some(options) => options,
         None if native.is_foreign()? => {
@@ -94,15 +99,21 @@ pub unsafe fn import_stream<O: Send + Sync + 'static>(
         None => backend.describe_stream(device, &native, || native.options())?,
     };
     // SAFETY: the options are what the runtime says of the stream.
-    unsafe { backend.import_stream(device, native, StreamImport::owned_by::<O>(options)) }
+    let stream =
+        unsafe { backend.import_stream(device, native, StreamImport::owned_by::<O>(options)) }?;
+    if let Some(owner) = weak_owner {
+        backend.native_stream(&stream)?.note_owner(owner);
+    }
+    Ok(stream)
 }
 
 /// Another library's event as a [shared](Event#shared-events) [`Event`], which never destroys it.
 /// `owner`, or `()`, is dropped with the result.
 ///
 /// AMD's runtime can be asked about an untimed event only by a call that reads the event's last
-/// stream. This library sees to it that its own streams are still there. Another library's stream
-/// must be kept until the event's next record, as for that library's own queries.
+/// stream. This library sees to it that its own streams are still there, and a record that it makes
+/// on an imported stream keeps that stream's owner. Any other stream must be kept until the event's
+/// next record, as for its own library's queries.
 ///
 /// # Safety
 ///

@@ -11,6 +11,10 @@
 //! With the feature `hip-sys` the runtime is linked through that crate instead, and [`RawStream`]
 //! and [`RawEvent`] convert to and from its handles. That needs ROCm to build and to start.
 //!
+//! On AMD's runtime no native stream is ever destroyed, because events go on pointing to it. A
+//! dropped one is kept for the next `Stream`. After `release_all` none of those is used again: they
+//! stay with the runtime until it is reset or unloaded.
+//!
 //! device-sync orders work and launches none. To launch, take the native stream:
 //!
 //! ```no_run

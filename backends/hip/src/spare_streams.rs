@@ -58,6 +58,11 @@ impl SpareStreams {
         self.lock().idle.insert(key, stream);
     }
 
+    /// Leaves the spare streams to the runtime, whose reset would make their handles dangle.
+    pub(crate) fn forget(&self) {
+        self.lock().idle.clear();
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

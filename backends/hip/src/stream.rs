@@ -1,7 +1,7 @@
 //! The native stream.
 
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 use std::{fmt, ptr, thread};
 
@@ -21,7 +21,11 @@ const MARKER_TIME: Duration = Duration::from_millis(2);
 
 thread_local! {
     /// Stands for the owner of the thread's own streams, which the runtime destroys as it exits.
-    static THREAD: Arc<Owner> = Arc::new(Box::new(()));
+    static THREAD: Arc<Owner> = new_token();
+}
+
+fn new_token() -> Arc<Owner> {
+    Arc::new(Box::new(()))
 }
 
 /// The HIP backend's native stream. [`HipStreamExt`](crate::HipStreamExt) gives its handle.
@@ -36,7 +40,22 @@ enum Ownership {
     Owned,
     /// The stream is ours, and goes back to the device's spare streams.
     Spare(SpareKey),
-    Borrowed(Arc<Owner>),
+    /// The stream is another library's, and lives at least as long as this owner.
+    Kept(Arc<Owner>),
+    /// The stream is another library's, and this value does nothing to keep it.
+    Borrowed {
+        /// Shows only that the import lives, and the stream with it.
+        token: Arc<Owner>,
+        /// The owners that came with other imports of the same stream.
+        owners: Mutex<Vec<Weak<Owner>>>,
+    },
+}
+
+/// A value whose end may be the end of another library's stream.
+pub(crate) struct Lifeline {
+    pub(crate) value: Arc<Owner>,
+    /// Whether holding the value keeps the stream. If not, holding it would hide the stream's end.
+    pub(crate) keeps_stream: bool,
 }
 
 impl HipStream {
@@ -45,7 +64,7 @@ impl HipStream {
         let mut raw = RawStream(ptr::null_mut());
         let flags = match options.kind {
             // SAFETY: the null stream is always valid. `hipStreamLegacy` is not, before version 6.2.
-            StreamKind::Default => return Ok(unsafe { Self::borrowed(gpu, raw, Box::new(())) }),
+            StreamKind::Default => return Ok(unsafe { Self::borrowed(gpu, raw, None) }),
             StreamKind::NonBlocking => abi::hipStreamNonBlocking,
             _ => 0,
         };
@@ -68,20 +87,40 @@ impl HipStream {
 
     /// # Safety
     ///
-    /// `raw` stays valid for as long as the result.
-    pub(crate) unsafe fn borrowed(gpu: &'static Gpu, raw: RawStream, owner: Owner) -> Self {
-        Self { raw, gpu, ownership: Ownership::Borrowed(Arc::new(owner)) }
+    /// `raw` stays valid for as long as the result, and for as long as `owner` if there is one.
+    pub(crate) unsafe fn borrowed(
+        gpu: &'static Gpu,
+        raw: RawStream,
+        owner: Option<Arc<Owner>>,
+    ) -> Self {
+        let unowned = || Ownership::Borrowed { token: new_token(), owners: Mutex::default() };
+        Self { raw, gpu, ownership: owner.map_or_else(unowned, Ownership::Kept) }
     }
 
-    /// What keeps the stream alive, unless it is ours.
-    pub(crate) fn owner(&self) -> Option<Arc<Owner>> {
-        match &self.ownership {
-            Ownership::Borrowed(_) if self.raw.0.addr() == PER_THREAD => {
-                Some(THREAD.try_with(Arc::clone).unwrap_or_else(|_| Arc::new(Box::new(()))))
-            }
-            Ownership::Borrowed(owner) => Some(Arc::clone(owner)),
-            Ownership::Owned | Ownership::Spare(_) => None,
+    /// Notes the owner of another import of this stream, since core calls with one value for all.
+    pub(crate) fn note_owner(&self, owner: Weak<Owner>) {
+        if let Ownership::Borrowed { owners, .. } = &self.ownership {
+            let mut owners = owners.lock().unwrap_or_else(PoisonError::into_inner);
+            owners.retain(|owner| owner.strong_count() > 0);
+            owners.push(owner);
         }
+    }
+
+    /// What shows that the stream lives, unless it is ours.
+    pub(crate) fn lifeline(&self) -> Option<Lifeline> {
+        let (value, keeps_stream) = match &self.ownership {
+            Ownership::Owned | Ownership::Spare(_) => return None,
+            _ if self.raw.0.addr() == PER_THREAD => {
+                (THREAD.try_with(Arc::clone).unwrap_or_else(|_| new_token()), false)
+            }
+            Ownership::Kept(owner) => (Arc::clone(owner), true),
+            Ownership::Borrowed { token, owners } => {
+                let owners = owners.lock().unwrap_or_else(PoisonError::into_inner);
+                let newest = owners.iter().rev().find_map(Weak::upgrade);
+                newest.map_or_else(|| (Arc::clone(token), false), |owner| (owner, true))
+            }
+        };
+        Some(Lifeline { value, keeps_stream })
     }
 
     /// Whether the runtime says that it is another device's. Before version 5.5 it cannot be asked.
@@ -199,7 +238,7 @@ impl Drop for HipStream {
             Ownership::Spare(key) if self.is_capturing() != Ok(true) => {
                 self.gpu.spare_streams.put_back(key, self.raw);
             }
-            Ownership::Spare(_) | Ownership::Borrowed(_) => {}
+            Ownership::Spare(_) | Ownership::Kept(_) | Ownership::Borrowed { .. } => {}
         }
     }
 }

@@ -21,7 +21,8 @@ impl HipStream {
         // The wait reads the event's last stream. If that is another library's, its owner is kept
         // meanwhile. If the owner has gone, so may the stream have, but not while the record is pending.
         let owner = event.owner_of_last_stream();
-        if matches!(owner, Some(None)) && event.query()? == Progress::Done {
+        let is_at_risk = matches!(owner, Some(None)) && runtime.release().waits_read_dead_streams();
+        if is_at_risk && event.query()? == Progress::Done {
             return Ok(());
         }
         // SAFETY: live handles.

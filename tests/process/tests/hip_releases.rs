@@ -75,14 +75,23 @@ fn raw_wait(stream: RawStream, event: RawEvent) -> u32 {
     raw!(hipStreamWaitEvent(stream => RawStream, event => RawEvent, 0 => u32))
 }
 
+/// Destroys its stream when it is dropped.
+struct Owner(RawStream);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        assert_eq!(raw!(hipStreamDestroy(self.0 => RawStream)), 0);
+    }
+}
+
+fn imported_untimed_event(device: Device) -> Event {
+    let theirs = raw_event(UNTIMED, RawStream(ptr::null_mut()));
+    // SAFETY: the event is never destroyed.
+    unsafe { hip::import_event(device, theirs, EventFlags::empty(), ()) }.unwrap()
+}
+
 /// Another library's stream, which its owner destroys.
 fn imported(device: Device) -> Stream {
-    struct Owner(RawStream);
-    impl Drop for Owner {
-        fn drop(&mut self) {
-            assert_eq!(raw!(hipStreamDestroy(self.0 => RawStream)), 0);
-        }
-    }
     let theirs = raw_stream();
     // SAFETY: the owner keeps the handle valid.
     unsafe { hip::import_stream(device, theirs, Owner(theirs)) }.unwrap()
@@ -291,6 +300,63 @@ fn an_imported_untimed_event_keeps_the_stream_that_we_recorded_it_on() {
             event.query(),
             Ok(true) | Err(Error::Capturing)
         ))));
+    });
+}
+
+#[test]
+fn an_imported_untimed_event_keeps_the_owner_of_a_second_import() {
+    on(ALL, |fake, device, _| {
+        let (theirs, mut event) = (raw_stream(), imported_untimed_event(device));
+        // SAFETY: the stream outlives the first import, and the owner keeps it for the second.
+        let (unowned, owned) = unsafe {
+            (
+                hip::import_stream(device, theirs, ()),
+                hip::import_stream(device, theirs, Owner(theirs)),
+            )
+        };
+        drop(unowned.unwrap());
+        let owned = owned.unwrap();
+        event.record(&owned).and(owned.synchronize()).unwrap();
+        drop(owned);
+        assert_eq!((event.query(), fake.live_streams()), (Ok(true), 1));
+        drop(event);
+        until(|| fake.live_streams() == 0);
+    });
+}
+
+#[test]
+fn an_imported_untimed_event_does_not_hide_the_end_of_a_stream_that_it_cannot_keep() {
+    on(ALL, |_, device, _| {
+        for is_per_thread in [false, true] {
+            let (mut untimed, mut ours) = (imported_untimed_event(device), None);
+            let [waiter] = streams(device);
+            elsewhere(|| {
+                let owner = (!is_per_thread).then(|| Owner(raw_stream()));
+                let raw =
+                    owner.as_ref().map_or(RawStream(ptr::without_provenance_mut(2)), |it| it.0);
+                // SAFETY: the import goes before the owner, and before the thread.
+                let source = unsafe { hip::import_stream(device, raw, ()) }.unwrap();
+                untimed.record(&source).unwrap();
+                // A shared event's wait reaches the runtime even when the event has finished.
+                ours.insert(recorded(&source, EventFlags::TIMING)).hip_event().unwrap();
+                source.synchronize().unwrap();
+            });
+            ours.unwrap().block(&waiter).and(untimed.block(&waiter)).unwrap();
+        }
+    });
+}
+
+#[test]
+fn no_stream_from_before_release_all_is_used_again() {
+    on(ALL, |_, device, _| {
+        let [dropped, live] = streams(device);
+        let handles = [&dropped, &live].map(|stream| stream.hip_stream().unwrap());
+        drop(dropped);
+        // SAFETY: no other thread uses the backend.
+        unsafe { device.device_type().release_all() }.unwrap();
+        // This is what a reset of the device does to them.
+        drop(handles.map(Owner));
+        streams::<2>(device).iter().for_each(|stream| stream.synchronize().unwrap());
     });
 }
 
