@@ -43,12 +43,13 @@ fn save(path: &Path, height: f64, body: &str) -> Result {
 }
 
 /// The peers that the chart shows, each with its colour.
-const PEERS: [(&str, &str); 8] = [
+const PEERS: [(&str, &str); 9] = [
     ("driver", COLOURS[0]),
     ("spinning", COLOURS[0]),
     ("sleeping", COLOURS[0]),
     ("host function", COLOURS[0]),
     ("baseline", COLOURS[0]),
+    ("enqueue with locks", COLOURS[0]),
     ("cudarc", COLOURS[1]),
     ("c10", COLOURS[2]),
     ("cuda-async", "#8a5cc7"),
