@@ -73,6 +73,10 @@ unsafe impl DeviceGuardImpl for OpenCl {
         true
     }
 
+    fn finish_release(&self) {
+        self.releases.finish();
+    }
+
     fn driver_version(&self) -> Option<String> {
         let platform = self.platform().ok().filter(|platform| !platform.id.is_null())?;
         let version = String::from(get_platform_info(platform.id, CL_PLATFORM_VERSION).ok()?);
@@ -148,8 +152,7 @@ unsafe impl DeviceGuardImpl for OpenCl {
     }
 
     fn launch_host_fn(&self, stream: &Self::Stream, work: HostFn) -> Result<()> {
-        after_implied_waits(stream)?
-            .launch(move |status| drop(work.run(status)), Arc::clone(&self.threads))
+        after_implied_waits(stream)?.launch(move |status| drop(work.run(status)), &self.threads)
     }
 
     fn hold(&self, stream: &Self::Stream) -> Result<Box<dyn NativeGate>> {

@@ -12,6 +12,10 @@
 //! OpenCL forbids releasing anything but an event while a command waits for an unset user event.
 //! So the backend puts its own releases off while a gate is shut or host work is pending. Do the
 //! same with your own kernels, programs, buffers and queues.
+//!
+//! To find a moment for its releases, the backend may hold new host work, uploads and gates back for
+//! up to a second. An allocation that needs the room of freed buffers holds them back until all
+//! pending host work has ended, and waits for that itself. It does not while a gate is shut.
 
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
 

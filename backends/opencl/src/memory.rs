@@ -38,6 +38,8 @@ pub(crate) struct DeviceMemory {
     /// Some runtimes hand out more than the device has, until the system ends the process.
     /// Relaxed: it is only a count.
     bytes: AtomicUsize,
+    /// How many of those have been freed, and wait for their release. It is relaxed too.
+    leaving: AtomicUsize,
     /// The queue that zeroes new buffers, once there is one. Like the context, it is never released.
     zeroing_queue: Mutex<Option<usize>>,
 }
@@ -47,6 +49,13 @@ impl DeviceMemory {
     fn claim(&self, bytes: usize, total: usize) -> bool {
         let add = |held: usize| held.checked_add(bytes).filter(|&sum| sum <= total);
         self.bytes.try_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
+    }
+
+    /// Whether releases are waiting, after which `bytes` more would be within `total`.
+    fn releases_could_make_room(&self, bytes: usize, total: usize) -> bool {
+        let leaving = self.leaving.load(Ordering::Relaxed);
+        let staying = self.bytes.load(Ordering::Relaxed).saturating_sub(leaving);
+        leaving > 0 && bytes <= total.saturating_sub(staying)
     }
 
     fn give_back(&self, bytes: usize) {
@@ -77,23 +86,37 @@ impl PlatformDevice {
     }
 
     /// A new buffer of zeroes, or `None` if there is no room. The device is in `context`.
+    ///
+    /// If the room is taken by freed buffers, this waits for the host work that puts their release off.
     pub(crate) fn allocate(
         &self,
         context: cl_context,
         releases: &Arc<Releases>,
         bytes: usize,
     ) -> Result<Option<usize>> {
-        let bytes = bytes.max(1);
-        if bytes > self.size(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?
-            || !self.memory.claim(bytes, self.total_memory()?)
-        {
+        let (bytes, total) = (bytes.max(1), self.total_memory()?);
+        if bytes > self.size(CL_DEVICE_MAX_MEM_ALLOC_SIZE)? {
             return Ok(None);
         }
-        let made = self.create_buffer(context, releases, bytes);
-        if !matches!(made, Ok(Some(_))) {
-            self.memory.give_back(bytes);
+        let attempt = || {
+            if !self.memory.claim(bytes, total) {
+                return Ok(None);
+            }
+            let made = self.create_buffer(context, releases, bytes);
+            if !matches!(made, Ok(Some(_))) {
+                self.memory.give_back(bytes);
+            }
+            Ok(made?.map(|buffer| buffer.expose_provenance()))
+        };
+        // This is asked first, because a worker may make the releases just after the attempt.
+        let may_get_room = self.memory.releases_could_make_room(bytes, total);
+        match attempt() {
+            Ok(None) if may_get_room => {
+                releases.finish();
+                attempt()
+            }
+            outcome => outcome,
         }
-        Ok(made?.map(|buffer| buffer.expose_provenance()))
     }
 
     fn create_buffer(
@@ -161,11 +184,13 @@ impl PlatformDevice {
         let bytes = get_mem_object_info(buffer(allocation), CL_MEM_SIZE);
         let bytes = check("clGetMemObjectInfo", bytes)?.to_size();
         let memory = Arc::clone(&self.memory);
+        memory.leaving.fetch_add(bytes, Ordering::Relaxed);
         releases.after_host_work(move || {
             // SAFETY: the caller's promise.
             if unsafe { release_mem_object(buffer(allocation)) }.is_ok() {
                 memory.give_back(bytes);
             }
+            memory.leaving.fetch_sub(bytes, Ordering::Relaxed);
         });
         Ok(())
     }

@@ -43,13 +43,27 @@ struct State {
     gates: usize,
     /// One thread is in `empty`, and `unset` does not grow until it has left.
     is_paused: bool,
-    /// A pause has run out since `unset` was last zero.
-    has_timed_out: bool,
+    /// How many pauses have run out.
+    timeouts: u64,
+    /// How many of the unset user events have outlasted a pause.
+    overdue: usize,
     waiting: Vec<Box<dyn FnOnce() + Send>>,
 }
 
+impl State {
+    /// How long a pause may be. The same work must not cost a whole one again and again.
+    fn allowed_pause(&self) -> Duration {
+        if self.overdue > 0 { Duration::ZERO } else { LONGEST_PAUSE }
+    }
+}
+
 /// Counts one user event as unset until it is dropped. Dropping it calls no driver.
-pub(crate) struct Unset(Arc<Releases>, Purpose);
+pub(crate) struct Unset {
+    releases: Arc<Releases>,
+    purpose: Purpose,
+    /// The state's `timeouts` when this was made.
+    timeouts: u64,
+}
 
 impl Releases {
     pub(crate) fn new(threads: Arc<ThreadPool>) -> Arc<Self> {
@@ -61,7 +75,7 @@ impl Releases {
         let mut state = self.lock_unpaused();
         state.unset += 1;
         state.gates += usize::from(purpose == Purpose::Gate);
-        Unset(Arc::clone(self), purpose)
+        Unset { releases: Arc::clone(self), purpose, timeouts: state.timeouts }
     }
 
     /// Calls `release` now if that is allowed, and otherwise later. It waits for no work.
@@ -72,17 +86,22 @@ impl Releases {
             self.empty(state, Duration::ZERO);
         } else if state.waiting.len().is_multiple_of(PAUSE_EVERY) {
             drop(state);
-            self.empty_on_a_worker(LONGEST_PAUSE);
+            self.empty_on_a_worker(State::allowed_pause);
         }
     }
 
     /// As `when_allowed`, but waits a while for pending host work, for a caller that needs the room.
     pub(crate) fn after_host_work(&self, release: impl FnOnce() + Send + 'static) {
         let mut state = self.lock_unpaused();
-        // The same work must not cost a whole pause for each of many buffers.
-        let pause = if state.has_timed_out { Duration::ZERO } else { LONGEST_PAUSE };
+        let pause = state.allowed_pause();
         state.waiting.push(Box::new(release));
         self.empty(state, pause);
+    }
+
+    /// Waits for all pending host work, however long it takes, and makes the waiting releases. While
+    /// a gate is shut it does neither.
+    pub(crate) fn finish(&self) {
+        self.empty(self.lock_unpaused(), Duration::MAX);
     }
 
     fn lock_unpaused(&self) -> MutexGuard<'_, State> {
@@ -93,18 +112,27 @@ impl Releases {
         state
     }
 
-    fn empty_on_a_worker(self: &Arc<Self>, pause: Duration) {
+    fn empty_on_a_worker(self: &Arc<Self>, pause: fn(&State) -> Duration) {
         let releases = Arc::clone(self);
-        self.threads.spawn(move || releases.empty(releases.lock_unpaused(), pause));
+        self.threads.spawn(move || {
+            let state = releases.lock_unpaused();
+            let pause = pause(&state);
+            releases.empty(state, pause);
+        });
     }
 
     /// Makes the waiting releases, if all user events are set within `pause`.
     fn empty(&self, mut state: MutexGuard<'_, State>, pause: Duration) {
         state.is_paused = true;
         let start = Instant::now();
-        while state.unset > 0 && state.gates == 0 && start.elapsed() < pause {
+        while state.unset > 0 && state.gates == 0 && !pause.is_zero() {
             let left = pause.saturating_sub(start.elapsed());
-            state.has_timed_out = !self.changed.wait_for(&mut state, left) && state.unset > 0;
+            // Once the process is exiting, host work leaves its user event unset.
+            if left.is_zero() || unless_exiting(|| ()).is_err() {
+                (state.timeouts, state.overdue) = (state.timeouts + 1, state.unset);
+                break;
+            }
+            self.changed.wait_for(&mut state, left.min(LONGEST_PAUSE));
         }
         while state.unset == 0 && !state.waiting.is_empty() {
             let due = mem::take(&mut state.waiting);
@@ -119,16 +147,16 @@ impl Releases {
 
 impl Drop for Unset {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
+        let mut state = self.releases.state.lock();
         state.unset -= 1;
-        state.gates -= usize::from(self.1 == Purpose::Gate);
-        state.has_timed_out &= state.unset > 0;
+        state.gates -= usize::from(self.purpose == Purpose::Gate);
+        state.overdue -= usize::from(self.timeouts < state.timeouts);
         if state.unset == 0 && state.is_paused {
-            self.0.changed.notify_all();
+            self.releases.changed.notify_all();
         } else if state.unset == 0 && !state.waiting.is_empty() {
             drop(state);
             // A release may block, and opening a gate may not.
-            self.0.empty_on_a_worker(Duration::ZERO);
+            self.releases.empty_on_a_worker(|_| Duration::ZERO);
         }
     }
 }
@@ -136,5 +164,40 @@ impl Drop for Unset {
 impl fmt::Debug for Releases {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Releases").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    /// Releases, and the user event of host work that has outlasted a pause.
+    fn with_overdue_work() -> (Arc<Releases>, Unset) {
+        let releases = Releases::new(Arc::new(ThreadPool::new("test", 4)));
+        let work = releases.count_unset(Purpose::HostWork);
+        releases.empty(releases.lock_unpaused(), Duration::from_millis(1));
+        (releases, work)
+    }
+
+    #[test]
+    fn work_that_has_outlasted_one_pause_causes_no_other() {
+        let (releases, _long) = with_overdue_work();
+        (0..PAUSE_EVERY).for_each(|_| releases.when_allowed(|| ()));
+        thread::sleep(Duration::from_millis(50));
+        let start = Instant::now();
+        drop(releases.count_unset(Purpose::HostWork));
+        assert!(start.elapsed() < LONGEST_PAUSE / 2);
+    }
+
+    #[test]
+    fn pauses_come_back_when_that_work_ends_though_other_work_overlaps_it() {
+        let (releases, long) = with_overdue_work();
+        drop(releases.count_unset(Purpose::HostWork));
+        assert_eq!(releases.state.lock().allowed_pause(), Duration::ZERO);
+        let _next = releases.count_unset(Purpose::HostWork);
+        drop(long);
+        assert_eq!(releases.state.lock().allowed_pause(), LONGEST_PAUSE);
     }
 }

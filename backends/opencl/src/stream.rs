@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use cl3::command_queue as queue;
 use cl3::types::{cl_command_queue, cl_context, cl_event, cl_int};
-use device_sync_core::backend::{Member, Progress, ThreadPool, unless_exiting};
+use device_sync_core::backend::{Job, Member, Progress, ThreadPool, unless_exiting};
 use device_sync_core::sync::Mutex;
 use device_sync_core::{Error, Result};
 
@@ -152,24 +152,25 @@ impl OpenClQueue {
         Gate::new(self.context, &self.releases, purpose)
     }
 
-    /// A marker sets the work off, and a gate holds the queue until it has returned. Few devices
-    /// have native kernels, and the runtime's callbacks must not block.
-    pub(crate) fn launch(
-        &self,
-        work: impl FnOnce(Result<()>) + Send + 'static,
-        threads: Arc<ThreadPool>,
-    ) -> Result<()> {
+    /// Shuts a gate behind the work so far, and has the runtime call `then` once that has ended.
+    fn stop(&self, then: impl FnOnce(Stop) + Send + 'static) -> Result<()> {
         let (gate, mut last) = (self.gate(Purpose::HostWork)?, self.last.lock());
         let start = self.push_marker(&mut last, false)?;
         self.push_wait(&mut last, Some(&gate.event))?;
         drop(last);
         let handles = (Arc::clone(&start), gate);
-        let run = move |status: Result<()>| {
-            let handles = ManuallyDrop::new(handles);
-            work(status.and_then(|()| unless_exiting(|| handles.0.acquire()).unwrap_or(Ok(()))));
-            let _ = unless_exiting(|| drop(ManuallyDrop::into_inner(handles)));
-        };
-        start.when_ended(move |status| threads.spawn(move || run(status)))
+        start.when_ended(move |status| then(Stop { status, handles }))
+    }
+
+    /// A marker sets the work off, and a gate holds the queue until it has returned. Few devices
+    /// have native kernels, and the runtime's callbacks must not block.
+    pub(crate) fn launch(
+        &self,
+        work: impl FnOnce(Result<()>) + Send + 'static,
+        threads: &Arc<ThreadPool>,
+    ) -> Result<()> {
+        let threads = Arc::clone(threads);
+        self.stop(move |stop| threads.spawn(move || stop.run(work)))
     }
 
     /// Keeps later commands on the host until earlier ones have ended.
@@ -179,7 +180,20 @@ impl OpenClQueue {
     /// over while a user event is unset.
     pub(crate) fn hold_back(&self, threads: &Arc<ThreadPool>) -> Result<()> {
         let is_idle = !self.is_shared() && wait_list(&self.last.lock(), None).is_empty();
-        if is_idle { Ok(()) } else { self.launch(drop, Arc::clone(threads)) }
+        if is_idle {
+            return Ok(());
+        }
+        let threads = Arc::clone(threads);
+        self.stop(move |stop| {
+            let resume = Arc::new(Resume(Mutex::new(Some(stop))));
+            // Core does not know of this work, and so keeps no thread to ask for a worker again.
+            // The callback may open the gate itself, but a worker is the way proved on NVIDIA.
+            if threads.run(Arc::clone(&resume) as _).is_err()
+                && let Some(stop) = resume.take()
+            {
+                open(ManuallyDrop::new(stop.handles));
+            }
+        })
     }
 
     /// OpenCL cannot query a queue. To find other libraries' commands, this queues a marker and
@@ -195,6 +209,45 @@ impl OpenClQueue {
             std::thread::yield_now();
         }
         probe.query()
+    }
+}
+
+/// A queue that has come to a gate of ours.
+struct Stop {
+    /// How the work before the gate has ended.
+    status: Result<()>,
+    /// The last command of that work, and the gate.
+    handles: (Arc<Handle>, Gate),
+}
+
+impl Stop {
+    /// Runs `work`, and lets the queue go on. The runtime's callbacks may not call this.
+    fn run(self, work: impl FnOnce(Result<()>)) {
+        let handles = ManuallyDrop::new(self.handles);
+        work(self.status.and_then(|()| unless_exiting(|| handles.0.acquire()).unwrap_or(Ok(()))));
+        open(handles);
+    }
+}
+
+/// Lets a stopped queue go on, unless the process is exiting.
+fn open(handles: ManuallyDrop<(Arc<Handle>, Gate)>) {
+    let _ = unless_exiting(|| drop(ManuallyDrop::into_inner(handles)));
+}
+
+/// The job of letting a queue go on, which can be taken back if no worker is to be had.
+struct Resume(Mutex<Option<Stop>>);
+
+impl Resume {
+    fn take(&self) -> Option<Stop> {
+        self.0.lock().take()
+    }
+}
+
+impl Job for Resume {
+    fn run(self: Arc<Self>) {
+        if let Some(stop) = self.take() {
+            stop.run(drop);
+        }
     }
 }
 
