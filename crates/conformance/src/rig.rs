@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::task::{Context, Poll, Wake};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{process, thread};
 
 use device_sync_core::{
@@ -134,15 +134,15 @@ impl BlockedWork {
 /// miss a fault, never report one.
 #[track_caller]
 pub(crate) fn stays(what: &str, mut holds: impl FnMut() -> Result<bool, Error>) -> Outcome {
-    let end = Instant::now() + GRACE;
-    loop {
-        let last = Instant::now() >= end;
+    // The sleeps are counted, since on a busy machine one can take all the time, and a fault may
+    // need several threads to run in turn before it shows.
+    const SLEEPS: u32 = 5;
+    for _ in 0..SLEEPS {
         assert!(holds()?, "expected that {what}");
-        if last {
-            return Ok(());
-        }
-        thread::sleep(GRACE / 5);
+        thread::sleep(GRACE / SLEEPS);
     }
+    assert!(holds()?, "expected that {what}");
+    Ok(())
 }
 
 #[track_caller]

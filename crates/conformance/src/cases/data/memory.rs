@@ -128,7 +128,7 @@ fn host_work_and_waits_come_after_a_long_copy(rig: &Rig) -> Outcome {
     let [stream, other] = streams(rig)?;
     let mut x = DeviceBuffer::<u32>::new(&stream, LEN)?;
     let (mut out, mut last) = (HostBuffer::zeroed(rig.device, LEN)?, on_host(rig, 0)?);
-    for (value, reader) in (1..).zip([&stream, &other, &stream, &other]) {
+    for (value, reader) in (1..=12).zip([&stream, &other].into_iter().cycle()) {
         stream.fill(&mut x, value).and(stream.copy(&x, &mut out))?;
         reader.access((&out, &mut last)).run(|(out, last)| last[0] = out[LEN - 1])?;
         assert_eq!(last.read()?[0], value, "host work on {reader} ran before a copy had ended");
