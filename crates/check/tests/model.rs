@@ -415,7 +415,7 @@ fn on_threads<T: Send>(body: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T
 
 #[test]
 fn the_checker_agrees_exactly_with_reachability() -> Result<()> {
-    let Some(seeds) = shards::of(0..PROGRAMS) else { return Ok(()) };
+    let Some(seeds) = shards::share().map(|it| it.of(PROGRAMS)) else { return Ok(()) };
     let (devices, count, mut racy) = (devices("exact")?, seeds.end - seeds.start, 0);
     for seed in seeds {
         let [expected, found] = run(seed, devices)?;
@@ -437,7 +437,7 @@ fn the_checker_agrees_exactly_with_reachability() -> Result<()> {
 /// are exactly the model's. On shared streams the others' waits can hide a race, but never add one.
 #[test]
 fn threads_that_run_at_once_raise_no_alarm_that_the_model_does_not() -> Result<()> {
-    let Some(seeds) = shards::of(0..CONCURRENT_PROGRAMS) else { return Ok(()) };
+    let Some(seeds) = shards::share().map(|it| it.of(CONCURRENT_PROGRAMS)) else { return Ok(()) };
     let devices = [devices("a")?, devices("b")?, devices("c")?];
     let (mut all, mut hidden) = (0, 0);
     for seed in seeds {

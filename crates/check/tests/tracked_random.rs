@@ -3,6 +3,8 @@
 //! It is the one test here, since a checker makes the whole process record at every use. Some
 //! programs also run without one, so that records which are made late are tested too.
 
+mod shards;
+
 use std::env;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -215,12 +217,16 @@ impl Program {
 #[test]
 fn random_programs_equal_their_sequential_meaning_and_give_no_finding() {
     // A program has the seed of its schedule, so the simulator's variable replays both.
-    let first = env::var("DEVICE_SYNC_SEED").ok().and_then(|seed| seed.parse().ok()).unwrap_or(0);
+    let chosen = env::var("DEVICE_SYNC_SEED").ok().and_then(|seed| seed.parse().ok());
+    let Some(share) = shards::share() else { return };
     for (count, is_checked) in [(UNCHECKED_PROGRAMS, false), (PROGRAMS, true)] {
-        let mut seeds = first..;
+        let (mut seeds, ours) = (chosen.unwrap_or(0).., share.of(count));
         Sim::new().devices(2).seeds(count).run(|backend| {
+            let Some(seed) = seeds.next().filter(|it| chosen.is_some() || ours.contains(it)) else {
+                return Ok(());
+            };
             let checker = is_checked.then(Checker::new);
-            let mut program = Program::new(backend, seeds.next().unwrap())?;
+            let mut program = Program::new(backend, seed)?;
             (0..STEPS).try_for_each(|_| program.step())?;
             program.finish(backend)?;
             checker.map_or(Ok(()), Checker::finish).unwrap();

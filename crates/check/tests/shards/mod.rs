@@ -7,17 +7,30 @@ use std::{env, thread};
 
 const VARIABLE: &str = "DEVICE_SYNC_CHECK_SHARD";
 
-/// In a child process, the seeds that are its share. Otherwise this runs the calling test in one
-/// child for each processor, panics if any fails, and gives `None`.
-pub(crate) fn of(seeds: Range<u64>) -> Option<Range<u64>> {
+/// One process's part of the seeds.
+pub(crate) struct Share {
+    index: u64,
+    count: u64,
+}
+
+impl Share {
+    pub(crate) fn of(&self, seeds: u64) -> Range<u64> {
+        seeds * self.index / self.count..seeds * (self.index + 1) / self.count
+    }
+}
+
+/// In a child process, its share. Otherwise this runs the calling test in one child for each
+/// processor, panics if any fails, and gives `None`.
+pub(crate) fn share() -> Option<Share> {
     let count = thread::available_parallelism().map_or(1, NonZero::get).min(4) as u64;
-    if let Some(index) = env::var(VARIABLE).ok().and_then(|index| index.parse::<u64>().ok()) {
-        let start_of = |index| seeds.start + (seeds.end - seeds.start) * index / count;
-        return Some(start_of(index)..start_of(index + 1));
+    if let Some(index) = env::var(VARIABLE).ok().and_then(|index| index.parse().ok()) {
+        return Some(Share { index, count });
     }
     // The harness names a test's thread after it, unless it runs the test on the main thread.
     let this = thread::current();
-    let Some(test) = this.name().filter(|name| *name != "main") else { return Some(seeds) };
+    let Some(test) = this.name().filter(|name| *name != "main") else {
+        return Some(Share { index: 0, count: 1 });
+    };
     let start = |index: u64| {
         let mut child = Command::new(env::current_exe().unwrap());
         child.args([test, "--exact"]).env(VARIABLE, index.to_string());
