@@ -26,7 +26,11 @@ pub(crate) fn guarded<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result
     // which would double the cost of a guard.
     let mut failure = None;
     match catch_panic(|| call().map_err(|error| failure = Some(error))) {
-        Ok(Ok(value)) => Ok(value),
+        Ok(Ok(value)) => {
+            // It is `None`, but dropping it would take a call to find that out.
+            std::mem::forget(failure);
+            Ok(value)
+        }
         Ok(Err(())) => Err(failure.unwrap_or_else(|| unreachable!("the call has failed"))),
         Err(message) => Err(Error::backend_panic(name, &message)),
     }

@@ -40,7 +40,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(8);
 /// Row: "decode, as a graph".
 const LONGEST_EXPECTED: Duration = Duration::from_millis(4);
 /// That spin starts this long before the expected end, which is more than a sleep overruns.
-const SPIN_AHEAD: Duration = Duration::from_micros(300);
+const SPIN_AHEAD: Duration = Duration::from_micros(600);
 
 /// Spins briefly, then sleeps for longer the longer the wait has lasted.
 pub(crate) struct Backoff {
@@ -127,7 +127,7 @@ mod tests {
             Backoff::spinning().expecting(US * expected).sleep_after(US * waited).is_none()
         };
         assert_eq!(
-            [500, 800, 1100, 1200].map(|waited| spins(1000, waited)),
+            [300, 800, 1100, 1200].map(|waited| spins(1000, waited)),
             [false, true, true, false]
         );
         assert!(!spins(20_000, 20_000));

@@ -33,7 +33,7 @@ pub(crate) struct History {
     write: Option<Use>,
     /// That write was the memory's previous owner's, so it says nothing about the contents.
     is_inherited: bool,
-    /// The stream of the latest use, which has thereby waited for all that a use in this mode must.
+    /// A stream that comes after all that a use in this mode must, such as that of the latest use.
     /// Most uses follow one on the same stream, and then need look at nothing else.
     ordered: Option<(StreamId, Mode)>,
     /// The reads since then. Only a writer waits for them.
@@ -192,6 +192,12 @@ impl History {
     #[inline]
     pub(super) fn forget_contents(&mut self) {
         self.is_inherited = true;
+    }
+
+    /// Makes it the history of new data in the same memory, which is free for `owner`.
+    #[inline]
+    pub(super) fn pass_on(&mut self, owner: Option<StreamId>) {
+        (self.is_inherited, self.ordered) = (true, owner.map(|it| (it, Mode::Write)));
     }
 
     /// Makes `new`, which comes after all of its uses, the last write.

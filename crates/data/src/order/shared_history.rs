@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use device_sync_core::extension::{self, report};
 use device_sync_core::observe::Data;
 use device_sync_core::sync::{HAS_CLOCK, SpinMutex, thread};
-use device_sync_core::{DeviceType, Error, Result, Stream};
+use device_sync_core::{DeviceType, Error, Result, Stream, StreamId};
 
 use super::{Claims, History, Mode, Needs, Ready, Site, StreamOrder, Use, Uses};
 
@@ -215,12 +215,12 @@ impl SharedHistory {
         &mut self.state.get_mut().history
     }
 
-    /// Makes it the history of new data in the same memory.
+    /// Makes it the history of new data in the same memory, which is free for `owner`.
     #[inline]
-    pub(crate) fn pass_on(&mut self, made_at: Site) {
+    pub(crate) fn pass_on(&mut self, owner: Option<StreamId>, made_at: Site) {
         let State { history, claims, .. } = self.state.get_mut();
         (self.made_at, *claims) = (made_at, Claims::default());
-        history.forget_contents();
+        history.pass_on(owner);
     }
 }
 

@@ -157,7 +157,7 @@ impl Pool {
             return self.allocate_slow(bytes, request);
         };
         lease.owner = owner;
-        lease.history.pass_on(site);
+        lease.history.pass_on(owner, site);
         self.report_bytes();
         Ok(lease)
     }

@@ -11,13 +11,15 @@ use crate::decode::decoder::Decoder;
 use crate::decode::{STEPS, UNIT, model, steps};
 use crate::gpu::bare::Bare;
 use crate::gpu::cuda_async::AsyncStream;
-use crate::gpu::{CUDA_ASYNC, CUDARC, DRIVER, Lane, TRACKED, UNTRACKED, check};
+use crate::gpu::{CUDA_ASYNC, CUDARC, DRIVER, Lane, UNTRACKED, check};
 use crate::measure::{FLOOR, OURS};
 use crate::report::Bar::{Faster, Within};
 use crate::report::{Report, Row};
 
 const EAGER: &str = "graph: decode, eager";
 const GRAPH: &str = "graph: decode, as a graph";
+/// It is the one peer that also places the waits, so it stands apart. It cannot be captured.
+const TRACKING: &str = "cudarc with its tracking, eager";
 
 pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     if !report.wants(EAGER) && !report.wants(GRAPH) {
@@ -37,11 +39,11 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     let contenders = [
         steps(DRIVER, &expected, || raw.generate(STEPS, || raw.step(false).and(wait()))),
         steps(FLOOR, &expected, || raw.generate(STEPS, || raw.step(true).and(wait()))),
-        steps(CUDARC, &expected, || tracked.generate(STEPS, None)).via(TRACKED),
+        steps(TRACKING, &expected, || tracked.generate(STEPS, None)),
         steps(CUDARC, &expected, || untracked.generate(STEPS, None)).via(UNTRACKED),
         steps(OURS, &expected, || Ok(ours.generate(STEPS, None)?)),
     ];
-    report.row(row(EAGER, &[Within(1.05, DRIVER), Faster(1.3, CUDARC)]), between, contenders)?;
+    report.row(row(EAGER, &[Within(1.05, DRIVER), Faster(1.3, TRACKING)]), between, contenders)?;
 
     let by_hand = RawGraph::capture(lane.raw[0], || raw.step(false))?;
     // SAFETY: the graph uses the decoder's memory alone, and is waited for.
@@ -51,7 +53,7 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     let (theirs, mut graph) = (untracked.capture()?, ours.capture()?);
     let contenders = [
         steps(DRIVER, &expected, || raw.generate(STEPS, replay)),
-        steps(CUDARC, &expected, || tracked.generate(STEPS, None)).via("tracking on, so eager"),
+        steps(TRACKING, &expected, || tracked.generate(STEPS, None)),
         steps(CUDARC, &expected, || untracked.generate(STEPS, Some(&theirs))).via(UNTRACKED),
         steps(OURS, &expected, || Ok(ours.generate(STEPS, Some(&mut graph))?)),
     ];
@@ -62,5 +64,5 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
         steps(CUDA_ASYNC, &expected, move || raw.generate(STEPS, replay))
     });
     let contenders = contenders.into_iter().chain(replayed);
-    report.row(row(GRAPH, &[Within(1.03, DRIVER), Faster(3.0, CUDARC)]), between, contenders)
+    report.row(row(GRAPH, &[Within(1.03, DRIVER), Faster(3.0, TRACKING)]), between, contenders)
 }
