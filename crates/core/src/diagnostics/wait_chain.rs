@@ -225,7 +225,7 @@ impl Target {
         let stream = self.timeline.stream();
         Link {
             stream: stream.id,
-            name: stream.name.as_deref().map(Into::into),
+            name: stream.name().map(Into::into),
             device: stream.device,
             version: self.origin.map(|origin| origin.number),
             recorded_at: self.origin.map(|origin| origin.site),

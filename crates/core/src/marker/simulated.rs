@@ -15,7 +15,7 @@ impl Marker {
     /// Tells the simulator, if there is one, of a wait for this marker.
     pub(crate) fn begin_simulated_wait(&self, deadline: Option<Instant>) -> Option<SimulatedWait> {
         let (simulation, record) = self.simulation().zip(self.record())?;
-        let name = record.timeline.stream().name.clone();
+        let name = record.timeline.stream().name().map(Box::<str>::from);
         simulation.begin_wait(Awaited::Marker(name, record.origin.site), deadline)
     }
 

@@ -19,7 +19,6 @@ pub(crate) struct StreamState {
     /// with the import counts as before it, so this is relaxed.
     pub(crate) was_imported: std::sync::atomic::AtomicBool,
     pub(crate) priority: Priority,
-    pub(crate) name: Option<Box<str>>,
     /// The only thread that may use a per-thread stream.
     pub(crate) owner_thread: Option<thread::ThreadId>,
     last_position: AtomicU64,
@@ -34,6 +33,7 @@ pub(crate) struct StreamState {
 /// The state that most streams never need, which is allocated on first use.
 #[derive(Default)]
 struct LazyState {
+    name: Option<Box<str>>,
     /// What the data crate keeps for the stream. Its type is in `stream/uses.rs`.
     extension: OnceLock<Box<dyn Any + Send + Sync>>,
     watches: Watches,
@@ -70,13 +70,14 @@ impl StreamState {
             kind: options.kind,
             was_imported: Default::default(),
             priority: options.priority,
-            name: options.name.map(Into::into),
             owner_thread: (options.kind == StreamKind::PerThread).then(|| thread::current().id()),
             last_position: AtomicU64::new(0),
             upstream: Default::default(),
             probe,
             wait_log: WaitLog::default(),
-            lazy: OnceLock::new(),
+            lazy: options.name.map_or_else(OnceLock::new, |name| {
+                Box::new(LazyState { name: Some(name.into()), ..LazyState::default() }).into()
+            }),
         }
     }
 
@@ -84,6 +85,10 @@ impl StreamState {
     /// end.
     pub(crate) fn outlives_its_work(&self) -> bool {
         self.probe.is_some() && self.kind != StreamKind::PerThread
+    }
+
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.lazy.get()?.name.as_deref()
     }
 
     fn lazy(&self) -> &LazyState {
@@ -164,8 +169,8 @@ impl Drop for StreamState {
 
 impl fmt::Display for StreamState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, device, name, kind, .. } = self;
-        match (name, kind) {
+        let Self { id, device, kind, .. } = self;
+        match (self.name(), kind) {
             (Some(name), _) => write!(f, "stream {id} {name:?} of {device}"),
             (None, StreamKind::Default) => write!(f, "the default stream of {device}"),
             (None, _) => write!(f, "stream {id} of {device}"),

@@ -155,7 +155,7 @@ impl Stream {
 
     /// The name that it was built with.
     pub fn name(&self) -> Option<&str> {
-        self.0.state.name.as_deref()
+        self.0.state.name()
     }
 
     /// The priority that it was built with. See also [`priority_level`](Self::priority_level).

@@ -6,10 +6,11 @@
 //! 1. the best fit among its own ranges that it already comes after;
 //! 2. the run of adjacent ranges that has the least unused memory, and then the oldest uses. The range
 //!    that it used last is left in flight, for the new work to overlap with;
-//! 3. a new chunk.
+//! 3. another stream's range that it already comes after, if it would use most of that;
+//! 4. a new chunk.
 //!
-//! A range is a stream's own if that stream allocated it. A cut out of another's would leave that one
-//! without room, so it is taken only if it fits exactly.
+//! A range is a stream's own if that stream allocated it. Taking another's any sooner, or a small cut
+//! of one, would leave that stream without room, and the arena would grow with every layer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -90,10 +91,8 @@ impl Placement {
     ) -> Option<(Block, Frontier)> {
         let wait_for = |it: &Range| it.uses.newest().filter(|_| !dag.comes_after(stream, &it.uses));
         let fitting = self.by_size.range((size, (0, 0))..).map(|(_, at)| &self.ranges[at]);
-        let is_best = |it: &&Range| {
-            (it.owner == Some(stream) || it.block.size == size) && wait_for(it).is_none()
-        };
-        if let Some(best) = fitting.clone().take(LOOKED_AT).find(is_best) {
+        let mut without_wait = fitting.clone().take(LOOKED_AT).filter(|it| wait_for(it).is_none());
+        if let Some(best) = without_wait.clone().find(|it| it.owner == Some(stream)) {
             return Some(self.take_run(best.block, size));
         }
 
@@ -112,7 +111,8 @@ impl Placement {
             }
             Some((unused, wait, start.block))
         };
-        let (.., start) = starts.filter_map(cost).min()?;
+        let anothers = || without_wait.find(|it| it.block.size / 2 < size).map(|it| it.block);
+        let start = starts.filter_map(cost).min().map(|(.., start)| start).or_else(anothers)?;
         Some(self.take_run(start, size))
     }
 
