@@ -1,7 +1,7 @@
 //! Correct programs with threads, pools and loops raise no alarm, or are told what they lack.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::thread;
 
 use device_sync_check::{Buffer, Checker, Finding, Handoff};
@@ -59,6 +59,42 @@ fn host_work_that_has_yet_to_reach_the_driver_holds_nothing_up() -> Result<()> {
         })?;
         assert_eq!(checker.finish(), Ok(()), "wait {index}");
     }
+    Ok(())
+}
+
+/// The other thread asks while the work is on its way to the driver, and hears its answer only after
+/// this thread has asked too.
+#[test]
+fn one_threads_early_answer_takes_nothing_from_anothers_wait() -> Result<()> {
+    let (checker, [stream, _]) = (Checker::new(), streams("askers"));
+    let (buffer, id, me) = (checker.buffer("read"), stream.id(), thread::current().id());
+    let [queued, other_asked, we_asked] = [(); 3].map(|()| Arc::new(Barrier::new(2)));
+    let barriers = [&queued, &other_asked, &we_asked].map(Arc::clone);
+    let (release, released) = mpsc::channel();
+    let _subscription = observe::subscribe(Arc::new(move |seen: &Observation<'_>| {
+        let ([queued, other_asked, we_asked], is_me) = (&barriers, thread::current().id() == me);
+        match seen {
+            Observation::Queued { .. } if is_me => _ = (queued.wait(), other_asked.wait()),
+            Observation::StreamAsked { stream, .. } if is_me && stream.id() == id => {
+                _ = we_asked.wait()
+            }
+            _ => {}
+        }
+    }));
+    thread::scope(|scope| {
+        let (stream, theirs) = (&stream, buffer.clone());
+        scope.spawn(move || {
+            queued.wait();
+            let early = stream.mark().unwrap();
+            observe::unobserved(|| early.wait()).unwrap();
+            let _ = (other_asked.wait(), we_asked.wait());
+            early.wait().map(|()| release.send(()).unwrap()).unwrap();
+        });
+        stream.enqueue(move || released.recv().map(|()| theirs.read_here()).unwrap())?;
+        stream.synchronize()
+    })?;
+    buffer.write_here();
+    assert_eq!(checker.finish(), Ok(()));
     Ok(())
 }
 

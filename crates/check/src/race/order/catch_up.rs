@@ -22,7 +22,9 @@ pub(super) enum Goal {
 impl Goal {
     fn is(&self, queued: &Queued) -> bool {
         match (self, &queued.operation) {
-            (Self::Point(goal), Operation::Reach(point)) => Arc::ptr_eq(goal, point),
+            (Self::Point(goal), Operation::Reach(point) | Operation::End(point)) => {
+                Arc::ptr_eq(goal, point)
+            }
             (Self::Task(goal), Operation::Task(task)) => goal == task,
             _ => false,
         }

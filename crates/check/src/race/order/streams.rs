@@ -13,6 +13,8 @@ use super::{Actor, Clock, Line, Order, Point, SharedPoint, Site, Touch};
 pub(super) enum Operation {
     Touch(Touch),
     Reach(SharedPoint),
+    /// As `Reach`, for a question or an implied wait. It is no operation of the program's.
+    End(SharedPoint),
     Wait(SharedPoint),
     /// It stays at the front until the task has ended.
     Task(TaskId),
@@ -47,14 +49,22 @@ pub(super) struct Track {
 
 impl Track {
     /// A point after all that is queued, or `None` if all has been taken in.
+    ///
+    /// Two askers never share one. A task ahead of it may have reached the driver between their
+    /// calls, and then only the first may overtake that.
     pub(super) fn end(&mut self, id: StreamId) -> Option<SharedPoint> {
-        let &Queued { ref operation, serial, position, .. } = self.queue.back()?;
-        // So polling a busy stream does not grow its queue.
-        if let Operation::Reach(end) = operation {
-            return Some(Arc::clone(end));
+        let &Queued { serial, position, .. } = self.queue.back()?;
+        // Ends that nobody holds any more go, so that polling a busy stream does not grow its queue.
+        const LOOKED_AT: usize = 16;
+        for at in (self.queue.len().saturating_sub(LOOKED_AT)..self.queue.len()).rev() {
+            match &self.queue[at].operation {
+                Operation::End(end) if Arc::strong_count(end) == 1 => _ = self.queue.remove(at),
+                Operation::End(_) => {}
+                _ => break,
+            }
         }
         let (end, past, thread) = (Point::on(id), Clock::default(), thread::current().id());
-        let operation = Operation::Reach(Arc::clone(&end));
+        let operation = Operation::End(Arc::clone(&end));
         self.queue.push_back(Queued { operation, past, serial, thread, task: None, position });
         Some(end)
     }
@@ -129,7 +139,9 @@ impl Order {
             line.trail.task = task.or(line.trail.task);
             match operation {
                 Operation::Touch(touch) => line.touch(touch, *serial, &mut self.memory),
-                Operation::Reach(point) => released.append(&mut point.lock().reach(&line.clock)),
+                Operation::Reach(point) | Operation::End(point) => {
+                    released.append(&mut point.lock().reach(&line.clock))
+                }
                 Operation::Wait(point) => match &mut *point.lock() {
                     Point { clock: Some(clock), moved, .. } => {
                         line.clock.join(clock);
