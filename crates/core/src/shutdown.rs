@@ -13,6 +13,7 @@ use crate::values::Progress;
 impl DeviceType {
     /// Waits for this backend's work and callbacks, and then destroys every native stream and event
     /// that the library holds for it, as Paddle's `ReleaseAll` does before a runtime is unloaded.
+    /// On AMD's runtime, streams are left to the runtime and never used again.
     ///
     /// Handles made before then give [`Error::Released`]. Imported ones are not destroyed, but
     /// their owners are dropped. Buffers give that error too, and their memory is freed or leaked.

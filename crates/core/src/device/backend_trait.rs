@@ -296,7 +296,8 @@ pub unsafe trait DeviceGuardImpl: Send + Sync + 'static {
     }
 
     /// Allocates at least one byte, or gives `None` if there is no room. The bytes may be anything,
-    /// but must be safe to read. It must not wait for queued work, nor ruin a graph capture.
+    /// but must be safe to read. It must not ruin a graph capture. Nor may it wait for queued
+    /// work, unless there is no room until an earlier `free_memory` has taken effect.
     fn allocate_memory(
         &self,
         _device: usize,
