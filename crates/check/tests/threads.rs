@@ -184,3 +184,42 @@ fn a_buffer_in_an_arc_is_not_freed_in_use_whoever_drops_it_last() -> Result<()> 
     assert_eq!(checker.finish(), Ok(()));
     Ok(())
 }
+
+/// Passes a buffer of its own along the shared streams, waits, and uses it on the host.
+fn correct_round(checker: &Checker, streams: &[Stream; 2], rng: &mut fastrand::Rng) -> Result<()> {
+    let (buffer, mut last) = (checker.buffer("own"), &streams[0]);
+    for _ in 0..rng.usize(1..3) {
+        let stream = &streams[rng.usize(..2)];
+        stream.wait_stream(std::mem::replace(&mut last, stream))?;
+        let _gate = (rng.u8(..4) == 0).then(|| stream.hold()).transpose()?;
+        let inside = rng.bool().then(|| buffer.clone());
+        inside.is_none().then(|| buffer.write(stream));
+        stream.enqueue(move || inside.iter().for_each(Buffer::write_here))?;
+    }
+    match rng.u8(..3) {
+        0 => last.synchronize(),
+        1 => last.mark()?.wait(),
+        _ => last.device().synchronize(),
+    }
+    .map(|()| buffer.write_here())
+}
+
+#[test]
+fn threads_that_share_plain_blocking_and_default_streams_raise_no_alarm() -> Result<()> {
+    let plain = streams("busy");
+    let device = plain[0].device();
+    let coupled = [Stream::builder(device).blocking(true).build()?, device.default_stream()?];
+    for streams in [plain, coupled] {
+        let checker = Checker::new();
+        thread::scope(|scope| {
+            for mut rng in (0..3).map(fastrand::Rng::with_seed) {
+                let (checker, streams) = (&checker, &streams);
+                scope.spawn(move || {
+                    (0..500).for_each(|_| correct_round(checker, streams, &mut rng).unwrap())
+                });
+            }
+        });
+        assert_eq!(checker.finish(), Ok(()));
+    }
+    Ok(())
+}

@@ -61,39 +61,69 @@ impl Order {
                 goals.pop();
                 continue;
             }
-            let Some(Operation::Wait(point)) = self.front(*stream).map(|it| &it.operation) else {
-                return;
+            let source = match self.front(*stream).map(|it| &it.operation) {
+                Some(Operation::Wait(point) | Operation::LateWait(point)) => {
+                    let source = point.lock().stream.filter(|_| visited.insert(Arc::as_ptr(point)));
+                    source.map(|source| (source, Goal::Point(Arc::clone(point))))
+                }
+                _ => None,
             };
-            let source = point.lock().stream.filter(|_| visited.insert(Arc::as_ptr(point)));
-            let (Some(source), goal) = (source, Goal::Point(Arc::clone(point))) else { return };
-            self.overtake(source, &goal, false);
-            goals.push((source, goal));
+            if let Some((source, goal)) = source {
+                self.overtake(source, &goal, false);
+                goals.push((source, goal));
+            } else if let Some(at) = goals.iter().position(|it| self.cut_late_wait(it.0)) {
+                goals.truncate(at + 1);
+                visited.clear();
+            } else {
+                return;
+            }
         }
+    }
+
+    /// Ends a late wait at the stream's front with what its source has done so far, which is all
+    /// that the real wait can have been for. Returns whether there was one.
+    fn cut_late_wait(&mut self, stream: StreamId) -> bool {
+        let Some(Operation::LateWait(point)) = self.front(stream).map(|it| &it.operation) else {
+            return false;
+        };
+        let source = point.lock().stream.and_then(|source| self.tracks.get(&source));
+        let so_far = source.map(|track| track.line.clock.clone()).unwrap_or_default();
+        self.tracks.entry(stream).and_modify(|track| {
+            track.line.clock.join(&so_far);
+            track.queue.pop_front();
+        });
+        self.advance(vec![stream]);
+        true
     }
 
     fn front(&self, stream: StreamId) -> Option<&Queued> {
         self.tracks.get(&stream)?.queue.front()
     }
 
-    /// Moves the tasks that are ahead of `goal` behind it.
+    /// Moves what `goal` has overtaken behind it: tasks, operations that came during a record's
+    /// call, and whatever their threads did next.
     ///
-    /// A fault can drop a wait, so a goal that was only waited for is not `certain`. It cannot have
-    /// overtaken a task whose thread had gone on to another operation.
+    /// A goal that was only waited for is not `certain`, since the wait may be late or a fault may
+    /// have dropped it. It then overtakes no task whose thread had gone on to another operation.
     fn overtake(&mut self, stream: StreamId, goal: &Goal, certain: bool) {
         let Some(queue) = self.tracks.get_mut(&stream).map(|it| &mut it.queue) else { return };
-        let mut busy_threads = HashSet::default();
-        for at in 0..queue.len() {
-            let queued = &queue[at];
-            if !certain && busy_threads.contains(&queued.thread) {
+        let Some(at) = queue.iter().position(|it| goal.is(it)) else { return };
+        let &Queued { ref operation, thread, position, .. } = &queue[at];
+        let is_record = matches!(operation, Operation::Reach(_));
+        let (mut behind, mut is_overtaken) = (HashSet::default(), Vec::new());
+        for queued in queue.range(..=at) {
+            let (is_later, follows) =
+                (is_record && queued.position > position, behind.contains(&queued.thread));
+            if follows && !certain && (!is_record || queued.thread == thread) {
                 return;
             }
-            if goal.is(queued) {
-                let (tasks, rest): (Vec<_>, Vec<_>) =
-                    queue.drain(..=at).partition(|it| is_task(it) && !goal.is(it));
-                rest.into_iter().chain(tasks).rev().for_each(|it| queue.push_front(it));
-                return self.advance(vec![stream]);
-            }
-            busy_threads.extend(is_task(queued).then_some(queued.thread));
+            let stays = is_later || is_task(queued) || (follows && queued.thread != thread);
+            behind.extend(stays.then_some(queued.thread));
+            is_overtaken.push(stays && !goal.is(queued));
         }
+        let (overtaken, rest): (Vec<_>, Vec<_>) =
+            queue.drain(..=at).zip(is_overtaken).partition(|it| it.1);
+        rest.into_iter().chain(overtaken).rev().for_each(|(it, _)| queue.push_front(it));
+        self.advance(vec![stream]);
     }
 }

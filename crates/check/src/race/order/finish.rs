@@ -52,7 +52,11 @@ impl Order {
             known.insert(stream, true);
             chain.push(stream);
             let front = self.tracks.get(&stream).and_then(|track| track.queue.front());
-            let Some(Operation::Wait(point)) = front.map(|it| &it.operation) else { break false };
+            let Some(Operation::Wait(point) | Operation::LateWait(point)) =
+                front.map(|it| &it.operation)
+            else {
+                break false;
+            };
             let Some(source) = point.lock().stream else { break true };
             stream = source;
         };

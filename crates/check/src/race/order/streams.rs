@@ -16,6 +16,9 @@ pub(super) enum Operation {
     /// As `Reach`, for a question or an implied wait. It is no operation of the program's.
     End(SharedPoint),
     Wait(SharedPoint),
+    /// A wait that the default stream implies for a record, a wait or a gate. Those are reported
+    /// after the driver has them, so this may cover other threads' work that came later.
+    LateWait(SharedPoint),
     /// It stays at the front until the task has ended.
     Task(TaskId),
 }
@@ -29,7 +32,7 @@ pub(super) struct Queued {
     /// Where the task was queued that it comes from, if it does.
     task: Option<Site>,
     /// A record at a lower position of the stream had begun before this was reported.
-    position: u64,
+    pub(super) position: u64,
 }
 
 pub(super) struct Track {
@@ -104,6 +107,8 @@ impl Order {
         {
             implied = self.implied_waits(stream, &mut past);
         }
+        let is_late = matches!(operation, Operation::Reach(_) | Operation::Wait(_));
+        let wait = if is_late { Operation::LateWait } else { Operation::Wait };
         let track = self.track(stream);
         // A record is reported after the driver has it, so another thread's later operation can be
         // reported first. The record must not wait for that. On a blocking stream it stays behind,
@@ -112,7 +117,7 @@ impl Order {
         let at = track.queue.len() - track.queue.iter().rev().take_while(is_later).count();
         track.queue.insert(at, Queued { operation, past, serial, thread, task, position });
         for end in implied {
-            let (operation, past) = (Operation::Wait(end), Clock::default());
+            let (operation, past) = (wait(end), Clock::default());
             track.queue.insert(at, Queued { operation, past, serial, thread, task, position });
         }
         if !std::mem::replace(&mut track.is_listed, true) {
@@ -142,7 +147,7 @@ impl Order {
                 Operation::Reach(point) | Operation::End(point) => {
                     released.append(&mut point.lock().reach(&line.clock))
                 }
-                Operation::Wait(point) => match &mut *point.lock() {
+                Operation::Wait(point) | Operation::LateWait(point) => match &mut *point.lock() {
                     Point { clock: Some(clock), moved, .. } => {
                         line.clock.join(clock);
                         line.trail.note_wait(moved.as_ref());
