@@ -291,7 +291,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
 
     fn synchronize_device(&self, device: usize) -> Result<()> {
         let state = self.enter(device)?;
-        let tails = state.world.tails(|other, _| other == device);
+        let tails = state.world.tails(|other| other == device);
         self.wait(state, device, &tails, None).map(drop)
     }
 

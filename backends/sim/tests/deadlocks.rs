@@ -106,6 +106,18 @@ fn a_completion_that_nobody_finishes_is_a_deadlock() {
 }
 
 #[test]
+fn a_completion_that_the_busy_host_finishes_late_is_no_deadlock() {
+    Sim::new().seeds(1).patience(Duration::from_millis(10)).run(|_| {
+        let done = Completion::new();
+        let theirs = done.clone();
+        let waiter = thread::spawn(move || theirs.finish());
+        // A sleep stands for a long computation: the simulator sees neither as a wait.
+        thread::sleep(Duration::from_millis(200));
+        done.set_finished().and_then(|()| waiter.join().unwrap())
+    });
+}
+
+#[test]
 fn callbacks_that_never_return_are_a_deadlock() {
     let each_other = deadlock(Sim::new(), |ty| {
         let (a, b) = (stream(ty)?, stream(ty)?);

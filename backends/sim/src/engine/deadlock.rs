@@ -9,6 +9,7 @@ use device_sync_core::{Error, PendingWork, Result};
 
 use super::crew::ITEM_POLLS;
 use super::{Engine, Guard, State};
+use crate::probe::Thread;
 
 /// How many times the usual patience is given to a wait that may only be slow.
 pub(super) const SLOW_FACTOR: u32 = 8;
@@ -22,6 +23,14 @@ const MOST_CHAINS: usize = 8;
 impl State {
     pub(super) fn check_deadlock(&self) -> Result<()> {
         self.stats.deadlock.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether the test's closure is running on another thread, which is not known to be waiting.
+    pub(super) fn is_runner_busy(&self) -> bool {
+        let others = self.stats.runner.filter(|&it| it != Thread::current());
+        others.is_some_and(|it| {
+            !self.stats.is_draining && !self.sleepers.contains(&it) && it.block().is_none()
+        })
     }
 
     /// Whether no item can start, and none is known to be getting anywhere.
@@ -66,12 +75,16 @@ impl Engine {
             (state.stats.idle_polls, state.stats.polls) = (Some((Instant::now(), changes, 0)), 0);
             return Ok(());
         };
+        if state.waits.earliest().is_some() {
+            // The questions of a timed wait do not count, because it ends by itself.
+            if since.elapsed() >= state.options.patience.saturating_mul(TIMED_FACTOR) {
+                self.break_standstill(state, since.elapsed(), SLOW_FACTOR)?;
+            }
+            return Ok(());
+        }
         state.stats.idle_polls = Some((since, changes, polls.saturating_add(1)));
         if polls < MANY_POLLS {
             return Ok(());
-        }
-        if state.waits.earliest().is_some() {
-            return self.break_standstill(state, since.elapsed(), SLOW_FACTOR).map(drop);
         }
         let is_dead = since.elapsed() >= state.options.patience.saturating_mul(SLOW_FACTOR)
             && state.is_at_standstill();

@@ -12,6 +12,7 @@ use device_sync_core::{Error, Result};
 use super::deadlock::SLOW_FACTOR;
 use super::{Engine, Goal, Guard};
 use crate::plan::Site;
+use crate::probe::StallTimer;
 
 /// How long a blocked wait sleeps at most. Not all that ends one is announced to the engine.
 const NAP: Duration = Duration::from_millis(1);
@@ -127,12 +128,21 @@ impl Simulator for Hooks {
         let Some(wait) = state.waits.get_mut(number) else { return Ok(()) };
         // The host's questions about a marker move the work by themselves.
         let polls = is_host && matches!(wait.awaited, Awaited::Marker(..));
-        let still = wait.timer.unchanged_for(progress);
+        let is_for_others = !is_host && matches!(wait.awaited, Awaited::Completion);
+        let mut still = wait.timer.unchanged_for(progress);
         if state.can_step() {
             if !polls {
                 self.0.run_round(&mut state, Goal::Step);
             }
             return Ok(());
+        }
+        // The test's own thread may yet finish a completion, however long it takes. It also gets
+        // time to wait for something else first.
+        if is_for_others && state.is_runner_busy() {
+            still = Duration::ZERO;
+            if let Some(wait) = state.waits.get_mut(number) {
+                wait.timer = StallTimer::new();
+            }
         }
         self.check_deadline(&mut state, number, true);
         if !state.waits.has_run_out(number)

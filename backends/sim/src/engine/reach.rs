@@ -88,7 +88,7 @@ impl Engine {
         state.stats.deadlock = None;
         let mut timer = StallTimer::new();
         loop {
-            let tails = state.world.tails(|_, _| true);
+            let tails = state.world.tails(|_| true);
             self.reach(state, &tails, None)?;
             self.run_round(state, Goal::Jobs);
             if state.world.is_idle() && state.jobs.is_idle() {

@@ -82,6 +82,8 @@ pub(crate) struct World {
     queues: Vec<Queue>,
     /// The queues that have operations or are running one, in the order of their making.
     busy: BTreeSet<usize>,
+    /// Those of them that are blocking or default queues, after their device.
+    busy_blocking: BTreeSet<(usize, usize)>,
     /// The queues that may be able to pass their next operation.
     unsettled: Vec<usize>,
     /// The blocking queues that have grown since their default queue last did, after their device.
@@ -120,6 +122,7 @@ impl World {
             schedule,
             queues: (0..devices).map(default).collect(),
             busy: BTreeSet::new(),
+            busy_blocking: BTreeSet::new(),
             unsettled: Vec::new(),
             grown: BTreeSet::new(),
             choices: Choices::default(),
@@ -202,9 +205,9 @@ impl World {
         Point { queue, count: self.queues[queue].pushed }
     }
 
-    /// The ends of the busy queues that pass the filter, which is given a device and a kind.
-    pub(crate) fn tails(&self, filter: impl Fn(usize, StreamKind) -> bool) -> Vec<Point> {
-        let chosen = |&&index: &&usize| filter(self.queues[index].device, self.queues[index].kind);
+    /// The ends of the busy queues that pass the filter, which is given a device.
+    pub(crate) fn tails(&self, filter: impl Fn(usize) -> bool) -> Vec<Point> {
+        let chosen = |&&index: &&usize| filter(self.queues[index].device);
         self.busy.iter().filter(chosen).map(|&index| self.tail(index)).collect()
     }
 
@@ -212,7 +215,8 @@ impl World {
     pub(crate) fn backlog(&self, queue: usize) -> Vec<Point> {
         match self.queues[queue] {
             Queue { kind: StreamKind::Default, device: own, .. } => {
-                self.tails(|device, kind| device == own && kind != StreamKind::NonBlocking)
+                let queues = self.busy_blocking.range((own, 0)..(own + 1, 0));
+                queues.map(|&(_, index)| self.tail(index)).collect()
             }
             _ => vec![self.tail(queue)],
         }
@@ -249,7 +253,9 @@ impl World {
         let queue = &mut self.queues[index];
         queue.pushed += implied.len() as u64 + 1;
         queue.operations.extend(implied.into_iter().map(Operation::Wait).chain([operation]));
-        self.busy.insert(index);
+        if self.busy.insert(index) && queue.kind != StreamKind::NonBlocking {
+            self.busy_blocking.insert((queue.device, index));
+        }
         self.unsettled.push(index);
         self.pass_waits();
     }
@@ -310,6 +316,7 @@ impl World {
             _ if queue.running => return false,
             None => {
                 self.busy.remove(&index);
+                self.busy_blocking.remove(&(queue.device, index));
                 self.queues[index].operations.shrink_to(16);
                 return false;
             }

@@ -134,13 +134,19 @@ impl Round {
             Resolution::Set(outcome, signal) => {
                 let task =
                     as_task(TaskKind::Detached, move |()| callback(report_seen(outcome, signal)));
-                let (queue, task) = (&self.waiters.get().queue, Box::new(move || task(())));
+                let (queue, task) = (&self.waiters.get().queue, move || task(()));
                 match self.made_in.and_then(Simulation::simulator) {
                     Some(simulator) => {
-                        simulator.submit(Some(Arc::as_ptr(queue).addr()), task);
+                        // The job keeps the queue, so that no other lane gets its address.
+                        let (lane, kept) = (Arc::as_ptr(queue).addr(), Arc::clone(queue));
+                        let job = move || {
+                            task();
+                            drop(kept);
+                        };
+                        simulator.submit(Some(lane), Box::new(job));
                         simulator.catch_up();
                     }
-                    None => queue.push(shared_workers(), task),
+                    None => queue.push(shared_workers(), Box::new(task)),
                 }
                 Ok(())
             }
