@@ -159,7 +159,20 @@ fn after_a_fault(wait: fn(&Stream, &Marker) -> Result<()>) -> impl FnOnce() -> S
 
 #[test]
 fn blocked_work_that_a_fault_leaves_running_is_a_deadlock() {
-    let runs =
-        [after_a_fault(|_, marker| marker.wait()), after_a_fault(|_, marker| block_on(marker))];
+    let runs = [
+        after_a_fault(|_, marker| marker.wait()),
+        after_a_fault(|_, marker| block_on(marker)),
+        after_a_fault(|stream, _| stream.synchronize()),
+        after_a_fault(|stream, _| stream.device().synchronize()),
+    ];
+    let read = deadlock(Sim::new().seed(1), |ty| {
+        let (stream, (_sender, never)) = (stream(ty)?, mpsc::channel::<()>());
+        let mut data = device_sync_data::HostBuffer::<u8>::zeroed(stream.device(), 1)?;
+        device_sync_data::StreamDataExt::access(&stream, &mut data)
+            .run(move |_| _ = never.recv())?;
+        queue_fault(&Stream::new(stream.device())?)?;
+        data.read().map(drop)
+    });
     runs.into_iter().for_each(|cause| _ = cause());
+    read();
 }

@@ -72,6 +72,11 @@ pub fn adopt_thread(ty: Option<DeviceType>) -> Option<DeviceType> {
 }
 
 impl DeviceType {
+    /// Ends a wait that does not ask the backend, if a simulator has found that it never would.
+    pub(crate) fn check_for_deadlock(self) -> Result<(), Error> {
+        self.simulator().and_then(|it| it.deadlock()).map_or(Ok(()), Err)
+    }
+
     #[inline]
     pub(crate) fn simulator(self) -> Option<&'static dyn Simulator> {
         self.background().simulator.get().copied().filter(|_| !self.is_forked())

@@ -158,6 +158,7 @@ impl StreamTimeline {
         if waited >= timeout {
             return Err(timed_out_at(timeout, &self.timeline, point));
         }
+        ty.check_for_deadlock()?;
         if self.device().fault().is_some() || waited < USUALLY_ENOUGH {
             return Ok(());
         }

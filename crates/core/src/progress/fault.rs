@@ -31,7 +31,9 @@ impl Device {
     pub(crate) fn wait_for_host_work_after_fault(self, outcome: Result<()>) -> Result<()> {
         if matches!(outcome, Err(Error::DeviceFault(_))) && self.fault().is_some() {
             let backoff = Backoff::sleeping();
-            while !self.running_host_work_has_returned() && backoff.pause(None) {}
+            while !self.running_host_work_has_returned() && backoff.pause(None) {
+                self.device_type().check_for_deadlock()?;
+            }
         }
         outcome
     }

@@ -35,6 +35,7 @@ impl<T: Pod> DeviceBuffer<T> {
 
     /// Idle memory is filled at once, so that the simulator adds no work that a GPU would not have.
     #[cold]
+    #[track_caller]
     fn fill_with_junk(&self, stream: &Stream, site: Site) -> Result<()> {
         let (address, bytes) = (self.raw.whole().address().get(), self.raw.bytes);
         // SAFETY: the buffer is new, and this runs only once the earlier uses of its memory have

@@ -12,6 +12,7 @@ use crate::program::{Command, copy_on_host};
 
 /// Copies `from` to `to`, which is as long and does not overlap it. `mode` is how `to`'s buffer is
 /// used.
+#[track_caller]
 pub(crate) fn copy(
     stream: &Stream,
     from: Region<'_>,
@@ -43,6 +44,7 @@ pub(crate) fn copy(
 
 /// Copies through host buffers that the device at one end can reach. If the other end cannot reach
 /// them too, its half is staged in turn.
+#[track_caller]
 fn staged(
     stream: &Stream,
     from: Region<'_>,

@@ -29,6 +29,7 @@ fn native_pattern(element: &[u8], offset: usize, bytes: usize) -> Option<[u8; 4]
 }
 
 /// Sets every element of `to`, which the caller has borrowed exclusively, to `value`.
+#[track_caller]
 pub(crate) fn fill<T: Pod>(
     stream: &Stream,
     to: BufferSlice<'_, T>,

@@ -57,6 +57,7 @@ fn refuse_others_capture(stream: &Stream) -> Result<()> {
 }
 
 /// Makes one use of `regions` on `stream`, whose work is host work.
+#[track_caller]
 fn use_regions_on_host<const N: usize>(
     stream: &Stream,
     regions: [(Region<'_>, Mode); N],
