@@ -129,7 +129,7 @@ pub(crate) struct Driver {
 }
 
 static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(Mutex::default);
-const QUESTIONS: [&str; 3] = ["Query", "IsCapturing", "CaptureMode"];
+const QUESTIONS: [&str; 4] = ["Query", "ElapsedTime", "IsCapturing", "CaptureMode"];
 static WORK: Condvar = Condvar::new();
 
 thread_local! {

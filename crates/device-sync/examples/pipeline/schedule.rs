@@ -142,5 +142,6 @@ fn span(
     data: impl Item,
 ) -> Result<Option<Span>> {
     let Some(trace) = trace else { return Ok(None) };
-    Ok(Some(stream.access(data).launch(|_| trace.span(stream, format!("{stage} slot {slot}")))?))
+    stream.access(data).launch(|_| ())?;
+    Ok(Some(trace.span(stream, format!("{stage} slot {slot}"))))
 }

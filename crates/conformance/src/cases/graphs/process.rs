@@ -73,7 +73,12 @@ fn a_fault_fails_a_replays_outputs_and_hangs_nothing(rig: &Rig) -> Outcome {
     graph.keep(Arc::clone(&value));
     let gate = doom(rig, &stream)?;
     graph.launch(&stream)?;
+    // Core skips host work once it knows of the fault. This wait asks the driver nothing, so that
+    // the driver's own skipping shows.
+    let (sender, passed) = std::sync::mpsc::channel();
+    stream.add_callback(crate::rig::report(&sender))?;
     gate.open();
+    assert_err!(passed.recv()?, Error::DeviceFault(_));
     assert_err!(out.read().map(drop), Error::DeviceFault(_));
     assert_err!(stream.synchronize(), Error::DeviceFault(_));
     assert_err!(graph.launch(&side), Error::DeviceFault(_));
