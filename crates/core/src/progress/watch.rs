@@ -9,12 +9,11 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
-use std::time::Instant;
 
 use super::{Poller, StreamState, Version};
 use crate::device::{DynBackend, Error, Result, Status, lease_timer};
-use crate::threading::sync::{HAS_CLOCK, Mutex, thread};
-use crate::threading::{CALLBACK_PAUSE, ForkEpoch, TimerLease, catch_panic};
+use crate::threading::sync::{Mutex, thread};
+use crate::threading::{ForkEpoch, TimerLease, catch_panic};
 use crate::values::{Capabilities, Position};
 
 /// How many actions of one stream run before the other streams get a turn.
@@ -46,8 +45,6 @@ struct WatchList {
     notify_requested_at: Option<Position>,
     /// The poller is using a version of this stream outside the lock. Its watch may be gone.
     poller_holds_version: bool,
-    /// The poller leaves this stream's driver alone until then.
-    paused_until: Option<Instant>,
 }
 
 struct Watch {
@@ -168,10 +165,6 @@ impl StreamState {
                 list.scheduled = false;
                 return false;
             };
-            let is_callback = matches!(first.action, WatchAction::Call(_));
-            if is_callback && list.paused_until.is_some_and(|until| Instant::now() < until) {
-                return true;
-            }
             let (first, racing, added) =
                 (Arc::clone(&first.version), list.racing_watches(key.0), list.added);
             let already_requested = list.notify_requested_at.replace(key.0) == Some(key.0);
@@ -207,8 +200,6 @@ impl StreamState {
                 // If the notification has already come, `wake` has cleared the request.
                 list.notify_requested_at = list.notify_requested_at.filter(|_| will_notify);
                 list.scheduled = list.notify_requested_at.is_none();
-                let is_burst = HAS_CLOCK && list.scheduled && list.watches.len() > 1;
-                list.paused_until = is_burst.then(|| Instant::now() + CALLBACK_PAUSE);
                 return list.scheduled;
             }
             list.notify_requested_at = None;

@@ -22,10 +22,6 @@ pub(crate) const SHORT_AWAIT: Duration = Duration::from_micros(45);
 /// thread takes tens of microseconds. Row: "task, record, host wait".
 pub(crate) const SPIN_BEFORE_PARK: Duration = Duration::from_micros(50);
 
-/// How long the poller leaves a stream alone that has several callbacks pending. Each query takes the
-/// driver's lock from the thread that is launching. Row: "200 tiny kernels, each with a callback".
-pub(crate) const CALLBACK_PAUSE: Duration = Duration::from_micros(60);
-
 // The sleeps of a long wait. Each costs a few microseconds of a core, and delays the answer by up
 // to its length. Rows: "waiting for a 20 ms kernel".
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);

@@ -26,7 +26,7 @@ mod unwind;
 mod worker_pool;
 
 use affinity::take_process_affinity;
-pub(crate) use backoff::{AWAIT_SPIN, Backoff, CALLBACK_PAUSE, SHORT_AWAIT};
+pub(crate) use backoff::{AWAIT_SPIN, Backoff, SHORT_AWAIT};
 use backoff::{SPIN_BEFORE_PARK, yield_until};
 pub(crate) use fork::{ForkEpoch, on_fork};
 pub(crate) use serial_queue::{SerialQueue, Task};
