@@ -46,7 +46,10 @@ pub(crate) fn loom() -> Result {
     let models = "--locked -p device-sync-core -p device-sync-cpu -p device-sync-data \
                   --lib --release --target-dir target/loom";
     for task in [format!("clippy {models} --tests -- -D warnings"), format!("test {models}")] {
-        run(cargo(&task).env("RUSTFLAGS", "--cfg device_sync_loom"))?;
+        // Optimizing the models takes minutes, and would save seconds.
+        let flags =
+            [("RUSTFLAGS", "--cfg device_sync_loom"), ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")];
+        run(cargo(&task).envs(flags))?;
     }
     Ok(())
 }
