@@ -1,6 +1,7 @@
 //! The native stream.
 
 use std::mem::ManuallyDrop;
+use std::panic::UnwindSafe;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -43,6 +44,8 @@ pub struct OpenClQueue {
 unsafe impl Send for OpenClQueue {}
 // SAFETY: as above.
 unsafe impl Sync for OpenClQueue {}
+// A queue shares only `releases`, and no user's code runs under its lock.
+impl UnwindSafe for OpenClQueue {}
 
 impl OpenClQueue {
     /// # Safety
