@@ -58,11 +58,13 @@ struct Commands {
     taken: VecDeque<Command>,
 }
 
-/// The waits that a blocking stream and the default stream have already queued for each other, as
-/// counts of the other's commands. They are used under the device's lock on its blocking streams.
+/// What a blocking queue and the default queue owe each other. It is used under the lock of the
+/// device's list of unawaited queues.
 #[derive(Default)]
 struct ImpliedWaits {
-    by_default: AtomicU64,
+    /// Whether the queue is in that list.
+    is_listed: AtomicBool,
+    /// How many of the default queue's commands it already waits for.
     for_default: AtomicU64,
 }
 
@@ -122,21 +124,16 @@ impl Queue {
         (self.done.get() < pushed).then(|| Point::new(&self.done, pushed))
     }
 
-    /// This blocking queue's tail, unless the default queue already waits for it. The caller queues
-    /// that wait.
-    pub(crate) fn tail_unawaited_by_default(&self) -> Option<Point> {
-        self.tail_past(&self.implied.as_ref()?.by_default)
+    /// Notes whether this blocking queue is in its device's list, and returns whether it was.
+    pub(crate) fn set_listed(&self, is_listed: bool) -> bool {
+        self.implied.as_ref().is_some_and(|it| it.is_listed.swap(is_listed, Ordering::Relaxed))
     }
 
     /// The `default` queue's tail, unless this blocking queue already waits for it. The caller
     /// queues that wait.
     pub(crate) fn unawaited_tail_of(&self, default: &Self) -> Option<Point> {
-        default.tail_past(&self.implied.as_ref()?.for_default)
-    }
-
-    fn tail_past(&self, awaited: &AtomicU64) -> Option<Point> {
-        let pushed = self.pushed();
-        (awaited.swap(pushed, Ordering::Relaxed) < pushed).then(|| self.tail())?
+        let (awaited, pushed) = (&self.implied.as_ref()?.for_default, default.pushed());
+        (awaited.swap(pushed, Ordering::Relaxed) < pushed).then(|| default.tail())?
     }
 
     /// Blocks while the queue is full.

@@ -1,10 +1,9 @@
-//! A stream's handle, and how it orders against the default stream.
+//! A stream's handle.
 
 use std::fmt;
 use std::sync::Arc;
 
 use device_sync_core::backend::{HostFn, NativeGate, Progress, StreamKind, StreamOptions};
-use device_sync_core::sync::{Mutex, WeakList};
 
 use crate::command::Command;
 use crate::counter::{Counter, Point};
@@ -19,17 +18,7 @@ pub struct CpuStream {
 
 impl CpuStream {
     pub(crate) fn new(device: Arc<VirtualDevice>, options: &StreamOptions) -> Self {
-        let new_queue_in = |list: &Mutex<WeakList<Queue>>| {
-            let queue = Queue::new(&device.threads, options.kind, options.priority.level() < 0);
-            list.lock().add(&queue);
-            queue
-        };
-        let queue = match options.kind {
-            StreamKind::Default => Arc::clone(&device.default),
-            StreamKind::NonBlocking => new_queue_in(&device.non_blocking),
-            _ => new_queue_in(&device.blocking),
-        };
-        Self { queue, device }
+        Self { queue: device.queue(options), device }
     }
 
     /// Queues `command` after the waits that the default stream implies. With no command it queues
@@ -42,22 +31,7 @@ impl CpuStream {
         if self.queue.kind == StreamKind::NonBlocking {
             return drop(command.map(|command| self.queue.push([command])));
         }
-        self.submit_after_implied_waits(command);
-    }
-
-    fn submit_after_implied_waits(&self, command: Option<Command>) {
-        let mut blocking = self.device.blocking.lock();
-        let implied: Vec<Point> = match self.queue.kind {
-            StreamKind::Default => blocking
-                .live()
-                .iter()
-                .filter_map(|other| other.tail_unawaited_by_default())
-                .collect(),
-            _ => self.queue.unawaited_tail_of(&self.device.default).into_iter().collect(),
-        };
-        let start = self.queue.push(implied.into_iter().map(Command::Wait).chain(command));
-        drop(blocking);
-        drop(start);
+        self.device.push_after_implied_waits(&self.queue, command);
     }
 
     /// The point after `command`, and after all that is now queued or implied.
@@ -81,21 +55,19 @@ impl CpuStream {
         Box::new(CpuGate(counter))
     }
 
-    /// What must be reached for the stream to count as idle.
-    fn backlog(&self) -> impl Iterator<Item = Point> {
-        let is_default = self.queue.kind == StreamKind::Default;
-        let others = if is_default { self.device.blocking.lock().live() } else { Vec::new() };
-        let tails: Vec<Point> = others.iter().filter_map(|other| other.tail()).collect();
-        self.queue.tail().into_iter().chain(tails)
-    }
-
     pub(crate) fn query(&self) -> Progress {
-        self.backlog().next().map_or(Progress::Done, |_| Progress::Pending)
+        let is_idle = match self.queue.kind {
+            StreamKind::Default => self.device.is_default_idle(),
+            _ => self.queue.tail().is_none(),
+        };
+        if is_idle { Progress::Done } else { Progress::Pending }
     }
 
     pub(crate) fn synchronize(&self) {
-        for point in self.backlog() {
-            point.wait(None);
+        if self.queue.kind == StreamKind::Default {
+            self.device.synchronize_default();
+        } else if let Some(tail) = self.queue.tail() {
+            tail.wait(None);
         }
     }
 }

@@ -178,7 +178,7 @@ impl SimBackend {
         Ok(())
     }
 
-    fn poll(&self, mut state: Guard<'_>, device: usize, points: &[Point]) -> Result<Progress> {
+    fn poll(&self, mut state: Guard<'_>, device: usize, points: &Arc<[Point]>) -> Result<Progress> {
         let progress = self.engine.poll(&mut state, points)?;
         state.world.health(device).map(|()| progress)
     }
@@ -275,7 +275,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
 
     fn query_stream(&self, stream: &SimStream) -> Result<Progress> {
         self.require_own(stream.backend_id)?;
-        let (state, queue) = match self.enter_stream(stream) {
+        let (mut state, queue) = match self.enter_stream(stream) {
             Err(Error::InvalidHandle { .. }) => return Ok(Progress::Done),
             entered => entered?,
         };
@@ -284,7 +284,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
     }
 
     fn synchronize_stream(&self, stream: &SimStream) -> Result<()> {
-        let (state, queue) = self.enter_stream(stream)?;
+        let (mut state, queue) = self.enter_stream(stream)?;
         let backlog = state.world.backlog(queue);
         self.wait(state, stream.device, &backlog, None).map(drop)
     }
@@ -341,7 +341,7 @@ unsafe impl DeviceGuardImpl for SimBackend {
     fn query_event(&self, event: &SimEvent) -> Result<Progress> {
         let state = self.enter_event(event)?;
         let points = event.points(&state);
-        self.poll(state, event.device, &points)
+        self.poll(state, event.device, &points.into())
     }
 
     fn wait_event(&self, event: &SimEvent, deadline: Option<Instant>) -> Result<Progress> {

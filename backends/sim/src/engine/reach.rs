@@ -53,7 +53,7 @@ impl Engine {
     pub(crate) fn poll(
         self: &Arc<Self>,
         state: &mut Guard<'_>,
-        points: &[Point],
+        points: &Arc<[Point]>,
     ) -> Result<Progress> {
         if state.world.are_reached(points) {
             return Ok(Progress::Done);
@@ -63,7 +63,7 @@ impl Engine {
         ITEM_POLLS.set(ITEM_POLLS.get().map(|polls| polls.saturating_add(1)));
         if ITEM_POLLS.get() > Some(ITEM_POLLS_BEFORE_PROGRESS) {
             if state.can_step() {
-                self.run_round(state, Goal::StepTo(points.into()));
+                self.run_round(state, Goal::StepTo(Arc::clone(points)));
             } else {
                 self.count_idle_poll(state)?;
                 self.sleep(state, INTERVAL);
@@ -74,7 +74,7 @@ impl Engine {
                 self.count_idle_poll(state)?;
             } else if state.stats.polls > state.world.schedule.polls_before_progress() {
                 state.stats.polls = 0;
-                self.run_round(state, Goal::StepTo(points.into()));
+                self.run_round(state, Goal::StepTo(Arc::clone(points)));
             }
         }
         let is_done = state.epoch != epoch || state.world.are_reached(points);

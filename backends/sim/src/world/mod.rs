@@ -84,6 +84,9 @@ pub(crate) struct World {
     busy: BTreeSet<usize>,
     /// Those of them that are blocking or default queues, after their device.
     busy_blocking: BTreeSet<(usize, usize)>,
+    /// Each default queue's backlog, until it or a blocking queue grows. A loop that polls it thus
+    /// keeps one goal, and does not visit every queue each time.
+    backlogs: BTreeMap<usize, Arc<[Point]>>,
     /// The queues that may be able to pass their next operation.
     unsettled: Vec<usize>,
     /// The blocking queues that have grown since their default queue last did, after their device.
@@ -123,6 +126,7 @@ impl World {
             queues: (0..devices).map(default).collect(),
             busy: BTreeSet::new(),
             busy_blocking: BTreeSet::new(),
+            backlogs: BTreeMap::new(),
             unsettled: Vec::new(),
             grown: BTreeSet::new(),
             choices: Choices::default(),
@@ -212,14 +216,16 @@ impl World {
     }
 
     /// What must be reached for the queue to count as idle.
-    pub(crate) fn backlog(&self, queue: usize) -> Vec<Point> {
-        match self.queues[queue] {
-            Queue { kind: StreamKind::Default, device: own, .. } => {
-                let queues = self.busy_blocking.range((own, 0)..(own + 1, 0));
-                queues.map(|&(_, index)| self.tail(index)).collect()
-            }
-            _ => vec![self.tail(queue)],
+    pub(crate) fn backlog(&mut self, queue: usize) -> Arc<[Point]> {
+        let Queue { kind: StreamKind::Default, device, .. } = self.queues[queue] else {
+            return [self.tail(queue)].into();
+        };
+        let busy = self.busy_blocking.range((device, 0)..(device + 1, 0));
+        if busy.clone().next().is_none() {
+            return Arc::default();
         }
+        let tails = busy.map(|&(_, queue)| Point { queue, count: self.queues[queue].pushed });
+        Arc::clone(self.backlogs.entry(device).or_insert_with(|| tails.collect()))
     }
 
     /// What must be reached for the queue to hold fewer than `depth` operations.
@@ -236,6 +242,10 @@ impl World {
     }
 
     pub(crate) fn are_reached(&self, points: &[Point]) -> bool {
+        let (goal, left) = &self.goal;
+        if std::ptr::eq(points, &**goal) {
+            return *left == 0;
+        }
         points.iter().all(|&point| self.is_reached(point))
     }
 
@@ -253,8 +263,10 @@ impl World {
         let queue = &mut self.queues[index];
         queue.pushed += implied.len() as u64 + 1;
         queue.operations.extend(implied.into_iter().map(Operation::Wait).chain([operation]));
-        if self.busy.insert(index) && queue.kind != StreamKind::NonBlocking {
+        self.busy.insert(index);
+        if queue.kind != StreamKind::NonBlocking {
             self.busy_blocking.insert((queue.device, index));
+            self.backlogs.remove(&queue.device);
         }
         self.unsettled.push(index);
         self.pass_waits();

@@ -19,6 +19,11 @@ impl<T> WeakList<T> {
         self.0.push(Arc::downgrade(member));
     }
 
+    /// Takes out the newest member that is still alive.
+    pub fn pop(&mut self) -> Option<Arc<T>> {
+        std::iter::from_fn(|| self.0.pop()).find_map(|member| member.upgrade())
+    }
+
     /// The members that are still alive.
     pub fn live(&mut self) -> Vec<Arc<T>> {
         self.0.retain(|member| member.strong_count() > 0);
