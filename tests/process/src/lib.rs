@@ -4,6 +4,8 @@
 
 mod child;
 mod fake;
+mod usage;
 
 pub use child::{in_child, in_own_process, in_own_process_with, leave_test, thread_names, until};
 pub use fake::{Fake, HIP_LIBRARY, no_driver};
+pub use usage::{Counting, process_seconds, thread_seconds};

@@ -2,30 +2,8 @@
 
 #![cfg(target_os = "linux")]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use device_sync::{DeviceGuard, Event, EventFlags, Marker, Stream, StreamGuard, select};
-use device_sync_process_tests::{Fake, in_own_process};
-
-/// Counts this thread's allocations. The fake driver has an allocator of its own.
-struct Counting;
-
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-// SAFETY: it only counts, and passes each call on.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: passed on.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+use device_sync_process_tests::{Counting, Fake, in_own_process};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -37,9 +15,9 @@ const ROUNDS: u64 = 100;
 fn assert_cost(fake: &Fake, calls: &[&str], allocations: u64, mut operation: impl FnMut()) {
     (0..10).for_each(|_| operation());
     let counts = || calls.iter().chain(&["cu"]).map(|call| fake.calls(call)).collect::<Vec<_>>();
-    let (before, allocated) = (counts(), ALLOCATIONS.get());
+    let (before, allocated) = (counts(), ALLOCATOR.allocations());
     (0..ROUNDS).for_each(|_| operation());
-    assert_eq!(ALLOCATIONS.get() - allocated, allocations * ROUNDS, "allocations");
+    assert_eq!(ALLOCATOR.allocations() - allocated, allocations * ROUNDS, "allocations");
     let made: Vec<_> = counts().iter().zip(before).map(|(after, before)| after - before).collect();
     let times = |call: &&str| calls.iter().filter(|other| *other == call).count();
     let expected = calls.iter().map(times).chain([calls.len()]).map(|count| count as u64 * ROUNDS);
@@ -215,10 +193,10 @@ fn a_report_on_a_chain_of_streams_allocates_in_proportion_to_it() {
             let _gate = chain[0].hold().unwrap();
             chain.windows(2).for_each(|pair| pair[1].wait_stream(&pair[0]).unwrap());
             let markers: Vec<_> = chain.iter().map(|stream| stream.mark().unwrap()).collect();
-            let before = ALLOCATIONS.get();
+            let before = ALLOCATOR.allocations();
             assert_eq!(device_sync::pending().unwrap().len(), length);
             Marker::wait_any(&markers, std::time::Duration::ZERO).unwrap_err();
-            ALLOCATIONS.get() - before
+            ALLOCATOR.allocations() - before
         });
         assert!(long < 5 * short, "{short} and {long}");
     });

@@ -3,40 +3,18 @@
 
 #![cfg(target_os = "linux")]
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::ops::RangeInclusive;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::thread;
 
 use device_sync::*;
-use device_sync_process_tests::{Fake, in_own_process, until};
+use device_sync_process_tests::{Counting, Fake, in_own_process, until};
 
 const WARM_UP: u32 = 300;
 const CAPTURES: u32 = 10_000;
 /// What caches and queues may gain. A leak of 8 bytes in each capture is more.
-const HEAP_SLACK: usize = 64 << 10;
+const HEAP_SLACK: isize = 64 << 10;
 const MOST_RESERVED: usize = 8 << 20;
-
-/// The bytes that are allocated and not freed.
-static HEAP: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: every call is passed on to the system's allocator as it is.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HEAP.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        HEAP.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -94,10 +72,10 @@ fn assert_flat(device: Device, handles: impl Fn() -> u64) {
     let streams = [(); 3].map(|()| Stream::new(device).unwrap());
     let mut sum = HostBuffer::zeroed(device, 2).unwrap();
     churn(&streams, &mut sum, 1..=WARM_UP);
-    let (heap, warm_handles) = (HEAP.load(Relaxed), handles());
+    let (heap, warm_handles) = (ALLOCATOR.bytes(), handles());
     churn(&streams, &mut sum, WARM_UP + 1..=WARM_UP + CAPTURES);
     // A worker drops the last few graphs.
-    until(|| HEAP.load(Relaxed) <= heap + HEAP_SLACK);
+    until(|| ALLOCATOR.bytes() <= heap + HEAP_SLACK);
     until(|| handles() <= warm_handles + 64);
 }
 

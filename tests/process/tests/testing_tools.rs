@@ -2,34 +2,13 @@
 
 #![cfg(target_os = "linux")]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
 use device_sync::observe::{self, Observation};
 use device_sync::{Device, Event, Result, Stream, select};
 use device_sync_check::Checker;
-use device_sync_process_tests::{in_own_process, in_own_process_with};
+use device_sync_process_tests::{Counting, in_own_process, in_own_process_with};
 use device_sync_sim::Sim;
-
-struct Counting;
-
-static BYTES: AtomicIsize = AtomicIsize::new(0);
-
-// SAFETY: it only counts, and passes each call on.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        BYTES.fetch_add(layout.size() as isize, Relaxed);
-        // SAFETY: passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        BYTES.fetch_sub(layout.size() as isize, Relaxed);
-        // SAFETY: passed on.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -47,7 +26,7 @@ impl Flat {
     }
 
     fn round(&mut self) {
-        let now = BYTES.load(Relaxed);
+        let now = ALLOCATOR.bytes();
         self.rounds += 1;
         if self.rounds <= self.total / 10 {
             self.early = self.early.max(now);

@@ -1,45 +1,17 @@
 //! The checker's time and memory follow the job.
 //!
 //! The cases run one at a time, since they measure the whole process. `cargo test --release
-//! --test scale -- --ignored` runs them with 10,000 streams and a million operations.
+//! --test checker_scale -- --ignored` runs them with 10,000 streams and a million operations.
 
 #![cfg(target_os = "linux")]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
-
+use device_sync::cpu::Cpu;
+use device_sync::{Device, Result, Stream, register};
 use device_sync_check::Checker;
-use device_sync_core::{Device, Result, Stream, registry};
-use device_sync_cpu::Cpu;
-
-struct Counting;
-
-static BYTES: AtomicIsize = AtomicIsize::new(0);
-
-// SAFETY: it only counts, and passes each call on.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        BYTES.fetch_add(layout.size() as isize, Relaxed);
-        // SAFETY: passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        BYTES.fetch_sub(layout.size() as isize, Relaxed);
-        // SAFETY: passed on.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+use device_sync_process_tests::{Counting, thread_seconds};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
-
-fn processor_seconds() -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid to write.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-}
 
 /// A job of some size. It returns the heap's size while all that it has made is live.
 type Job = fn(&Checker, Device, usize) -> Result<isize>;
@@ -54,7 +26,7 @@ fn a_fresh_stream_for_each_step(checker: &Checker, device: Device, steps: usize)
         state.write(&side);
         main.wait_stream(&side)?;
     }
-    let bytes = BYTES.load(Relaxed);
+    let bytes = ALLOCATOR.bytes();
     main.synchronize().map(|()| bytes)
 }
 
@@ -78,7 +50,7 @@ fn live_streams(checker: &Checker, device: Device, count: usize, blocking: bool)
         side.synchronize()?;
         input.read(side);
     }
-    let bytes = BYTES.load(Relaxed);
+    let bytes = ALLOCATOR.bytes();
     device.synchronize().map(|()| bytes)
 }
 
@@ -90,13 +62,13 @@ fn two_streams(checker: &Checker, device: Device, operations: usize) -> Result<i
         x.read(&b);
         a.wait_stream(&b)?;
     }
-    let bytes = BYTES.load(Relaxed);
+    let bytes = ALLOCATOR.bytes();
     a.synchronize().map(|()| bytes)
 }
 
 /// Compares each job with one of an eighth of its size. A quadratic cost would rise 64 times.
 fn measure(backend: &str, streams: usize, operations: usize) -> Result<()> {
-    let device = registry::register(backend, Cpu::new())?.device(0)?;
+    let device = register(backend, Cpu::new())?.device(0)?;
     let jobs: [(&str, Job, usize, bool); 4] = [
         ("fresh streams", a_fresh_stream_for_each_step, 2 * streams, true),
         (
@@ -115,11 +87,10 @@ fn measure(backend: &str, streams: usize, operations: usize) -> Result<()> {
     ];
     for (name, job, size, is_flat) in jobs {
         let cost = |size| {
-            let (checker, start, before) =
-                (Checker::new(), processor_seconds(), BYTES.load(Relaxed));
+            let (checker, start, before) = (Checker::new(), thread_seconds(), ALLOCATOR.bytes());
             let bytes = job(&checker, device, size).unwrap() - before;
             checker.finish().unwrap();
-            (processor_seconds() - start, bytes)
+            (thread_seconds() - start, bytes)
         };
         let (small, large) = (cost(size / 8), cost(size));
         println!(
