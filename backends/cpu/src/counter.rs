@@ -6,9 +6,9 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use device_sync_core::sync::thread::{self, Thread};
-use device_sync_core::sync::{AtomicU64, HAS_CLOCK, Ordering, SpinMutex, load_seq_cst};
+use device_sync_core::sync::{AtomicU64, Ordering, SpinMutex, load_seq_cst, spin_until};
 
-/// How long a host wait yields before it sleeps: about what a sleep and a wake-up would cost.
+/// How long a host wait spins before it sleeps: about what a sleep and a wake-up would cost.
 const SPIN: Duration = Duration::from_micros(20);
 
 pub(crate) struct Counter {
@@ -93,13 +93,10 @@ impl Point {
         Ok(key)
     }
 
-    /// Yields for a moment, in case the point is about to be reached, and then sleeps.
+    /// Spins for a moment, in case the point is about to be reached, and then sleeps.
     pub(crate) fn wait(&self, deadline: Option<Instant>) -> bool {
-        let until = Instant::now() + SPIN;
-        let until = deadline.map_or(until, |deadline| deadline.min(until));
-        while HAS_CLOCK && !self.is_reached() && Instant::now() < until {
-            thread::yield_now();
-        }
+        let left = deadline.map_or(SPIN, |at| at.saturating_duration_since(Instant::now()));
+        spin_until(left.min(SPIN), || self.is_reached());
         self.is_reached() || self.sleep(deadline)
     }
 

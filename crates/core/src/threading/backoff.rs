@@ -3,6 +3,7 @@
 //! Each time names the row of the benchmark that it serves. A backend with `SLEEPING_WAIT` paces
 //! its own host waits.
 
+use std::hint;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,8 @@ pub(crate) const SHORT_AWAIT: Duration = Duration::from_micros(45);
 /// How long a worker that has run out of jobs looks for more before it parks. Waking a parked
 /// thread takes tens of microseconds. Row: "task, record, host wait".
 pub(crate) const SPIN_BEFORE_PARK: Duration = Duration::from_micros(50);
+/// A yield is a system call, which takes longer than another core's answer. The same row.
+const SPIN_BEFORE_YIELD: Duration = Duration::from_micros(2);
 
 // The sleeps of a long wait. Each costs a few microseconds of a core, and delays the answer by up
 // to its length. Rows: "waiting for a 20 ms kernel".
@@ -96,11 +99,16 @@ impl Backoff {
     }
 }
 
-/// Yields to other threads until `done`, or for `limit` at most.
-pub(crate) fn yield_until(limit: Duration, done: impl Fn() -> bool) {
+/// Waits until `done`, or for `limit` at most, without sleeping. After a moment it yields to other
+/// threads between its looks.
+pub fn spin_until(limit: Duration, done: impl Fn() -> bool) {
     let start = Instant::now();
-    while !done() && start.elapsed() < limit {
-        thread::yield_now();
+    while HAS_CLOCK && !done() {
+        match start.elapsed() {
+            waited if waited >= limit => return,
+            waited if waited < SPIN_BEFORE_YIELD => hint::spin_loop(),
+            _ => thread::yield_now(),
+        }
     }
 }
 

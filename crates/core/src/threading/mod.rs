@@ -26,8 +26,9 @@ mod unwind;
 mod worker_pool;
 
 use affinity::take_process_affinity;
+use backoff::SPIN_BEFORE_PARK;
+use backoff::spin_until;
 pub(crate) use backoff::{AWAIT_SPIN, Backoff, SHORT_AWAIT};
-use backoff::{SPIN_BEFORE_PARK, yield_until};
 pub(crate) use fork::{ForkEpoch, on_fork};
 pub(crate) use serial_queue::{SerialQueue, Task};
 pub(crate) use static_ref::{AtomicStaticRef, StaticRef};

@@ -13,7 +13,7 @@ use std::{fmt, io};
 
 use super::sync::{HAS_CLOCK, Mutex, MutexGuard, PerProcess, per_process, thread};
 use super::{
-    ForkEpoch, SPIN_BEFORE_PARK, Timer, TimerLease, catch_panic, take_process_affinity, yield_until,
+    ForkEpoch, SPIN_BEFORE_PARK, Timer, TimerLease, catch_panic, spin_until, take_process_affinity,
 };
 
 /// How long a thread waits for more work before it exits.
@@ -227,7 +227,7 @@ impl Shared {
                 state.searching = true;
                 self.has_jobs.store(false, Ordering::Relaxed);
                 MutexGuard::unlocked(&mut state, || {
-                    yield_until(SPIN_BEFORE_PARK, || self.has_jobs.load(Ordering::Relaxed));
+                    spin_until(SPIN_BEFORE_PARK, || self.has_jobs.load(Ordering::Relaxed));
                 });
                 continue;
             }

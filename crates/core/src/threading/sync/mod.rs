@@ -13,6 +13,8 @@ pub use lock::{Condvar, Mutex, MutexGuard};
 pub use per_process::PerProcess;
 pub use weak_list::WeakList;
 
+pub use super::backoff::spin_until;
+
 #[cfg(device_sync_loom)]
 pub use self::loom::*;
 #[cfg(not(device_sync_loom))]
