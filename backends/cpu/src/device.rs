@@ -57,7 +57,7 @@ impl VirtualDevice {
             }
             queue.unawaited_tail_of(&self.default).into_iter().collect()
         };
-        let start = queue.push(implied.into_iter().map(Command::Wait).chain(command));
+        let start = queue.push(implied.into_iter().map(Command::wait).chain(command));
         drop(unawaited);
         drop(start);
     }

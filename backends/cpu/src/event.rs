@@ -34,7 +34,7 @@ impl CpuEvent {
 
     pub(crate) fn record(&self, stream: &CpuStream) {
         let time = self.flags.contains(EventFlags::TIMING).then(Arc::default);
-        let point = stream.record(time.clone().map(Command::Stamp));
+        let point = stream.record(time.clone().map(Command::stamp));
         *self.record.lock() = Record { point, time };
     }
 

@@ -62,10 +62,10 @@ fn a_waiter_for_an_early_value_does_not_hide_one_for_a_later_value() {
 fn a_push_that_races_with_a_resume_is_run() {
     model(4, || {
         let (queue, gate) = (queue(), Counter::new());
-        drop(queue.push([Command::Wait(Point::new(&gate, 1))]));
+        drop(queue.push([Command::wait(Point::new(&gate, 1))]));
         let opener = spawn(move || gate.advance());
         let time = Arc::default();
-        drop(queue.push([Command::Stamp(Arc::clone(&time))]));
+        drop(queue.push([Command::stamp(Arc::clone(&time))]));
         opener.join().unwrap();
         assert!(queue.tail().is_none() && time.get().is_some());
     });
@@ -75,10 +75,10 @@ fn a_push_that_races_with_a_resume_is_run() {
 fn a_wait_that_races_with_its_point_leaves_no_queue_behind() {
     model(3, || {
         let ([first, second], gate) = ([queue(), queue()], Counter::new());
-        drop(first.push([Command::Wait(Point::new(&gate, 1))]));
+        drop(first.push([Command::wait(Point::new(&gate, 1))]));
         let tail = first.tail().unwrap();
         let opener = spawn(move || gate.advance());
-        drop(second.push([Command::Wait(tail)]));
+        drop(second.push([Command::wait(tail)]));
         opener.join().unwrap();
         assert!(first.tail().is_none() && second.tail().is_none());
     });

@@ -16,7 +16,7 @@ use device_sync_core::sync::{
     AtomicBool, AtomicU64, HAS_CLOCK, Ordering, SpinMutex, thread, thread_local,
 };
 
-use crate::command::Command;
+use crate::command::{Command, Control};
 use crate::counter::{Counter, Point};
 
 /// How many commands a queue holds before the caller must wait.
@@ -185,7 +185,7 @@ impl Queue {
                     producer_is_busy = ran > 0;
                     false
                 }
-                Some(Command::Wait(point)) if !point.is_reached() => {
+                Some(Command::Control(Control::Wait(point))) if !point.is_reached() => {
                     let point = point.clone();
                     self.hand_over(&mut batch, || {
                         point.subscribe(Waker::from(Arc::clone(self))).is_ok()

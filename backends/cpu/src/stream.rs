@@ -46,7 +46,7 @@ impl CpuStream {
     }
 
     pub(crate) fn wait(&self, point: Option<Point>) {
-        self.submit(point.filter(|point| !point.is_reached()).map(Command::Wait));
+        self.submit(point.filter(|point| !point.is_reached()).map(Command::wait));
     }
 
     pub(crate) fn hold(&self) -> Box<dyn NativeGate> {

@@ -1,9 +1,12 @@
-//! What tracked data costs, counted in driver calls.
+//! What tracked data costs, counted in driver calls and allocations.
 
 #![cfg(target_os = "linux")]
 
 use device_sync::*;
-use device_sync_process_tests::{Fake, in_own_process};
+use device_sync_process_tests::{Counting, Fake, in_own_process};
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
 
 const ROUNDS: u64 = 50;
 
@@ -30,6 +33,22 @@ fn cost(fake: &Fake, body: impl FnOnce()) -> (u64, u64) {
 fn steady_cost(fake: &Fake, mut step: impl FnMut()) -> (u64, u64) {
     (0..10).for_each(|_| step());
     cost(fake, || (0..ROUNDS).for_each(|_| step()))
+}
+
+/// The allocations of one `step` in a steady loop, rounded down.
+fn steady_allocations(mut step: impl FnMut()) -> u64 {
+    (0..10).for_each(|_| step());
+    let before = ALLOCATOR.allocations();
+    (0..ROUNDS).for_each(|_| step());
+    (ALLOCATOR.allocations() - before) / ROUNDS
+}
+
+#[test]
+fn host_work_with_three_buffers_allocates_nothing() {
+    let stream = Stream::new(select("cpu").unwrap()).unwrap();
+    let [x, y, mut z] = buffers(&stream);
+    let step = || stream.access((&x, &y, &mut z)).run(|(x, y, z)| z[0] = x[0] ^ y[0]).unwrap();
+    assert_eq!(steady_allocations(step), 0);
 }
 
 #[test]

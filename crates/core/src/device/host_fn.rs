@@ -56,8 +56,9 @@ type Slot = Mutex<Option<HostFn>>;
 /// Core wraps the user's closure: it catches panics, skips the work on a failed stream and keeps
 /// the closure from calling the library. Drop it unrun only when refusing to queue it.
 pub struct HostFn(
-    /// The room is for a ticket and a closure of three words, so small work needs no allocation.
-    SmallBox<dyn HostWork, [usize; 6]>,
+    /// The room is for a ticket and a closure of six words, such as the slices of three buffers. A
+    /// larger one is allocated by one thread and freed by another, which can double a task's cost.
+    SmallBox<dyn HostWork, [usize; 9]>,
 );
 
 impl HostFn {

@@ -82,7 +82,7 @@ fn is_busy(timeline: &Timeline) -> bool {
     if timeline.has_unresolved_before(timeline.point(last)) && !timeline.has_ended(last + 1) {
         return true;
     }
-    if last <= timeline.ended().max(stream.wait_log.idle_at()) {
+    if last <= timeline.ended().max(stream.idle_at()) {
         return false;
     }
     if stream.gate_before(last + 1).is_some() {

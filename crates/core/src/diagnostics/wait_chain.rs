@@ -169,7 +169,7 @@ impl Target {
 
     /// How far its stream is known to have got.
     fn reached(&self) -> Position {
-        self.timeline.ended().max(self.timeline.stream().wait_log.idle_at())
+        self.timeline.ended().max(self.timeline.stream().idle_at())
     }
 
     /// What it waits for, earliest first, and whether there may be more.
@@ -239,7 +239,7 @@ pub(super) fn query_for_report(stream: &StreamState) -> Option<Progress> {
     let now = stream.take_position();
     let answer = stream.query_driver().ok().flatten();
     if answer == Some(Progress::Done) {
-        stream.wait_log.set_idle_at(now);
+        stream.set_idle_at(now);
     }
     answer
 }

@@ -73,7 +73,7 @@ impl StreamTimeline {
     /// it.
     #[inline]
     pub fn has_ended(&self, point: Point) -> bool {
-        let ty = self.timeline.device_type;
+        let ty = self.timeline.device_type();
         self.timeline.has_ended(point.position)
             || (ty.epoch() != self.epoch && !ty.is_forked_or_exiting())
     }
@@ -138,7 +138,7 @@ impl StreamTimeline {
         self.check_record_is_coming(point, start, timeout)?;
         let pause = Duration::from_millis(1) + start.elapsed() / 4;
         let pause = pause.min(timeout.saturating_sub(start.elapsed()));
-        let (_lease, job) = (lease_timer()?, self.timeline.device_type.background().job_guard());
+        let (_lease, job) = (lease_timer()?, self.timeline.device_type().background().job_guard());
         Timer::set(Instant::now() + pause, move || {
             again();
             drop(job);
@@ -154,7 +154,7 @@ impl StreamTimeline {
         timeout: Duration,
     ) -> Result<()> {
         const USUALLY_ENOUGH: Duration = Duration::from_millis(100);
-        let (ty, waited) = (self.timeline.device_type, start.elapsed());
+        let (ty, waited) = (self.timeline.device_type(), start.elapsed());
         if waited >= timeout {
             return Err(timed_out_at(timeout, &self.timeline, point));
         }

@@ -124,7 +124,7 @@ impl Timeline {
 impl<F: FnOnce(Result<()>) + Send + 'static> HostWork for Option<(Ticket, F)> {
     fn run(&mut self, status: Result<()>) -> Option<Error> {
         let (mut ticket, work) = self.take()?;
-        let ty = ticket.timeline().device_type;
+        let ty = ticket.timeline().device_type();
         if ty.is_forked() {
             // Earlier host work has forked, and this is the child. The work is the parent's.
             mem::forget((ticket, work));
@@ -179,7 +179,7 @@ impl Ticket {
         // running knows that all later pieces will be skipped. A skipped piece counts as running
         // too, because a callback is still called and a closure is still dropped.
         timeline.host_work.word.fetch_or(RUNNING, Ordering::AcqRel);
-        let device = timeline.stream().device;
+        let device = timeline.device;
         device.record_fault(status)?;
         timeline.failure_for_host_work(self.after).or_else(|| device.fault()).map_or(Ok(()), Err)
     }

@@ -31,7 +31,7 @@ impl Replay {
     /// in the node's turn. It never unwinds.
     pub fn run(&self, work: impl FnOnce()) {
         let stream = self.timeline.stream();
-        if self.timeline.device_type.is_forked() {
+        if self.timeline.device_type().is_forked() {
             return;
         }
         // The node is counted before the fault is read, for the reason given in `Ticket::begin`.

@@ -19,8 +19,6 @@ pub(crate) struct StreamState {
     /// with the import counts as before it, so this is relaxed.
     pub(crate) was_imported: std::sync::atomic::AtomicBool,
     pub(crate) priority: Priority,
-    /// The only thread that may use a per-thread stream.
-    pub(crate) owner_thread: Option<thread::ThreadId>,
     last_position: AtomicU64,
     /// The devices at which a wait between devices leads to this stream. See `stream/release`.
     pub(crate) upstream: std::sync::atomic::AtomicU64,
@@ -34,6 +32,8 @@ pub(crate) struct StreamState {
 #[derive(Default)]
 struct LazyState {
     name: Option<Box<str>>,
+    /// The only thread that may use a per-thread stream.
+    owner_thread: Option<thread::ThreadId>,
     /// What the data crate keeps for the stream. Its type is in `stream/uses.rs`.
     extension: OnceLock<Box<dyn Any + Send + Sync>>,
     watches: Watches,
@@ -42,6 +42,9 @@ struct LazyState {
     last_await_was_short: std::sync::atomic::AtomicBool,
     /// How many microseconds the last host wait took. It is only a hint, so it is relaxed.
     last_wait: std::sync::atomic::AtomicU32,
+    /// A report found the stream idle after this position was taken. Nothing is ordered by a report,
+    /// so it is relaxed.
+    idle_at: std::sync::atomic::AtomicU64,
     /// It is locked while that record is made.
     last_record: Mutex<LastRecord>,
     /// The users' gates that are shut, and where each was made.
@@ -64,20 +67,21 @@ impl StreamState {
         options: StreamOptions,
         probe: Option<Weak<dyn StreamProbe>>,
     ) -> Self {
+        let name = options.name.map(Into::into);
+        let owner_thread = (options.kind == StreamKind::PerThread).then(|| thread::current().id());
+        let lazy = (name.is_some() || owner_thread.is_some())
+            .then(|| Box::new(LazyState { name, owner_thread, ..LazyState::default() }));
         Self {
             id: StreamId::next(),
             device,
             kind: options.kind,
             was_imported: Default::default(),
             priority: options.priority,
-            owner_thread: (options.kind == StreamKind::PerThread).then(|| thread::current().id()),
             last_position: AtomicU64::new(0),
             upstream: Default::default(),
             probe,
             wait_log: WaitLog::default(),
-            lazy: options.name.map_or_else(OnceLock::new, |name| {
-                Box::new(LazyState { name: Some(name.into()), ..LazyState::default() }).into()
-            }),
+            lazy: lazy.map_or_else(OnceLock::new, OnceLock::from),
         }
     }
 
@@ -89,6 +93,10 @@ impl StreamState {
 
     pub(crate) fn name(&self) -> Option<&str> {
         self.lazy.get()?.name.as_deref()
+    }
+
+    pub(crate) fn owner_thread(&self) -> Option<thread::ThreadId> {
+        self.lazy.get()?.owner_thread
     }
 
     fn lazy(&self) -> &LazyState {
@@ -120,6 +128,16 @@ impl StreamState {
     pub(super) fn set_last_wait(&self, length: Duration) {
         let micros = length.as_micros().try_into().unwrap_or(u32::MAX);
         self.lazy().last_wait.store(micros, Ordering::Relaxed);
+    }
+
+    /// Notes that a report has found the stream idle after `position` was taken.
+    pub(crate) fn set_idle_at(&self, position: Position) {
+        self.lazy().idle_at.fetch_max(position, Ordering::Relaxed);
+    }
+
+    /// How far a report has found the stream to have got.
+    pub(crate) fn idle_at(&self) -> Position {
+        self.lazy.get().map_or(0, |lazy| lazy.idle_at.load(Ordering::Relaxed))
     }
 
     pub(crate) fn last_record(&self) -> &Mutex<LastRecord> {

@@ -117,7 +117,7 @@ fn a_timeline_outlives_its_owner_until_its_host_work_has_run() {
 }
 
 fn log_wait(log: &WaitLog, position: Position, source: &Timeline) {
-    let (device_type, awaited) = (source.device_type, record(source));
+    let (device_type, awaited) = (source.device_type(), record(source));
     log.log_wait(
         LoggedWait { position, device_type, source: source.stream().id, awaited, origin: None },
         0,

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::{Arc, Weak};
 
 use super::{Failure, HostWorkCounter, StreamState, Unresolved, Version};
-use crate::device::{DeviceType, Status};
+use crate::device::{Device, DeviceType, Status};
 use crate::threading::sync::{AtomicBool, AtomicU64, Mutex, Ordering, load_seq_cst};
 use crate::values::Position;
 
@@ -45,7 +45,7 @@ impl Point {
 /// gives the stream a new timeline, and its older versions keep the failed one.
 ///
 /// The thread that queues host work writes `queued`, and the thread that runs it uses the fields
-/// from `device_type` on. The fields in between keep those two on different cache lines.
+/// from `device` on. The fields in between keep those two on different cache lines.
 #[repr(C)]
 pub(crate) struct Timeline {
     /// How many pieces of host work have ever been queued.
@@ -57,7 +57,8 @@ pub(crate) struct Timeline {
     pub(super) finished: AtomicU64,
     /// Positions up to here have ended, well or not. It only rises, and is written under the lock.
     ended: AtomicU64,
-    pub(crate) device_type: DeviceType,
+    /// The stream's own copy is on a cache line that each new position writes.
+    pub(super) device: Device,
     stream: Arc<StreamState>,
     pub(super) host_work: HostWorkCounter,
     /// There is a failure, or an unresolved wait that may bring one.
@@ -86,13 +87,18 @@ impl Timeline {
             state: Mutex::default(),
             finished: AtomicU64::new(0),
             ended: AtomicU64::new(ended),
-            device_type: stream.device.device_type(),
+            device: stream.device,
             stream,
             host_work: HostWorkCounter::default(),
             may_fail: AtomicBool::new(false),
             failed: AtomicBool::new(false),
             answers: AtomicU8::new(0),
         }
+    }
+
+    #[inline]
+    pub(crate) fn device_type(&self) -> DeviceType {
+        self.device.device_type()
     }
 
     #[inline]
@@ -136,7 +142,7 @@ impl Timeline {
         let state = self.state.lock();
         // The fault is read under the lock, so that `finished` stops rising once anyone has been
         // told of it.
-        let fault = self.stream.device.fault();
+        let fault = self.device.fault();
         let finished = self.finished.load(Ordering::Relaxed);
         if fault.is_none() {
             let good = state.failure.as_deref().map_or(position, |it| position.min(it.after));

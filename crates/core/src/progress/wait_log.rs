@@ -43,8 +43,6 @@ pub(crate) struct WaitLog {
     last_position: AtomicU64,
     last_number: AtomicU64,
     last_site: AtomicStaticRef<Location<'static>>,
-    /// A report found the stream idle after this position was taken.
-    idle_at: AtomicU64,
 }
 
 #[derive(Default)]
@@ -130,16 +128,6 @@ impl WaitLog {
         let site = self.last_site.load()?;
         let origin = RecordSite { number: self.last_number.load(Ordering::Relaxed), site };
         Some((self.last_position.load(Ordering::Relaxed), origin))
-    }
-
-    /// Notes that a report has found the stream idle after `position` was taken.
-    pub(crate) fn set_idle_at(&self, position: Position) {
-        self.idle_at.fetch_max(position, Ordering::Relaxed);
-    }
-
-    /// How far a report has found the stream to have got.
-    pub(crate) fn idle_at(&self) -> Position {
-        self.idle_at.load(Ordering::Relaxed)
     }
 
     /// `ended` is how far this stream is known to have got.

@@ -72,7 +72,7 @@ impl Version {
         list.added += 1;
         list.watches.insert(key, Watch { version: Arc::clone(self), action, _lease });
         drop(list);
-        if let Some(simulator) = record.timeline.device_type.simulator() {
+        if let Some(simulator) = record.timeline.device_type().simulator() {
             simulator.catch_up();
         }
         Ok(key)
@@ -89,7 +89,7 @@ impl Version {
     /// Removes a watch, if it has not run.
     pub(crate) fn unwatch(&self, key: WatchKey) {
         if let Some(record) =
-            self.record().filter(|it| !it.timeline.device_type.is_forked_or_exiting())
+            self.record().filter(|it| !it.timeline.device_type().is_forked_or_exiting())
         {
             // A notification that was requested for this watch still comes, and the next is polled
             // then.

@@ -66,7 +66,7 @@ impl StreamInner {
     #[cold]
     fn check_usable_slow(&self) -> Result<()> {
         self.native.check_usable()?;
-        if self.state.owner_thread.is_some_and(|owner| owner != thread::current().id()) {
+        if self.state.owner_thread().is_some_and(|owner| owner != thread::current().id()) {
             return Err(Error::WrongThread { stream: self.state.id });
         }
         Ok(())

@@ -283,7 +283,7 @@ impl Stream {
         let mut current = self.0.current_timeline.lock();
         if Arc::ptr_eq(&current, timeline) {
             *current = TimelineOwner::new(Arc::clone(&self.0.state), position);
-            current.device_type.streams().insert(&current);
+            current.device_type().streams().insert(&current);
             // Release pairs with the load in `StreamInner::timeline`.
             self.0.error_was_cleared.store(true, Ordering::Release);
         }

@@ -383,7 +383,7 @@ pub(super) fn log_implied_wait(waiter: &Timeline, source: &Timeline) {
 
 #[inline(always)]
 fn log_wait(waiter: &Timeline, source: &Timeline, awaited: Point, origin: Option<RecordSite>) {
-    let (device_type, source) = (source.device_type, source.stream().id);
+    let (device_type, source) = (source.device_type(), source.stream().id);
     let wait = LoggedWait {
         position: waiter.stream().take_position(),
         device_type,
