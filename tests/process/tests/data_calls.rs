@@ -52,6 +52,17 @@ fn host_work_with_three_buffers_allocates_nothing() {
 }
 
 #[test]
+fn a_launch_allocates_nothing_and_a_crossing_only_its_record_and_one_list() {
+    with_streams(|_, streams| {
+        let [x, mut y] = buffers(&streams[0]);
+        let mut launch = |stream: &Stream| stream.access((&x, &mut y)).launch(|_| ()).unwrap();
+        assert_eq!(steady_allocations(|| launch(&streams[0])), 0);
+        let mut turns = streams.iter().cycle();
+        assert_eq!(steady_allocations(|| launch(turns.next().unwrap())), 3);
+    });
+}
+
+#[test]
 fn data_that_stays_on_its_stream_makes_no_record_or_wait() {
     with_streams(|fake, [stream, other, _]| {
         let (weights, [mut x]) = (DeviceBuffer::<u8>::zeroed(&other, 9).unwrap(), buffers(&stream));

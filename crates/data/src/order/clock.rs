@@ -7,8 +7,15 @@ use smallvec::SmallVec;
 const STREAMS: usize = 32;
 
 /// For some streams, the number of the latest work there that a stream comes after.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Clock(SmallVec<[(StreamId, u64); 2]>);
+
+impl Clone for Clock {
+    /// A derived one would push the entries one by one.
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
 
 impl Clock {
     #[inline]

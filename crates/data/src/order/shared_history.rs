@@ -67,7 +67,7 @@ impl SharedHistory {
 
     /// Claims the data for a new use on `stream`, until `end_use`. Adds to `needs` the uses that the
     /// new one must wait for.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn begin_use(
         &self,
         stream: &Stream,
@@ -75,35 +75,28 @@ impl SharedHistory {
         mode: Mode,
         needs: &mut Needs,
     ) {
+        let mut begin = |State { history, claims, .. }: &mut State| {
+            *claims.uses.of(mode) += 1;
+            if !history.is_ordered_for(stream.id(), mode) || extension::has_cleared_error(stream) {
+                history.collect_needs(stream, order, mode, needs);
+            }
+        };
         let mut state = self.state.lock();
-        if state.history.is_ordered_for(stream.id(), mode)
-            && state.claims.lets_pass(mode)
-            && !extension::has_cleared_error(stream)
-        {
-            *state.claims.uses.of(mode) += 1;
-        } else {
-            let gives_turn = state.claims.give_turn();
-            drop(state);
-            self.begin_use_slow(stream, order, mode, gives_turn, needs);
+        if state.claims.lets_pass(mode) {
+            return begin(&mut state);
         }
+        let gives_turn = state.claims.give_turn();
+        drop(state);
+        self.after_replays(mode, gives_turn, &mut begin);
     }
 
-    #[inline(never)]
-    fn begin_use_slow(
-        &self,
-        stream: &Stream,
-        order: &StreamOrder,
-        mode: Mode,
-        gives_turn: bool,
-        needs: &mut Needs,
-    ) {
+    /// As `with_replays`, after a pause for a replay that is waiting for its turn.
+    #[cold]
+    fn after_replays(&self, mode: Mode, gives_turn: bool, change: &mut dyn FnMut(&mut State)) {
         if gives_turn {
             pause(Duration::from_micros(200));
         }
-        self.with_replays(mode, |State { history, claims, .. }| {
-            *claims.uses.of(mode) += 1;
-            history.collect_needs(stream, order, mode, needs);
-        });
+        self.with_replays(mode, change);
     }
 
     /// Ends the claim, and adds `new` unless no work was queued.

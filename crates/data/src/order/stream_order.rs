@@ -1,6 +1,7 @@
 //! What a stream has yet to record, and what it already waits for.
 
 use std::cmp::Reverse;
+use std::iter;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -61,9 +62,10 @@ impl StreamOrder {
             };
             extension::wait_for_order(stream, marker, site)?;
             // A device that faults drops its waits, so another device's clock proves nothing here.
-            let implied =
-                after.entries().iter().copied().filter(|_| earlier.device() == stream.device());
-            self.0.lock().after.join(implied.chain([(earlier.stream_id(), earlier.record.number)]));
+            let implied = if earlier.device() == stream.device() { after.entries() } else { &[] };
+            let clock = &mut self.0.lock().after;
+            clock.join(implied.iter().copied().filter(|&(other, _)| other != stream.id()));
+            clock.join(iter::once((earlier.stream_id(), earlier.record.number)));
         }
         for Need { earlier, .. } in needs.iter().filter(|need| need.passes_failure) {
             earlier.record.timeline.pass_failure(earlier.point, stream);
@@ -136,23 +138,23 @@ impl State {
 impl StreamExtension for StreamOrder {
     fn record_uses(&self, ended: u64, mark: &dyn Fn() -> Result<Marker>) -> Result<()> {
         let mut state = self.0.lock();
-        if state.last_position <= ended {
+        let Some(&(newest, _)) = state.unrecorded.last().filter(|_| state.last_position > ended)
+        else {
             return Ok(());
-        }
+        };
         state.is_open = false;
         // They stay in the list meanwhile, so that a thread which needs one now makes a record too.
-        let records: SmallVec<[_; 2]> =
-            state.unrecorded.iter().filter_map(|(_, it)| it.upgrade()).collect();
-        let (after, newest) =
-            (state.after.clone(), state.unrecorded.last().map(|(number, _)| *number));
+        let mut records = SmallVec::<[_; 2]>::new();
+        state.unrecorded.iter().filter_map(|(_, it)| it.upgrade()).for_each(|it| records.push(it));
+        let after = state.after.clone();
         drop(state);
         if !records.is_empty() {
-            let recorded = Recorded { marker: mark()?, after };
-            for record in &records {
-                let _ = record.recorded.set(recorded.clone());
+            let recorded = iter::repeat_n(Recorded { marker: mark()?, after }, records.len());
+            for (record, recorded) in records.iter().zip(recorded) {
+                let _ = record.recorded.set(recorded);
             }
         }
-        self.0.lock().unrecorded.retain(|(number, _)| Some(*number) > newest);
+        self.0.lock().unrecorded.retain(|&(number, _)| number > newest);
         Ok(())
     }
 }
