@@ -1,8 +1,8 @@
 //! Tracked data under real kernels, through raw pointers and the stream's native handle.
 
 use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
+use std::{ptr, thread};
 
 use device_sync_core::{Capabilities, Device, Error, Stream};
 use device_sync_data::{DeviceBuffer, DeviceMemoryExt, HostBuffer, StreamDataExt};
@@ -14,6 +14,7 @@ cases![
     kernels_on_three_streams_take_turns_on_one_counter,
     the_first_copies_and_fills_do_not_block_behind_a_gate,
     a_capture_survives_allocations_drops_and_refused_uses,
+    a_slice_that_threads_share_arrives_whole_on_each_kind_of_stream,
 ];
 
 fn kernels_on_three_streams_take_turns_on_one_counter(device: Device) -> Outcome {
@@ -74,5 +75,20 @@ fn a_capture_survives_allocations_drops_and_refused_uses(device: Device) -> Outc
         Ok(device.empty_cache()?)
     })?;
     assert_eq!(x.to_vec(&captured)?, [1, 2]);
+    Ok(())
+}
+
+fn a_slice_that_threads_share_arrives_whole_on_each_kind_of_stream(device: Device) -> Outcome {
+    // SAFETY: the per-thread handle is always valid.
+    let per_thread = unsafe { raw::import_stream(device, ptr::without_provenance_mut(2), ()) }?;
+    let reader = Stream::new(device)?;
+    for (stream, first) in
+        [(Stream::new(device)?, 0), (device.default_stream()?, 1), (per_thread, 2)]
+    {
+        // The period is a prime, so no two chunks are alike, and the last one is short.
+        let bytes = Vec::from_iter(first..first + 251_u8).repeat(201_000);
+        let arrived = DeviceBuffer::from_slice(&stream, &bytes)?.to_vec(&reader)?;
+        assert!(arrived == bytes, "the bytes differ after an upload on {stream:?}");
+    }
     Ok(())
 }

@@ -161,3 +161,49 @@ fn a_driver_without_the_calls_for_memory_keeps_the_rest() {
         assert_eq!(*host.read().unwrap(), [3, 3]);
     });
 }
+
+/// Enough for two threads to stage.
+fn large_slice() -> Vec<u8> {
+    Vec::from_iter(0..251).repeat(140_000)
+}
+
+#[test]
+fn a_large_slice_is_staged_by_two_threads_unless_it_is_observed() {
+    with_streams(|_, [stream, ..]| {
+        let (device, bytes) = (stream.device(), large_slice());
+        let staging_mebibytes = || {
+            device.reset_memory_peaks();
+            drop(DeviceBuffer::from_slice(&stream, &bytes).unwrap());
+            device.memory_stats().host_peak_allocated >> 20
+        };
+        let threads = std::thread::available_parallelism().unwrap().get().min(2);
+        assert_eq!(staging_mebibytes(), 2 * threads);
+        let checker = device_sync_check::Checker::new();
+        assert_eq!(staging_mebibytes(), 2);
+        checker.finish().unwrap();
+    });
+}
+
+#[test]
+fn a_large_upload_gives_any_threads_error_and_needs_no_helper() {
+    with_streams(|fake, [stream, ..]| {
+        const INVALID_VALUE: u32 = 1;
+        let (device, bytes) = (stream.device(), large_slice());
+        // The caller's staging memory is cached, and the helper's is refused.
+        drop(HostBuffer::<u8>::zeroed(device, 1 << 20));
+        fake.fail_next("cuMemHostAlloc", INVALID_VALUE);
+        let alone = DeviceBuffer::from_slice(&stream, &bytes).unwrap();
+        assert_eq!(device.memory_stats().host_reserved, 2 << 20);
+        assert!(alone.to_vec(&stream).unwrap() == bytes);
+        drop(alone);
+
+        // Whichever thread comes first gets the error.
+        for _ in 0..8 {
+            fake.fail_next("cuMemcpy", INVALID_VALUE);
+            let error = DeviceBuffer::from_slice(&stream, &bytes).unwrap_err();
+            assert!(error.to_string().contains("cuMemcpyHtoDAsync"), "{error}");
+            let stats = device.memory_stats();
+            assert_eq!((stats.allocated, stats.host_allocated), (0, 0));
+        }
+    });
+}

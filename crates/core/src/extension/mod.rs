@@ -87,6 +87,11 @@ pub fn may_record_late(stream: &Stream) -> bool {
     !stream.is_blocking() && !stream.0.state.was_imported.load(Ordering::Relaxed)
 }
 
+/// Whether only one thread may use the stream.
+pub fn is_per_thread(stream: &Stream) -> bool {
+    stream.0.state.owner_thread().is_some()
+}
+
 /// Whether the stream has left its first timeline.
 #[inline]
 pub fn has_cleared_error(stream: &Stream) -> bool {

@@ -7,8 +7,8 @@ use device_sync_core::backend::MemoryModel;
 use device_sync_core::extension::{self, memory};
 use device_sync_core::{Error, OutOfMemory, Result, Stream};
 
-use super::{CHUNK, copy, fill, staging_buffers, use_regions_on_host};
-use crate::buffer::{DeviceBuffer, HostBuffer};
+use super::{CHUNK, copy, fill, staging_for, upload, use_regions_on_host};
+use crate::buffer::DeviceBuffer;
 use crate::capture;
 use crate::order::{Mode, Site};
 
@@ -62,23 +62,12 @@ impl<T: Pod> DeviceBuffer<T> {
 
     /// As [`new`](Self::new), and queues an upload of `elements` on `stream`. They are staged in
     /// host buffers first, so the slice is free again on return. Past 2 MiB, that waits for the
-    /// stream.
+    /// stream. From 32 MiB on CUDA and HIP, up to three more threads help with the staging.
     #[track_caller]
     pub fn from_slice(stream: &Stream, elements: &[T]) -> Result<Self> {
-        let (site, bytes) = (Location::caller(), bytes_of(elements));
+        let site = Location::caller();
         let buffer = Self::allocate(stream, elements.len(), site)?;
-        // Every replay uploads them again, so a graph keeps them all.
-        let size = if capture::is_active() { bytes.len().max(1) } else { CHUNK };
-        let mut staging = buffer.staging(stream, size, site)?;
-        for (index, chunk) in bytes.chunks(size).enumerate() {
-            let staging = &mut staging[index % 2];
-            staging.write()?[..chunk.len()].copy_from_slice(chunk);
-            let (from, to) = (
-                staging.raw.whole().part(0, chunk.len()),
-                buffer.raw.whole().part(index * size, size),
-            );
-            copy(stream, from, to, Mode::Write, site)?;
-        }
+        upload(stream, bytes_of(elements), buffer.raw.whole(), site)?;
         Ok(buffer)
     }
 
@@ -94,7 +83,7 @@ impl<T: Pod> DeviceBuffer<T> {
         let no_room =
             |()| Error::OutOfMemory(OutOfMemory::new(self.device(), true, whole.bytes).into());
         let mut elements = bytemuck::try_zeroed_vec(self.len).map_err(no_room)?;
-        let staging = self.staging(stream, CHUNK, site)?;
+        let staging = staging_for(whole, stream, CHUNK, site)?;
         let download = |index: usize| {
             let from = whole.part(index * CHUNK, CHUNK);
             copy(
@@ -111,13 +100,6 @@ impl<T: Pod> DeviceBuffer<T> {
             chunk.copy_from_slice(&staging[index % 2].read()?[..chunk.len()]);
         }
         Ok(elements)
-    }
-
-    /// The host buffers that its contents go through.
-    fn staging(&self, stream: &Stream, chunk: usize, site: Site) -> Result<Vec<HostBuffer<u8>>> {
-        let device =
-            if self.raw.pool.source.is_host_memory() { stream.device() } else { self.device() };
-        staging_buffers(device, self.raw.bytes, chunk, site)
     }
 }
 

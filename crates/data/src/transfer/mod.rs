@@ -6,10 +6,12 @@
 mod buffer;
 mod copy;
 mod fill;
+mod upload;
 
 pub(crate) use copy::copy;
 use device_sync_core::{Device, Result, Stream, extension};
 pub(crate) use fill::fill;
+use upload::upload;
 
 use crate::access::{Named, OpenUse, Target, capture_use, check_capture, use_on_host};
 use crate::buffer::{HostBuffer, Region};
@@ -30,6 +32,19 @@ fn staging_buffers(
 ) -> Result<Vec<HostBuffer<u8>>> {
     let new = |_| HostBuffer::allocate(device, bytes.min(chunk), site);
     (0..bytes.div_ceil(chunk).min(2)).map(new).collect()
+}
+
+/// The host buffers through which `region` goes to or from a slice.
+fn staging_for(
+    region: Region<'_>,
+    stream: &Stream,
+    chunk: usize,
+    site: Site,
+) -> Result<Vec<HostBuffer<u8>>> {
+    let buffer = region.buffer;
+    let device =
+        if buffer.pool.source.is_host_memory() { stream.device() } else { buffer.device() };
+    staging_buffers(device, region.bytes, chunk, site)
 }
 
 /// How a write to `region` uses its buffer.
