@@ -1,18 +1,22 @@
-//! loom models of histories, lazy records and the pool. `cargo xtask loom` runs them.
+//! loom models of histories, lazy records, replays and the pool. `cargo xtask loom` runs them.
 //!
-//! They use the public API on the CPU backend. loom switches threads at this crate's locks and in
+//! Most use the public API on the CPU backend. loom switches threads at this crate's locks and in
 //! core. It does not see the standard library's `OnceLock`, `Arc` or atomics. So no model has
 //! two threads race to make one record: loom would miss the order that its `OnceLock` gives.
 
 #![allow(clippy::unwrap_used, reason = "tests")]
 
+use std::panic::Location;
 use std::sync::{Arc, Mutex};
 
 use device_sync_core::backend::NativeGate;
+use device_sync_core::sync::{AtomicU64, Ordering};
 use device_sync_core::{DeviceGuardImpl, Error, Stream, registry};
 use device_sync_cpu::Cpu;
 use loom::thread::spawn;
 
+use crate::device::DeviceData;
+use crate::order::{GraphData, Held, History, Mode, Needs, SharedHistory, StreamOrder, Use};
 use crate::pool::ALIGNMENT;
 use crate::{DeviceBuffer, DeviceMemoryExt, Item, StreamDataExt, Tracked};
 
@@ -36,8 +40,12 @@ fn streams<const N: usize>() -> [Stream; N] {
 
 /// A use whose work lasts until the result is opened. Core sees no more of it than of a kernel.
 fn long_use(stream: &Stream, item: impl Item) -> Box<dyn NativeGate> {
+    stream.access(item).launch(|_| long_work(stream)).unwrap()
+}
+
+fn long_work(stream: &Stream) -> Box<dyn NativeGate> {
     let cpu = stream.device().device_type().downcast::<Cpu>().unwrap();
-    stream.access(item).launch(|_| cpu.hold(cpu.native_stream(stream).unwrap()).unwrap()).unwrap()
+    cpu.hold(cpu.native_stream(stream).unwrap()).unwrap()
 }
 
 fn short_use(stream: &Stream, item: impl Item) {
@@ -173,4 +181,89 @@ fn a_cache_that_is_emptied_meanwhile_costs_an_allocation_nothing() {
         let stats = device.memory_stats();
         assert_eq!((stats.allocated, stats.reserved), (ALIGNMENT, ALIGNMENT));
     });
+}
+
+/// A piece of data that a graph holds. The models take the steps of a use and of a replay by hand,
+/// since a whole graph has more schedules than loom can try.
+struct Shared {
+    history: SharedHistory,
+    /// How many writes have been queued.
+    writes: AtomicU64,
+}
+
+impl Held for Shared {
+    fn history(&self) -> &SharedHistory {
+        &self.history
+    }
+}
+
+/// A write's place among the others, and its work.
+type Write = (u64, Box<dyn NativeGate>);
+
+impl Shared {
+    fn new() -> Arc<Self> {
+        let history = SharedHistory::new(History::default(), "data", Location::caller());
+        Arc::new(Self { history, writes: AtomicU64::new(0) })
+    }
+
+    fn graph(self: &Arc<Self>) -> GraphData {
+        GraphData::new(vec![(Arc::clone(self) as _, Mode::Write)])
+    }
+
+    fn queue(&self, stream: &Stream, mut needs: Needs) -> (Use, Write) {
+        let (order, site) = (StreamOrder::of(stream), Location::caller());
+        order.wait_for(stream, &mut needs, site).unwrap();
+        let write = (self.writes.fetch_add(1, Ordering::Relaxed), long_work(stream));
+        (order.add_use(stream, site, &DeviceData::of(stream.device()).unwrap().hot_sites), write)
+    }
+
+    fn write(&self, stream: &Stream) -> Write {
+        let mut needs = Needs::new();
+        self.history.begin_use(stream, StreamOrder::of(stream), Mode::Write, &mut needs);
+        let (new, write) = self.queue(stream, needs);
+        self.history.end_use(Some(&new), Mode::Write, &mut Vec::new());
+        write
+    }
+
+    fn replay(&self, graph: &GraphData, stream: &Stream) -> Write {
+        let mut needs = Needs::new();
+        let replay = graph.begin_replay(stream, true, &mut needs).unwrap();
+        let (new, write) = self.queue(stream, needs);
+        replay.end(&new, Vec::new());
+        write
+    }
+}
+
+/// Races a replay with `rival`, both with and without a link from an earlier replay.
+fn a_replay_and_its_rival_take_turns(rival: fn(&Arc<Shared>, &Stream) -> Write) {
+    for is_linked in [false, true] {
+        model(2, move || {
+            let ([ours, theirs], data) = (streams(), Shared::new());
+            let graph = data.graph();
+            // The standard library's `OnceLock` must not be raced for.
+            let _ = (DeviceData::of(ours.device()), [&ours, &theirs].map(StreamOrder::of));
+            if is_linked {
+                data.replay(&graph, &ours).1.open();
+                ours.synchronize().unwrap();
+            }
+            let (stream, shared) = (theirs.clone(), Arc::clone(&data));
+            let other = spawn(move || rival(&shared, &stream));
+            let mut writes = [(data.replay(&graph, &ours), ours), (other.join().unwrap(), theirs)];
+            writes.sort_by_key(|((place, _), _)| *place);
+            let [((_, first), _first_stream), ((_, second), second_stream)] = writes;
+            second.open();
+            assert_waits_for(&second_stream, first);
+            graph.unlink();
+        });
+    }
+}
+
+#[test]
+fn a_replay_and_a_write_that_race_take_turns() {
+    a_replay_and_its_rival_take_turns(|data, stream| data.write(stream));
+}
+
+#[test]
+fn replays_of_two_graphs_that_race_take_turns() {
+    a_replay_and_its_rival_take_turns(|data, stream| data.replay(&data.graph(), stream));
 }
