@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use cudarc::driver::result::event;
-use cudarc::driver::sys::CUevent;
-use cudarc::driver::{CudaContext, CudaFunction, CudaSlice, CudaStream, PushKernelArg};
+use cudarc::driver::sys::{CUevent, CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::{CudaContext, CudaFunction, CudaGraph, CudaSlice, CudaStream, PushKernelArg};
 use tokio::task::spawn_blocking;
 
-use super::request::{GRID, KERNELS, Outcome, Request, WORDS};
+use super::request::{GRID, KERNELS, Outcome, Queueing, Request, WORDS};
 use crate::Result;
 use crate::gpu::bare::{Bare, Handle};
 use crate::gpu::cuda_async::{AsyncStream, CudaAsync};
@@ -29,7 +29,15 @@ pub(super) const STYLES: [(&str, Style); 4] = [
     ("the task queues and a thread sleeps", Style { queues: false, sleeps: true }),
 ];
 
+struct SendGraph(CudaGraph);
+
+// SAFETY: any thread may use a graph, as long as no two do at once.
+unsafe impl Send for SendGraph {}
+
 pub(super) struct Connection {
+    graph: Option<SendGraph>,
+    /// The request whose reply `output` has or will get.
+    latest: Option<Request>,
     awaited: Option<AsyncStream>,
     stream: Arc<CudaStream>,
     kernel: CudaFunction,
@@ -46,9 +54,12 @@ impl Connection {
         context: &Arc<CudaContext>,
         kernel: &CudaFunction,
         cuda_async: Option<CudaAsync>,
+        queueing: Queueing,
     ) -> Result<Box<Self>> {
         let (stream, bytes) = (context.new_stream()?, size_of::<[u32; WORDS]>());
-        Ok(Box::new(Self {
+        let mut this = Box::new(Self {
+            graph: None,
+            latest: None,
             awaited: cuda_async
                 .map(|it| it.view(Handle(stream.cu_stream() as usize)))
                 .transpose()?,
@@ -58,12 +69,28 @@ impl Connection {
             input: PinnedMemory::zeroed(bytes)?,
             output: PinnedMemory::zeroed(bytes)?,
             stream,
-        }))
+        });
+        if queueing == Queueing::Graph {
+            this.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+            let queued = this.step().map_err(|error| error.to_string());
+            let graph = this.stream.end_capture(CUgraphInstantiate_flags(0));
+            queued?;
+            this.graph = Some(SendGraph(graph?.ok_or("the capture gave no graph")?));
+        }
+        Ok(this)
     }
 
     fn queue(&mut self, request: Request) -> Outcome {
-        let (stream, [mut x, mut y]) = (&self.stream, self.slices.each_mut());
         request.write(self.input.elements());
+        self.latest = Some(request);
+        match &self.graph {
+            Some(SendGraph(graph)) => Ok(graph.launch()?),
+            None => self.step(),
+        }
+    }
+
+    fn step(&mut self) -> Outcome {
+        let (stream, [mut x, mut y]) = (&self.stream, self.slices.each_mut());
         stream.memcpy_htod(self.input.elements::<u32>(), x)?;
         for _ in 0..KERNELS {
             // SAFETY: those are the kernel's parameters, and each has a word for each thread.
@@ -107,6 +134,14 @@ impl Connection {
         let mut this = spawn_blocking(blocking).await??;
         request.check(this.output.elements())?;
         Ok(this)
+    }
+
+    /// The floor: it takes the reply to the request before, which has had a whole round to end, and
+    /// queues this one. So nothing is recorded, polled or woken, and only the driver's work is left.
+    pub(super) async fn serve_in_turn(mut self: Box<Self>, request: Request) -> Outcome<Box<Self>> {
+        self.wait(false)?;
+        self.latest.map_or(Ok(()), |latest| latest.check(self.output.elements()))?;
+        self.queue(request).map(|()| self)
     }
 
     pub(super) async fn serve_with_cuda_async(

@@ -10,16 +10,20 @@ use std::thread;
 use std::time::Duration;
 
 use device_sync::Device;
+use request::Queueing;
 use tokio::runtime::{Builder, Runtime};
 
 use super::cuda_async::CudaAsync;
 use super::{CUDA_ASYNC, CUDARC, untracked_context};
-use crate::measure::{Contender, OURS};
+use crate::measure::{Contender, FLOOR, OURS};
 use crate::report::Bar::Faster;
 use crate::report::{Bar, Report};
 use crate::{Result, system};
 
-const NAME: &str = "a server with 64 requests at once";
+const SERVERS: [(&str, Queueing); 2] = [
+    ("a server with 64 requests at once", Queueing::Eager),
+    ("that server with a graph for each request", Queueing::Graph),
+];
 const CONNECTIONS: usize = 64;
 const UNITS: [(&str, &[Bar]); 3] = [
     ("requests a second", &[Faster(2.0, CUDARC)]),
@@ -43,13 +47,23 @@ fn connections<C>(new: impl Fn() -> Result<C>) -> Result<RefCell<Vec<C>>> {
 }
 
 pub(super) fn run(report: &mut Report, device: Device, cuda_async: Option<CudaAsync>) -> Result {
-    if !report.wants(NAME) {
+    SERVERS.into_iter().try_for_each(|server| compare(report, server, device, cuda_async))
+}
+
+fn compare(
+    report: &mut Report,
+    (name, queueing): (&str, Queueing),
+    device: Device,
+    cuda_async: Option<CudaAsync>,
+) -> Result {
+    if !report.wants(name) {
         return Ok(());
     }
     let (context, runtimes) = (untracked_context(device)?, runtimes()?);
     let kernel = request::kernel(&context)?;
-    let theirs = &connections(|| by_hand::Connection::new(&context, &kernel, cuda_async))?;
-    let ours = &connections(|| ours::Connection::new(device, &kernel))?;
+    let theirs =
+        &connections(|| by_hand::Connection::new(&context, &kernel, cuda_async, queueing))?;
+    let ours = &connections(|| ours::Connection::new(device, &kernel, queueing))?;
 
     let mut contenders = Vec::new();
     for (threads, runtime) in &runtimes {
@@ -61,10 +75,12 @@ pub(super) fn run(report: &mut Report, device: Device, cuda_async: Option<CudaAs
         let sample =
             move || load::sample(runtime, theirs, by_hand::Connection::serve_with_cuda_async);
         contenders.extend(cuda_async.map(|_| Contender::new(CUDA_ASYNC, sample).via(threads)));
+        let sample = move || load::sample(runtime, theirs, by_hand::Connection::serve_in_turn);
+        contenders.push(Contender::new(FLOOR, sample).via(threads));
         let sample = move || load::sample(runtime, ours, ours::Connection::serve);
         contenders.push(Contender::new(OURS, sample).via(threads));
     }
     // The pause lets the last contender's threads stop spinning.
     let rest = &|| Ok(device.synchronize().map(|()| thread::sleep(Duration::from_millis(2)))?);
-    report.rows(NAME, 5, UNITS, rest, contenders)
+    report.rows(name, 5, UNITS, rest, contenders)
 }

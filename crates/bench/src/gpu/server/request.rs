@@ -19,6 +19,13 @@ pub(super) const GRID: LaunchConfig = LaunchConfig {
 /// The outcome of a step that a task makes, which can leave its thread.
 pub(super) type Outcome<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+/// How a request's six operations reach the driver.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Queueing {
+    Eager,
+    Graph,
+}
+
 pub(super) fn kernel(context: &Arc<CudaContext>) -> Result<CudaFunction> {
     Ok(context.load_module(Ptx::from_src(PTX))?.load_function("triple")?)
 }
