@@ -112,13 +112,19 @@ impl Bare {
         allocated: usize,
         launch: impl FnOnce() -> T,
     ) -> Option<T> {
-        static WORD: AtomicUsize = AtomicUsize::new(0);
-        for _ in 0..3 + 2 * (named + allocated) {
-            black_box(&WORD).fetch_add(1, Ordering::AcqRel);
-        }
+        update_atomically(3 + 2 * (named + allocated));
         let has_context = || (self.current)(&mut ptr::null_mut()) == 0;
         let may_launch = (self.is_capturing)(stream, &mut 0) == 0 && has_context();
         may_launch.then(launch).filter(|_| has_context())
+    }
+
+    /// Adds to `join`, a record on `from` and a wait for it, the least that ours does besides: it
+    /// asks whether the record was captured, takes a position on each stream, and takes an event from
+    /// a pool and gives it back.
+    #[inline]
+    pub(super) fn floor_of_crossing(&self, from: Handle, join: impl FnOnce() -> bool) -> bool {
+        update_atomically(4);
+        join() && (self.is_capturing)(from, &mut 0) == 0
     }
 
     /// Launches a kernel that runs for `ns`.
@@ -140,5 +146,14 @@ impl Bare {
         let parameters = &mut addresses.each_mut().map(|it| ptr::from_mut(it).cast());
         // SAFETY: those are the kernel's parameters, and the caller's promise.
         unsafe { result::launch_kernel(kernel, one, one, 0, stream, parameters) }.is_ok()
+    }
+}
+
+/// Makes this many uncontended atomic updates.
+#[inline]
+fn update_atomically(count: usize) {
+    static WORD: AtomicUsize = AtomicUsize::new(0);
+    for _ in 0..count {
+        black_box(&WORD).fetch_add(1, Ordering::AcqRel);
     }
 }

@@ -95,6 +95,12 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
                 && add(raw_b, [raw_x, raw_z, raw_y])
                 && join(raw_b, raw_a)
         }),
+        batch(FLOOR, LAUNCHES / 2, || {
+            bare.floor(raw_a, 3, 0, || add(raw_a, [raw_x, raw_y, raw_z])) == Some(true)
+                && bare.floor_of_crossing(raw_a, || join(raw_a, raw_b))
+                && bare.floor(raw_b, 3, 0, || add(raw_b, [raw_x, raw_z, raw_y])) == Some(true)
+                && bare.floor_of_crossing(raw_b, || join(raw_b, raw_a))
+        }),
         batch(CUDARC, LAUNCHES / 2, || {
             add_slices(&kernel, their_a, (&their_x, &their_y, &mut their_z))
                 && add_slices(&kernel, their_b, (&their_x, &their_z, &mut their_y))

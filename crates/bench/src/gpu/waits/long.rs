@@ -16,6 +16,7 @@ use crate::report::{Bar, Report};
 use crate::{Result, system};
 
 const ROUNDS: usize = 25;
+const OURS_SLEEPING: &str = "device-sync in a context that sleeps";
 
 fn units(lateness: &[Bar]) -> [(&str, &[Bar]); 2] {
     [("% of a core", &[Under(5.0)]), ("µs late", lateness)]
@@ -53,6 +54,12 @@ impl<'a> Target<'a> {
         let mut both = vec![self.contender(SPINNING, wait)];
         both.extend(self.bare.can_sleep_in_context().then_some(sleeping));
         both
+    }
+
+    /// One of our two waits that are the driver's own, if the context can be set to sleep in those.
+    fn ours_sleeping(self, wait: impl Fn() -> bool + 'a) -> Option<Contender<'a, 2>> {
+        let sample = move || self.bare.sleeping_in_context(|| self.sample(&wait));
+        self.bare.can_sleep_in_context().then(|| Contender::new(OURS_SLEEPING, sample))
     }
 
     /// The driver's waits for the stream, and ours.
@@ -96,11 +103,14 @@ pub(super) fn run(
 
     let mut contenders = target.driver(|| (bare.drain_context)() == 0);
     contenders.push(target.contender(OURS, || device.synchronize().is_ok()));
+    contenders.extend(target.ours_sleeping(|| device.synchronize().is_ok()));
     let name = "waiting for a 20 ms kernel with `Device::synchronize`";
     report.rows(name, ROUNDS, units(&[]), drain, contenders)?;
 
     let blocking = Stream::builder(device).blocking(true).build()?;
     let target = Target { bare, stream: Handle(blocking.cuda_stream()? as usize) };
+    let mut contenders = target.stream_waits(&blocking)?;
+    contenders.extend(target.ours_sleeping(|| blocking.synchronize().is_ok()));
     let name = "waiting for a 20 ms kernel on a blocking stream";
-    report.rows(name, ROUNDS, units(&[]), drain, target.stream_waits(&blocking)?)
+    report.rows(name, ROUNDS, units(&[]), drain, contenders)
 }

@@ -1,5 +1,6 @@
 //! From a kernel's launch to the host hearing that it has ended.
 
+mod callbacks;
 mod host_function;
 mod long;
 mod short;
@@ -24,6 +25,7 @@ pub(super) fn run(report: &mut Report, bare: &Bare, lane: &Lane) -> Result {
     // The pause lets helper threads, ours and the driver's, stop spinning.
     let drain = &|| Ok(device.synchronize().map(|()| thread::sleep(Duration::from_millis(1)))?);
     short::run(report, bare, lane, drain)?;
+    callbacks::run(report, bare, lane, drain)?;
     long::run(report, bare, lane, drain)
 }
 

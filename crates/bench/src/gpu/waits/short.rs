@@ -1,13 +1,10 @@
 //! How soon the host hears of tiny kernels.
 
-use std::hint;
 use std::iter::repeat_with;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use device_sync::Event;
 
-use super::host_function::{Listener, ROUTES};
+use super::host_function::ROUTES;
 use super::{HOST_FUNCTION, SPINNING, wait_for_event};
 use crate::Result;
 use crate::gpu::bare::{Bare, NOT_READY};
@@ -18,12 +15,12 @@ use crate::report::{Bar, Report, Row};
 
 const WAITS: usize = 100;
 
-fn row<'a>(name: &'a str, bars: &'a [Bar]) -> Row<'a> {
+pub(super) fn row<'a>(name: &'a str, bars: &'a [Bar]) -> Row<'a> {
     Row { name, unit: "µs", rounds: 61, bars }
 }
 
 /// A contender whose sample is the microseconds of a call, in a batch of `calls`.
-fn micros<'a>(
+pub(super) fn micros<'a>(
     name: &'static str,
     calls: usize,
     mut call: impl FnMut() -> bool + 'a,
@@ -32,7 +29,7 @@ fn micros<'a>(
 }
 
 /// Repeats a query of the driver until the work has ended.
-fn poll(query: impl FnMut() -> u32) -> bool {
+pub(super) fn poll(query: impl FnMut() -> u32) -> bool {
     repeat_with(query).find(|&code| code != NOT_READY) == Some(0)
 }
 
@@ -81,48 +78,5 @@ pub(super) fn run(
         micros(CUDA_ASYNC, WAITS, move || tiny() && pollster::block_on(theirs.wait()))
     }));
     let bars = &[Within(1.15, SPINNING), Faster(2.0, HOST_FUNCTION)];
-    report.row(row("tiny kernel, then `.await`", bars), drain, contenders)?;
-
-    callbacks(report, bare, lane, drain)
-}
-
-static HEARD: AtomicUsize = AtomicUsize::new(0);
-
-/// Adds one to [`HEARD`].
-struct Count;
-
-impl Listener for Count {
-    fn hear(&self) {
-        HEARD.fetch_add(1, Ordering::Release);
-    }
-}
-
-fn callbacks(report: &mut Report, bare: &Bare, lane: &Lane, drain: &dyn Fn() -> Result) -> Result {
-    const KERNELS: usize = 200;
-    const RECORDS: &str = "the kernels and records alone";
-    let (stream, raw, count) = (&lane.ours[0], lane.raw[0], &Arc::new(Count));
-    let kernels =
-        |after_each: &dyn Fn() -> bool| (0..KERNELS).all(|_| bare.launch(raw, 0) && after_each());
-    let all_heard = |ask: &dyn Fn() -> bool| {
-        HEARD.store(0, Ordering::Relaxed);
-        let asked = kernels(ask);
-        while asked && HEARD.load(Ordering::Acquire) < KERNELS {
-            hint::spin_loop();
-        }
-        asked
-    };
-    let theirs = ROUTES.map(|(name, route)| {
-        micros(HOST_FUNCTION, 1, move || all_heard(&|| route.queue(bare, raw, count))).via(name)
-    });
-    let others = [
-        micros(OURS, 1, || {
-            all_heard(&|| stream.mark().and_then(|it| it.on_complete(|_| Count.hear())).is_ok())
-        }),
-        micros(RECORDS, 1, || {
-            kernels(&|| (bare.record)(lane.event, raw) == 0) && (bare.drain)(raw) == 0
-        }),
-        micros("the kernels alone", 1, || kernels(&|| true) && (bare.drain)(raw) == 0),
-    ];
-    let plan = row("200 tiny kernels, each with a callback", &[Within(1.2, RECORDS)]);
-    report.row(plan, drain, theirs.into_iter().chain(others))
+    report.row(row("tiny kernel, then `.await`", bars), drain, contenders)
 }
