@@ -136,12 +136,11 @@ impl Connection {
         Ok(this)
     }
 
-    /// The floor: it takes the reply to the request before, which has had a whole round to end, and
-    /// queues this one. So nothing is recorded, polled or woken, and only the driver's work is left.
-    pub(super) async fn serve_in_turn(mut self: Box<Self>, request: Request) -> Outcome<Box<Self>> {
+    /// Takes the reply to the request before, and queues this one.
+    pub(super) fn serve_in_turn(&mut self, request: Request) -> Outcome {
         self.wait(false)?;
         self.latest.map_or(Ok(()), |latest| latest.check(self.output.elements()))?;
-        self.queue(request).map(|()| self)
+        self.queue(request)
     }
 
     pub(super) async fn serve_with_cuda_async(

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
+use std::{iter, thread};
 
 use tokio::runtime::Runtime;
 use tokio::task::{JoinSet, yield_now};
@@ -13,6 +14,11 @@ use crate::{Result, system};
 /// How long the clients of one sample go on sending.
 const LENGTH: Duration = Duration::from_millis(80);
 
+fn next_request() -> Request {
+    static SENT: AtomicU32 = AtomicU32::new(1);
+    Request(SENT.fetch_add(1, Ordering::Relaxed))
+}
+
 /// Runs a client for each connection. It gives the requests a second, the 99th percentile of their
 /// times in microseconds, and the microseconds of processor time for each.
 ///
@@ -22,14 +28,13 @@ pub(super) fn sample<C: Send + 'static, F: Future<Output = Outcome<C>> + Send>(
     connections: &RefCell<Vec<C>>,
     serve: impl Fn(C, Request) -> F + Copy + Send + 'static,
 ) -> Result<[f64; 3]> {
-    static SENT: AtomicU32 = AtomicU32::new(1);
     let (used, start) = (system::cpu_time(), Instant::now());
     let client = |mut connection| async move {
         let (mut times, mut sent) = (Vec::new(), start);
         while sent < start + LENGTH {
             // A request first waits its turn, as one from a socket would, and that counts as its time.
             yield_now().await;
-            connection = serve(connection, Request(SENT.fetch_add(1, Ordering::Relaxed))).await?;
+            connection = serve(connection, next_request()).await?;
             let answered = Instant::now();
             times.push(answered - sent);
             sent = answered;
@@ -47,7 +52,42 @@ pub(super) fn sample<C: Send + 'static, F: Future<Output = Outcome<C>> + Send>(
         connections.borrow_mut().push(connection);
         all.extend(times);
     }
+    Ok(figures(all, elapsed, used))
+}
+
+/// As [`sample`], with no executor: each of `threads` goes round its share of the connections.
+///
+/// It is the floor. `serve` takes the reply to a connection's last request, which has had a whole
+/// round to end, and queues the next. So nothing is recorded, polled or woken. Its processor time
+/// includes spinning, if the GPU is the limit.
+pub(super) fn sample_in_turn<C: Send>(
+    threads: usize,
+    connections: &mut [Box<C>],
+    serve: fn(&mut C, Request) -> Outcome,
+) -> Result<[f64; 3]> {
+    let (used, start) = (system::cpu_time(), Instant::now());
+    let go_round = |share: &mut [Box<C>]| {
+        let (mut times, mut sent) = (Vec::new(), start);
+        while sent < start + LENGTH {
+            share.iter_mut().try_for_each(|connection| serve(connection, next_request()))?;
+            let answered = Instant::now();
+            times.extend(iter::repeat_n(answered - sent, share.len()));
+            sent = answered;
+        }
+        Outcome::Ok(times)
+    };
+    let shares = connections.chunks_mut(connections.len().div_ceil(threads));
+    let ended = thread::scope(|scope| {
+        let running = Vec::from_iter(shares.map(|share| scope.spawn(|| go_round(share))));
+        running.into_iter().map(|it| it.join().map_err(|_| "a thread panicked")?).collect()
+    });
+    let (elapsed, used) = (start.elapsed(), system::cpu_time() - used);
+    let times: Vec<Vec<_>> = Outcome::map_err(ended, |error| error.to_string())?;
+    Ok(figures(times.concat(), elapsed, used))
+}
+
+fn figures(mut all: Vec<Duration>, elapsed: Duration, used: Duration) -> [f64; 3] {
     all.sort();
     let (count, micros) = (all.len() as f64, |time: Duration| time.as_secs_f64() * 1e6);
-    Ok([count / elapsed.as_secs_f64(), micros(all[all.len() * 99 / 100]), micros(used) / count])
+    [count / elapsed.as_secs_f64(), micros(all[all.len() * 99 / 100]), micros(used) / count]
 }

@@ -75,11 +75,16 @@ fn compare(
         let sample =
             move || load::sample(runtime, theirs, by_hand::Connection::serve_with_cuda_async);
         contenders.extend(cuda_async.map(|_| Contender::new(CUDA_ASYNC, sample).via(threads)));
-        let sample = move || load::sample(runtime, theirs, by_hand::Connection::serve_in_turn);
-        contenders.push(Contender::new(FLOOR, sample).via(threads));
         let sample = move || load::sample(runtime, ours, ours::Connection::serve);
         contenders.push(Contender::new(OURS, sample).via(threads));
     }
+    contenders.extend([1, 4, 16].map(|threads| {
+        let serve = by_hand::Connection::serve_in_turn;
+        Contender::new(FLOOR, move || {
+            load::sample_in_turn(threads, &mut theirs.borrow_mut(), serve)
+        })
+        .via(format!("a loop on {threads} of the cores"))
+    }));
     // The pause lets the last contender's threads stop spinning.
     let rest = &|| Ok(device.synchronize().map(|()| thread::sleep(Duration::from_millis(2)))?);
     report.rows(name, 5, UNITS, rest, contenders)
