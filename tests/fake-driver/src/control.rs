@@ -1,6 +1,7 @@
 //! What tests use to steer and inspect the driver. Names are passed as a pointer and a length.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, ThreadId};
 
 use crate::engine::{Code, lock};
 use crate::hip::release;
@@ -21,11 +22,35 @@ unsafe extern "C" fn fake_calls(prefix: *const u8, len: usize) -> u64 {
     lock().calls.iter().filter(|(name, _)| name.starts_with(prefix)).map(|(_, count)| count).sum()
 }
 
-/// Makes the next call of this name fail with `code`.
+/// A call that is to fail once.
+pub(crate) struct Failure {
+    call: String,
+    pub(crate) code: Code,
+    spared: Option<ThreadId>,
+}
+
+impl Failure {
+    /// Whether this thread's call of `name` is the one.
+    pub(crate) fn strikes(&self, name: &str) -> bool {
+        self.call == name && self.spared.is_none_or(|it| it != thread::current().id())
+    }
+}
+
+/// Makes the next call of this name fail with `code`, or the next one on another thread.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn fake_fail(name: *const u8, len: usize, code: Code) {
+unsafe extern "C" fn fake_fail(name: *const u8, len: usize, code: Code, is_elsewhere: bool) {
     // SAFETY: the tests pass a `str`.
-    lock().failures.push((unsafe { text(name, len) }.into(), code));
+    let call = unsafe { text(name, len) }.into();
+    lock().failures.push(Failure {
+        call,
+        code,
+        spared: is_elsewhere.then(|| thread::current().id()),
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fake_failures_left() -> u64 {
+    lock().failures.len() as u64
 }
 
 #[unsafe(no_mangle)]

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::capture::Capture;
+use crate::control::Failure;
 use crate::graphs::Graphs;
 use crate::hip::{LeftInCapture, release};
 use crate::ipc::Page;
@@ -119,7 +120,7 @@ pub(crate) struct Driver {
     pub(crate) graphs: Graphs,
     serials: usize,
     pub(crate) calls: BTreeMap<&'static str, u64>,
-    pub(crate) failures: Vec<(String, Code)>,
+    pub(crate) failures: Vec<Failure>,
     /// Device and pinned memory, by address.
     pub(crate) allocations: BTreeMap<usize, std::alloc::Layout>,
     /// The addresses of HIP's signal memory.
@@ -152,8 +153,8 @@ pub(crate) fn call(
         driver.punish(&format!("{name} is called from a host function"));
         return NOT_PERMITTED;
     }
-    if let Some(index) = driver.failures.iter().position(|(call, _)| call == name) {
-        return driver.failures.remove(index).1;
+    if let Some(index) = driver.failures.iter().position(|it| it.strikes(name)) {
+        return driver.failures.remove(index).code;
     }
     driver.advance();
     let code = body(&mut driver).err().unwrap_or(0);

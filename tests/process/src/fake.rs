@@ -78,11 +78,22 @@ impl Fake {
 
     /// Makes the next call of this name, without any `_v2`, fail with `code`.
     pub fn fail_next(&self, call: &str, code: u32) {
-        self.function::<extern "C" fn(*const u8, usize, u32)>("fake_fail")(
-            call.as_ptr(),
-            call.len(),
-            code,
-        );
+        self.fail(call, code, false);
+    }
+
+    /// As [`fail_next`](Self::fail_next), for a call on any thread but this one.
+    pub fn fail_next_elsewhere(&self, call: &str, code: u32) {
+        self.fail(call, code, true);
+    }
+
+    fn fail(&self, call: &str, code: u32, is_elsewhere: bool) {
+        let fail = self.function::<extern "C" fn(*const u8, usize, u32, bool)>("fake_fail");
+        fail(call.as_ptr(), call.len(), code, is_elsewhere);
+    }
+
+    /// How many of the failures that were asked for have yet to happen.
+    pub fn failures_left(&self) -> u64 {
+        self.figure("fake_failures_left")
     }
 
     /// How many calls it has had whose names start with `prefix`.

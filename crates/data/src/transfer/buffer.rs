@@ -62,7 +62,7 @@ impl<T: Pod> DeviceBuffer<T> {
 
     /// As [`new`](Self::new), and queues an upload of `elements` on `stream`. They are staged in
     /// host buffers first, so the slice is free again on return. Past 2 MiB, that waits for the
-    /// stream. From 32 MiB on CUDA and HIP, up to three more threads help with the staging.
+    /// stream. From 32 MiB, if that memory is pinned, up to three more threads help with the staging.
     #[track_caller]
     pub fn from_slice(stream: &Stream, elements: &[T]) -> Result<Self> {
         let site = Location::caller();

@@ -10,7 +10,7 @@ use std::thread;
 
 use device_sync_core::extension::{self, report};
 use device_sync_core::sync::Mutex;
-use device_sync_core::{Result, Stream};
+use device_sync_core::{DeviceGuard, Result, Stream};
 
 use super::{CHUNK, copy, staging_for};
 use crate::buffer::{HostBuffer, Region};
@@ -45,10 +45,11 @@ pub(super) fn upload(stream: &Stream, bytes: &[u8], to: Region<'_>, site: Site) 
         return upload.stage(own);
     }
     thread::scope(|scope| {
-        // If a helper can get no memory or no thread, the others take its share.
+        // If a helper can get no thread, or no memory even once the cache has given way, the others
+        // take its share.
         let start = |_| {
             let (staging, builder) = (staging().ok()?, thread::Builder::new());
-            builder.name("dsync-stage".into()).spawn_scoped(scope, || upload.stage(staging)).ok()
+            builder.name("dsync-stage".into()).spawn_scoped(scope, || upload.help(staging)).ok()
         };
         let helpers = Vec::from_iter((1..threads).map_while(start));
         let outcome = upload.stage(own);
@@ -68,9 +69,21 @@ fn threads_for(stream: &Stream, to: Region<'_>) -> usize {
 }
 
 impl Upload<'_> {
-    /// Takes chunks until none is left, and sends each through the next of `staging`.
+    /// As `stage`, on a new thread. The guard spares each copy a switch of device.
+    fn help(&self, staging: Vec<HostBuffer<u8>>) -> Result<()> {
+        let _current = DeviceGuard::new(self.stream.device())?;
+        self.stage(staging)
+    }
+
+    /// Takes chunks until none is left. After an error it leaves none for the other threads.
     #[track_caller]
-    fn stage(&self, mut staging: Vec<HostBuffer<u8>>) -> Result<()> {
+    fn stage(&self, staging: Vec<HostBuffer<u8>>) -> Result<()> {
+        self.send_chunks(staging).inspect_err(|_| self.chunks.lock().by_ref().for_each(drop))
+    }
+
+    /// Sends each chunk that it can take through the next of `staging`.
+    #[track_caller]
+    fn send_chunks(&self, mut staging: Vec<HostBuffer<u8>>) -> Result<()> {
         for turn in (0..staging.len()).cycle() {
             let Some((index, chunk)) = self.chunks.lock().next() else { break };
             staging[turn].write()?[..chunk.len()].copy_from_slice(chunk);
