@@ -12,7 +12,8 @@ use crate::values::{Progress, StreamKind};
 ///
 /// Create an ordinary stream for every [`StreamKind`], [`add`](Self::add) it, and use the
 /// [`Member`] as the backend's stream. Before each operation, make it wait for those that are
-/// [`implied`](Member::implied).
+/// [`implied`](Member::implied). An operation on the default stream thus costs a wait for each live
+/// blocking stream.
 pub struct StreamSet<S>(Arc<Lists<S>>);
 
 /// The default, the blocking and the non-blocking streams.
