@@ -1,5 +1,5 @@
 //! Where AMD's runtime differs from CUDA. Each test first shows, by raw calls, that the fake driver
-//! has the habit, and then that it does not reach users. `hip_releases.rs` has the habits that
+//! has the habit, and then that it does not reach users. `hip_releases` has the habits that
 //! depend on the version.
 
 #![cfg(target_os = "linux")]
