@@ -27,10 +27,32 @@ enum Memory {
     Temporary(Arc<Temporary>),
 }
 
+impl Memory {
+    #[cold]
+    fn in_capture(
+        pool: &'static Pool,
+        bytes: usize,
+        owner: Option<StreamId>,
+        site: Site,
+    ) -> Result<Self> {
+        if let Some(owner) = owner.filter(|_| bytes > 0) {
+            return capture::with(|it| it.allocate(bytes, owner, site)).map(Self::Temporary);
+        }
+        let lease = LeasePtr::new(pool.allocate(bytes, owner, site)?);
+        // SAFETY: the lease is new, and a buffer leaves it to the `SharedLease` that is set.
+        let shared = Arc::new(unsafe { SharedLease::from_ptr(pool, lease, pool.generation()) });
+        capture::with(|recording| {
+            recording.add_new(Arc::clone(&shared), bytes);
+            Ok(())
+        })?;
+        Ok(Self::Pooled(lease, shared.into()))
+    }
+}
+
 impl RawBuffer {
     /// A buffer of `len` elements. One with no `owner` has no pending use, so the host may write it
     /// at once.
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocate<T>(
         pool: &'static Pool,
         len: usize,
@@ -47,28 +69,13 @@ impl RawBuffer {
         else {
             return Err(Error::SizeOverflow { len, element_size });
         };
-        let new = |memory| Self { pool, memory, bytes, generation: pool.generation() };
         let is_captured = capture::device().is_some_and(|it| pool.on_host || it == pool.device);
-        if let Some(owner) = owner.filter(|_| is_captured && bytes > 0) {
-            return capture::with(|it| it.allocate(bytes, owner, site))
-                .map(Memory::Temporary)
-                .map(new);
-        }
-        let lease = LeasePtr::new(pool.allocate(bytes, owner, site)?);
-        let buffer = new(Memory::Pooled(lease, OnceLock::new()));
-        if is_captured {
-            buffer.note_new_in_capture()?;
-        }
-        Ok(buffer)
-    }
-
-    #[cold]
-    fn note_new_in_capture(&self) -> Result<()> {
-        let lease = self.shared().ok_or(Error::Capturing)?;
-        capture::with(|recording| {
-            recording.add_new(lease, self.bytes);
-            Ok(())
-        })
+        let memory = if is_captured {
+            Memory::in_capture(pool, bytes, owner, site)?
+        } else {
+            Memory::Pooled(LeasePtr::new(pool.allocate(bytes, owner, site)?), OnceLock::new())
+        };
+        Ok(Self { pool, memory, bytes, generation: pool.generation() })
     }
 
     #[inline]

@@ -17,7 +17,7 @@ const BYTES: usize = 4096;
 const CALLS: usize = 4000;
 
 fn ours(lane: &Lane, calls: usize) -> bool {
-    (0..calls).all(|_| black_box(DeviceBuffer::<u8>::new(&lane.ours[0], black_box(BYTES))).is_ok())
+    (0..calls).all(|_| black_box(&DeviceBuffer::<u8>::new(&lane.ours[0], black_box(BYTES))).is_ok())
 }
 
 /// c10's routes to a block, if c10 is there.
