@@ -15,6 +15,7 @@ use crate::{Outcome, kernels, need};
 cases![
     a_bare_query_does_ruin_a_capture,
     polling_older_work_leaves_a_capture_valid,
+    a_long_wait_for_a_blocking_stream_leaves_a_capture_valid,
     records_and_waits_work_inside_a_capture,
     a_shared_event_can_be_waited_for_from_either_side,
     a_buffer_may_be_freed_during_a_capture,
@@ -89,6 +90,18 @@ fn polling_older_work_leaves_a_capture_valid(device: Device) -> Outcome {
         drop((Stream::new(device)?, Event::on(device, EventFlags::BLOCKING)?));
         Ok(())
     })
+}
+
+fn a_long_wait_for_a_blocking_stream_leaves_a_capture_valid(device: Device) -> Outcome {
+    let stream = |blocking| Stream::builder(device).blocking(blocking).build();
+    let awaited = stream(true)?;
+    for captured in [stream(true)?, stream(false)?] {
+        capture(&captured, || {
+            awaited.enqueue(|| thread::sleep(Duration::from_millis(10)))?;
+            Ok(awaited.synchronize()?)
+        })?;
+    }
+    Ok(())
 }
 
 fn records_and_waits_work_inside_a_capture(device: Device) -> Outcome {

@@ -2,6 +2,9 @@
 
 #![cfg(target_os = "linux")]
 
+use std::thread;
+use std::time::Duration;
+
 use device_sync::{DeviceGuard, Event, EventFlags, Marker, Stream, StreamGuard, select};
 use device_sync_process_tests::{Counting, Fake, in_own_process};
 
@@ -175,6 +178,26 @@ fn a_wait_on_the_default_stream_is_never_skipped() {
 }
 
 #[test]
+fn a_long_wait_for_a_blocking_stream_sleeps_unless_the_default_stream_has_work() {
+    with_streams(|fake, a, _| {
+        let (device, slow) = (a.device(), || thread::sleep(Duration::from_millis(20)));
+        let blocking = Stream::builder(device).blocking(true).build().unwrap();
+        let drivers_waits = |first: &Stream| {
+            first.enqueue(slow).unwrap();
+            blocking.enqueue(slow).unwrap();
+            fake.calls_in("cuStreamSynchronize", || blocking.synchronize().unwrap())
+        };
+        // A stalled thread can make either kind of wait look like the other, so each gets ten tries.
+        assert!((0..10).any(|_| drivers_waits(&blocking) == 0));
+        assert!((0..10).any(|_| drivers_waits(&device.default_stream().unwrap()) == 1));
+        assert_eq!(fake.live_streams(), 4, "all those waits share one stream for their probes");
+        // SAFETY: no other thread uses the backend.
+        unsafe { device.device_type().release_all() }.unwrap();
+        assert_eq!((fake.live_streams(), fake.live_events(), fake.violations()), (0, 0, 0));
+    });
+}
+
+#[test]
 fn a_guard_for_the_current_device_switches_nothing() {
     with_streams(|fake, a, _| {
         let _outer = DeviceGuard::new(a.device()).unwrap();
@@ -195,7 +218,7 @@ fn a_report_on_a_chain_of_streams_allocates_in_proportion_to_it() {
             let markers: Vec<_> = chain.iter().map(|stream| stream.mark().unwrap()).collect();
             let before = ALLOCATOR.allocations();
             assert_eq!(device_sync::pending().unwrap().len(), length);
-            Marker::wait_any(&markers, std::time::Duration::ZERO).unwrap_err();
+            Marker::wait_any(&markers, Duration::ZERO).unwrap_err();
             ALLOCATOR.allocations() - before
         });
         assert!(long < 5 * short, "{short} and {long}");

@@ -1,6 +1,9 @@
 //! The default stream and blocking streams. Each case runs with host work, and again with native work.
 
-use crate::rig::{Outcome, Rig, open_soon, stays, stays_busy};
+use std::thread;
+use std::time::Duration;
+
+use crate::rig::{BlockedWork, Outcome, Rig, open_soon, stays, stays_busy};
 
 cases![
     blocking_and_default_streams_wait_for_each_other,
@@ -10,6 +13,7 @@ cases![
     a_record_on_the_default_stream_covers_blocking_streams,
     a_wait_on_the_default_stream_is_a_barrier_even_when_finished,
     synchronizing_a_blocking_stream_waits_for_its_work,
+    synchronizing_a_blocking_stream_leaves_out_the_default_streams_later_work,
 ];
 
 fn blocking_and_default_streams_wait_for_each_other(rig: &Rig) -> Outcome {
@@ -96,5 +100,19 @@ fn synchronizing_a_blocking_stream_waits_for_its_work(rig: &Rig) -> Outcome {
     open_soon(gate);
     blocking.synchronize()?;
     assert_eq!(stamps.read(0), 1);
+    Ok(())
+}
+
+/// It shuts no gate, since core waits in another way while one is shut.
+fn synchronizing_a_blocking_stream_leaves_out_the_default_streams_later_work(rig: &Rig) -> Outcome {
+    let (stamps, blocking) = (rig.stamps()?, rig.blocking_stream()?);
+    let default = rig.device.default_stream()?;
+    for (slot, has_later_work) in [false, true].into_iter().enumerate() {
+        blocking.enqueue(|| thread::sleep(Duration::from_millis(5)))?;
+        stamps.stamp(&blocking, slot)?;
+        let _later = has_later_work.then(|| BlockedWork::on(&default)).transpose()?;
+        blocking.synchronize()?;
+        assert_ne!(stamps.read(slot), 0);
+    }
     Ok(())
 }

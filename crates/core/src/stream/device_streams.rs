@@ -1,10 +1,10 @@
 //! The streams that a device keeps for everyone: its default stream and its pool.
 
 use std::cmp::Ordering;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::Stream;
-use crate::device::{Device, Result};
+use crate::device::{Device, NativeHandle, Result};
 use crate::threading::sync::Mutex;
 use crate::values::{Priority, StreamKind, StreamOptions};
 
@@ -16,6 +16,7 @@ pub(crate) struct DeviceStreams {
     default: OnceLock<Stream>,
     /// One ring each for high, normal and low priority.
     pool: [Mutex<Ring>; 3],
+    idle_blocking: Mutex<Option<Arc<NativeHandle>>>,
 }
 
 #[derive(Default)]
@@ -49,6 +50,21 @@ impl Device {
         Ok(self.attached().streams.default.get_or_init(|| stream.clone()))
     }
 
+    /// A blocking stream that is given records and no work. It is no `Stream`, so that reports and
+    /// observers never hear of it.
+    pub(super) fn idle_blocking_stream(self) -> Result<Arc<NativeHandle>> {
+        // `release_all` knows that it is idle by asking the default stream.
+        self.kept_default_stream()?;
+        let kept = &self.attached().streams.idle_blocking;
+        if let Some(stream) = { kept.lock().clone() } {
+            return Ok(stream);
+        }
+        let options = StreamOptions::new(StreamKind::Blocking, 0);
+        let new = self.with_device_current(|table| table.create_stream(self.index(), &options))?;
+        let new = Arc::new(NativeHandle::new(self, new));
+        Ok(Arc::clone(kept.lock().get_or_insert_with(|| Arc::clone(&new))))
+    }
+
     /// The next of 32 non-blocking streams that the whole process shares, made on first use.
     ///
     /// There is a pool each for low, normal and high priority; a [`Priority::Level`] goes by its
@@ -62,6 +78,7 @@ impl Device {
 
 impl DeviceStreams {
     pub(crate) fn empty_pool(&self) {
+        let _destroyed_unlocked = self.idle_blocking.lock().take();
         for ring in &self.pool {
             let _destroyed_unlocked = std::mem::take(&mut *ring.lock());
         }

@@ -25,6 +25,7 @@ mod device_streams;
 mod device_wait;
 mod enqueue;
 mod gate;
+mod host_wait;
 mod identities;
 mod implied_waits;
 mod import;
@@ -59,7 +60,6 @@ use crate::device::{Device, Error, NativeHandle, Result};
 use crate::marker::Marker;
 use crate::observe::{self, Observation, PointId, QuerySpan};
 use crate::progress::{TimelineOwner, Version};
-use crate::threading::Backoff;
 use crate::threading::sync::Ordering;
 use crate::values::{
     Capabilities, Position, Priority, Progress, RecordSite, Site, StreamId, StreamKind,
@@ -206,43 +206,6 @@ impl Stream {
             Ok(Progress::Pending) => Ok(false),
             Err(error) => span.answer(Err(error)).map(|()| false),
         }
-    }
-
-    /// Blocks until the work queued so far has ended, and returns the stream's error if it has one.
-    ///
-    /// Spins briefly, then sleeps. A [blocking](StreamBuilder::blocking) stream uses the driver's
-    /// own wait, which on CUDA spins throughout.
-    #[track_caller]
-    pub fn synchronize(&self) -> Result<()> {
-        self.check_usable()?;
-        QuerySpan::ask(|point| Observation::StreamAsked { stream: self, point })
-            .answer(self.device().wait_for_host_work_after_fault(self.wait_until_idle()))
-    }
-
-    #[track_caller]
-    fn wait_until_idle(&self) -> Result<()> {
-        let sleeps = self.device().capabilities().contains(Capabilities::SLEEPING_WAIT);
-        // A mark on a blocking stream would also wait for the default stream's later work.
-        if sleeps || (self.is_blocking() && !self.is_default()) {
-            self.0.refuse_capture()?;
-            let (timeline, position) = (self.0.timeline(), self.0.state.take_position());
-            self.0.call(|table, stream| table.synchronize_stream(stream))?;
-            return self.0.mark_idle(&timeline, position);
-        }
-        // A short wait polls the stream, which spares the device a record. A long wait must use a
-        // mark, because other threads may keep the stream busy for ever.
-        let backoff = Backoff::spinning();
-        while !observe::unobserved(|| self.query())? {
-            if !backoff.spin() {
-                return self
-                    .0
-                    .mark(RecordSite::first())?
-                    .wait_slow(None, true)?
-                    .into_result()
-                    .map(drop);
-            }
-        }
-        Ok(())
     }
 
     /// Revives a stream that a panic in host work has failed. Its earlier versions stay failed.

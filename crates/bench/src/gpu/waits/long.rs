@@ -56,7 +56,7 @@ impl<'a> Target<'a> {
         both
     }
 
-    /// One of our two waits that are the driver's own, if the context can be set to sleep in those.
+    /// A wait of ours that is the driver's own, if the context can be set to sleep in it.
     fn ours_sleeping(self, wait: impl Fn() -> bool + 'a) -> Option<Contender<'a, 2>> {
         let sample = move || self.bare.sleeping_in_context(|| self.sample(&wait));
         self.bare.can_sleep_in_context().then(|| Contender::new(OURS_SLEEPING, sample))
@@ -109,8 +109,7 @@ pub(super) fn run(
 
     let blocking = Stream::builder(device).blocking(true).build()?;
     let target = Target { bare, stream: Handle(blocking.cuda_stream()? as usize) };
-    let mut contenders = target.stream_waits(&blocking)?;
-    contenders.extend(target.ours_sleeping(|| blocking.synchronize().is_ok()));
+    let contenders = target.stream_waits(&blocking)?;
     let name = "waiting for a 20 ms kernel on a blocking stream";
     report.rows(name, ROUNDS, units(&[]), drain, contenders)
 }

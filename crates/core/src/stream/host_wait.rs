@@ -1,0 +1,80 @@
+//! The host's wait for a whole stream.
+//!
+//! A short wait polls the stream, which spares the device a record. A long wait sleeps on a mark,
+//! because other threads may keep the stream busy for ever.
+
+use super::Stream;
+use crate::device::{Device, Result};
+use crate::observe::{self, Observation, QuerySpan};
+use crate::progress::Version;
+use crate::threading::Backoff;
+use crate::values::{Capabilities, EventFlags, Progress, RecordSite};
+
+impl Stream {
+    /// Blocks until the work queued so far has ended, and returns the stream's error if it has one.
+    ///
+    /// Spins briefly, then sleeps. A [blocking](crate::StreamBuilder::blocking) stream uses the
+    /// driver's own wait while the default stream has work or a gate is shut. On CUDA that spins.
+    #[track_caller]
+    pub fn synchronize(&self) -> Result<()> {
+        self.check_usable()?;
+        QuerySpan::ask(|point| Observation::StreamAsked { stream: self, point })
+            .answer(self.device().wait_for_host_work_after_fault(self.wait_until_idle()))
+    }
+
+    #[track_caller]
+    fn wait_until_idle(&self) -> Result<()> {
+        if self.device().capabilities().contains(Capabilities::SLEEPING_WAIT) {
+            return self.wait_in_driver();
+        }
+        let backoff = Backoff::spinning();
+        while !observe::unobserved(|| self.query())? {
+            if backoff.spin() {
+                continue;
+            }
+            if !self.mark_covers_no_more() {
+                return self.wait_in_driver();
+            }
+            let mark = self.0.mark(RecordSite::first())?;
+            return mark.wait_slow(None, true)?.into_result().map(drop);
+        }
+        Ok(())
+    }
+
+    fn wait_in_driver(&self) -> Result<()> {
+        self.0.refuse_capture()?;
+        let (timeline, position) = (self.0.timeline(), self.0.state.take_position());
+        self.0.call(|table, stream| table.synchronize_stream(stream))?;
+        self.0.mark_idle(&timeline, position)
+    }
+
+    /// Whether a mark would end with this stream's work. On a blocking stream it also waits for the
+    /// default stream's, which may have been queued later and may be waiting for the caller.
+    fn mark_covers_no_more(&self) -> bool {
+        let device = self.device();
+        // The probe may create a stream, which can stall behind a gate.
+        let may_probe = || !device.device_type().has_shut_gate();
+        !self.is_blocking()
+            || self.is_default()
+            || (may_probe() && device.probe_default_stream() == Ok(Progress::Done))
+    }
+}
+
+impl Device {
+    /// Whether the default stream's own work has ended, or does within a short spin.
+    ///
+    /// A query of that stream cannot tell, since it counts the blocking streams' work too. A record
+    /// on an idle blocking stream waits for the default stream's work alone.
+    fn probe_default_stream(self) -> Result<Progress> {
+        let (idle, version) =
+            (self.idle_blocking_stream()?, Version::pooled(self, EventFlags::empty())?);
+        self.call(|table| table.record_event(version.native(), &idle))?;
+        let backoff = Backoff::spinning();
+        loop {
+            let progress = self.call(|table| table.query_event(version.native()))?;
+            if progress == Progress::Done || !backoff.spin() {
+                return Ok(progress);
+            }
+        }
+    }
+}
