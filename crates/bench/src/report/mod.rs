@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use standings::Standings;
 
 use crate::Result;
-use crate::measure::{Contender, Figure, OURS, compare};
+use crate::measure::{Contender, Figure, compare};
 
 /// One row's plan.
 pub(crate) struct Row<'a> {
@@ -76,7 +76,8 @@ impl Report {
 
     /// Measures several things in the same samples, and prints a row for each unit.
     ///
-    /// A peer takes its best route in each row. device-sync keeps the route that wins the first.
+    /// A peer takes its best route in each row. device-sync and its floor keep the routes that win
+    /// the first.
     pub(crate) fn rows<'a, const N: usize>(
         &mut self,
         name: &str,
@@ -90,10 +91,10 @@ impl Report {
         }
         let figures = compare(rounds, between, &mut Vec::from_iter(contenders));
         let figures = figures.map_err(|error| format!("{name}: {error}"))?;
-        let mut our_route = None;
+        let mut chosen = Vec::new();
         for ((unit, bars), figures) in units.into_iter().zip(figures) {
-            let standings = Standings::new(figures, unit, our_route);
-            our_route = standings.best_of(OURS).map(|it| it.route.clone());
+            let standings = Standings::new(figures, unit, chosen);
+            chosen = standings.choices();
             self.add(name, unit, bars, &standings);
         }
         Ok(())

@@ -2,20 +2,29 @@
 
 use serde_json::{Value, json};
 
-use crate::measure::{Figure, OURS};
+use crate::measure::{FLOOR, Figure, OURS};
+
+/// Contenders' names, each with a route.
+pub(super) type Chosen = Vec<(&'static str, String)>;
 
 pub(super) struct Standings {
     /// Every route of every contender.
     figures: Vec<Figure>,
     /// Whether a higher figure is better.
     is_rate: bool,
-    /// The route that stands for device-sync, if an earlier row has chosen it.
-    our_route: Option<String>,
+    /// The routes that stand for device-sync and its floor, if an earlier row has chosen them.
+    chosen: Chosen,
 }
 
 impl Standings {
-    pub(super) fn new(figures: Vec<Figure>, unit: &str, our_route: Option<String>) -> Self {
-        Self { figures, is_rate: unit.ends_with(" a second"), our_route }
+    pub(super) fn new(figures: Vec<Figure>, unit: &str, chosen: Chosen) -> Self {
+        Self { figures, is_rate: unit.ends_with(" a second"), chosen }
+    }
+
+    /// The routes that later rows of the same samples must keep.
+    pub(super) fn choices(&self) -> Chosen {
+        let ours = [OURS, FLOOR].into_iter().filter_map(|name| self.best_of(name));
+        ours.map(|it| (it.name, it.route.clone())).collect()
     }
 
     fn routes_of(&self, name: &str) -> impl Iterator<Item = &Figure> {
@@ -23,10 +32,10 @@ impl Standings {
     }
 
     pub(super) fn best_of(&self, name: &str) -> Option<&Figure> {
-        let chosen = self.our_route.as_ref().filter(|_| name == OURS);
+        let chosen = self.chosen.iter().find(|(it, _)| *it == name);
         let cost = |figure: &Figure| if self.is_rate { -figure.median } else { figure.median };
         self.routes_of(name)
-            .filter(|it| chosen.is_none_or(|route| *route == it.route))
+            .filter(|it| chosen.is_none_or(|(_, route)| *route == it.route))
             .min_by(|a, b| cost(a).total_cmp(&cost(b)))
     }
 
@@ -107,7 +116,7 @@ mod tests {
 
     #[test]
     fn routes_of_one_name_collapse_to_the_quickest() {
-        let standings = Standings::new(figures(), "ns", None);
+        let standings = Standings::new(figures(), "ns", Chosen::new());
         let best = Vec::from_iter(standings.best().map(|it| (it.name, it.route.as_str())));
         assert_eq!(best, [("peer", "b"), (OURS, "a")]);
         assert_eq!(standings.lead_over("peer"), Some(3.0));
@@ -115,15 +124,15 @@ mod tests {
 
     #[test]
     fn the_best_rate_is_the_highest() {
-        let standings = Standings::new(figures(), "requests a second", None);
+        let standings = Standings::new(figures(), "requests a second", Chosen::new());
         assert_eq!(standings.lead_over("peer"), Some(0.5));
     }
 
     #[test]
     fn a_chosen_route_binds_only_our_figure() {
-        let standings = Standings::new(figures(), "ns", Some("a".into()));
+        let standings = Standings::new(figures(), "ns", vec![(OURS, "a".into())]);
         assert_eq!(standings.lead_over("peer"), Some(3.0));
-        let standings = Standings::new(figures(), "ns", Some("b".into()));
+        let standings = Standings::new(figures(), "ns", vec![(OURS, "b".into())]);
         assert_eq!(standings.lead_over("peer"), Some(1.5));
     }
 }

@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{iter, thread};
 
 use tokio::runtime::Runtime;
 use tokio::task::{JoinSet, yield_now};
@@ -50,7 +50,7 @@ pub(super) fn sample<C: Send + 'static, F: Future<Output = Outcome<C>> + Send>(
     for client in ended {
         let (connection, times) = client.map_err(|error| error.to_string())?;
         connections.borrow_mut().push(connection);
-        all.extend(times);
+        all.push(times);
     }
     Ok(figures(all, elapsed, used))
 }
@@ -71,10 +71,10 @@ pub(super) fn sample_in_turn<C: Send>(
         while sent < start + LENGTH {
             share.iter_mut().try_for_each(|connection| serve(connection, next_request()))?;
             let answered = Instant::now();
-            times.extend(iter::repeat_n(answered - sent, share.len()));
+            times.push(answered - sent);
             sent = answered;
         }
-        Outcome::Ok(times)
+        Outcome::Ok(vec![times; share.len()])
     };
     let shares = connections.chunks_mut(connections.len().div_ceil(threads));
     let ended = thread::scope(|scope| {
@@ -86,8 +86,36 @@ pub(super) fn sample_in_turn<C: Send>(
     Ok(figures(times.concat(), elapsed, used))
 }
 
-fn figures(mut all: Vec<Duration>, elapsed: Duration, used: Duration) -> [f64; 3] {
-    all.sort();
-    let (count, micros) = (all.len() as f64, |time: Duration| time.as_secs_f64() * 1e6);
-    [count / elapsed.as_secs_f64(), micros(all[all.len() * 99 / 100]), micros(used) / count]
+/// `clients` has the times of each client's requests.
+fn figures(clients: Vec<Vec<Duration>>, elapsed: Duration, used: Duration) -> [f64; 3] {
+    let count = clients.iter().map(Vec::len).sum::<usize>() as f64;
+    let micros = |time: Duration| time.as_secs_f64() * 1e6;
+    [count / elapsed.as_secs_f64(), micros(percentile_99(&clients)), micros(used) / count]
+}
+
+/// Every client has the same weight. One that is starved sends few requests, and would otherwise
+/// improve the figure.
+fn percentile_99(clients: &[Vec<Duration>]) -> Duration {
+    let mut all = Vec::from_iter(clients.iter().flat_map(|times| {
+        times.iter().map(|&time| (time, 1.0 / (times.len() * clients.len()) as f64))
+    }));
+    all.sort_by_key(|&(time, _)| time);
+    let mut share_above = 0.0;
+    let reaches_the_top_percent = |&(_, weight): &(Duration, f64)| {
+        share_above += weight;
+        share_above >= 0.01
+    };
+    all.into_iter().rfind(reaches_the_top_percent).map_or(Duration::ZERO, |(time, _)| time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_starved_client_shows_in_the_percentile() {
+        let [quick, slow] = [1, 1000].map(Duration::from_millis);
+        assert_eq!(percentile_99(&[vec![quick; 1000], vec![slow]]), slow);
+        assert_eq!(percentile_99(&[[vec![quick; 1000], vec![slow]].concat()]), quick);
+    }
 }

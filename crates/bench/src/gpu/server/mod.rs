@@ -33,13 +33,29 @@ const UNITS: [(&str, &[Bar]); 3] = [
 
 /// Every contender is tried on each of these numbers of workers and blocking threads, because more
 /// threads serve more requests and fewer use less processor time. The last acts as tokio's default.
+///
+/// By default a worker looks for woken tasks only after dozens of polls, and a poll that queues a
+/// request takes tens of microseconds. A *prompt* runtime looks after four. With fewer, one task
+/// can keep a worker to itself.
 fn runtimes() -> Result<Vec<(String, Runtime)>> {
-    let runtime = |(workers, blocking)| {
+    let runtime = |(workers, blocking, is_prompt)| {
         let mut builder = Builder::new_multi_thread();
+        if is_prompt {
+            builder.event_interval(4).global_queue_interval(1);
+        }
         let runtime = builder.worker_threads(workers).max_blocking_threads(blocking).build()?;
-        Ok((format!("{workers} + {blocking} threads"), runtime))
+        let kind = if is_prompt { ", prompt" } else { "" };
+        Ok((format!("{workers} + {blocking} threads{kind}"), runtime))
     };
-    [(1, 1), (4, 4), (4, 16), (system::cores(), CONNECTIONS)].into_iter().map(runtime).collect()
+    let cores = system::cores();
+    let sizes = [
+        (1, 1, false),
+        (4, 16, false),
+        (8, 8, true),
+        (cores, 16, true),
+        (cores, CONNECTIONS, false),
+    ];
+    sizes.into_iter().map(runtime).collect()
 }
 
 fn connections<C>(new: impl Fn() -> Result<C>) -> Result<RefCell<Vec<C>>> {
