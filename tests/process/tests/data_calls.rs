@@ -88,6 +88,21 @@ fn a_crossing_costs_one_record_and_one_wait_however_many_buffers_cross() {
 }
 
 #[test]
+fn an_upload_needs_no_record_if_the_host_has_waited_for_later_work() {
+    with_streams(|fake, [stream, ..]| {
+        let host = || HostBuffer::<u8>::zeroed(stream.device(), 1024).unwrap();
+        let (mut input, mut output, [mut x]) = (host(), host(), buffers(&stream));
+        let request = || {
+            input.write().unwrap()[0] += 1;
+            stream.copy(&input, &mut x).unwrap();
+            stream.copy(&x, &mut output).unwrap();
+            assert_eq!(output.read().unwrap()[0], input.read().unwrap()[0]);
+        };
+        assert_eq!(steady_cost(fake, request), (ROUNDS, 0));
+    });
+}
+
+#[test]
 fn a_steady_loop_records_at_the_use_and_not_behind_later_work() {
     with_streams(|fake, [upload, compute, _]| {
         let mut batches = std::collections::VecDeque::new();

@@ -97,10 +97,12 @@ impl Use {
     }
 
     /// Notes that another stream or the host depends on it, so that its site records at once next
-    /// time.
+    /// time. A use that is already known to have ended has done without that.
     #[inline]
     pub(super) fn note_needed(&self) {
-        self.record.hot_sites.heat(self.site);
+        if !self.has_ended() {
+            self.record.hot_sites.heat(self.site);
+        }
         if !self.record.was_needed.load(Ordering::Relaxed) {
             self.record.was_needed.store(true, Ordering::Relaxed);
         }
