@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::StreamState;
 use crate::device::JobGuard;
 use crate::threading::sync::{Mutex, thread, thread_local};
-use crate::threading::{Backoff, ForkEpoch, Job, WorkerPool};
+use crate::threading::{Backoff, ForkEpoch, Job, POLLER_PAUSE, WorkerPool, spin_until};
 
 thread_local! {
     static IS_POLLER: Cell<bool> = const { Cell::new(false) };
@@ -91,7 +91,7 @@ impl Job for Poller {
                 inbox.running = None;
                 return;
             }
-            let mut progress = !inbox.streams.is_empty();
+            let (has_new_streams, mut progress) = (!inbox.streams.is_empty(), false);
             streams.append(&mut inbox.streams);
             drop(inbox);
 
@@ -102,7 +102,10 @@ impl Job for Poller {
                 return mem::forget(streams);
             }
 
-            if progress {
+            if progress && !streams.is_empty() {
+                spin_until(POLLER_PAUSE, || false);
+            }
+            if progress || has_new_streams {
                 backoff = Backoff::spinning();
             } else if let Some(sleep) = backoff.next_sleep() {
                 let mut inbox = self.inbox.lock();

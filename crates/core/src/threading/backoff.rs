@@ -19,6 +19,10 @@ pub(crate) const AWAIT_SPIN: Duration = Duration::from_micros(25);
 /// An await that was over within this, wake-up included, would have been caught by that spin.
 pub(crate) const SHORT_AWAIT: Duration = Duration::from_micros(45);
 
+/// How long the poller lets more work end, when some has and more is pending. Its queries slow the
+/// thread that is queueing that work. Row: "200 tiny kernels, each with a callback".
+pub(crate) const POLLER_PAUSE: Duration = Duration::from_micros(10);
+
 /// How long a worker that has run out of jobs looks for more before it parks. Waking a parked
 /// thread takes tens of microseconds. Row: "task, record, host wait".
 pub(crate) const SPIN_BEFORE_PARK: Duration = Duration::from_micros(50);

@@ -27,8 +27,7 @@ mod worker_pool;
 
 use affinity::take_process_affinity;
 use backoff::SPIN_BEFORE_PARK;
-use backoff::spin_until;
-pub(crate) use backoff::{AWAIT_SPIN, Backoff, SHORT_AWAIT};
+pub(crate) use backoff::{AWAIT_SPIN, Backoff, POLLER_PAUSE, SHORT_AWAIT, spin_until};
 pub(crate) use fork::{ForkEpoch, on_fork};
 pub(crate) use serial_queue::{SerialQueue, Task};
 pub(crate) use static_ref::{AtomicStaticRef, StaticRef};
