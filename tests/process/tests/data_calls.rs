@@ -63,6 +63,43 @@ fn a_launch_allocates_nothing_and_a_crossing_only_its_record_and_one_list() {
 }
 
 #[test]
+fn many_streams_that_take_turns_keep_their_own_blocks() {
+    let device = select("cpu").unwrap();
+    let streams = Vec::from_iter((0..64).map(|_| Stream::new(device).unwrap()));
+    let round = || streams.iter().for_each(|stream| drop(buffers::<2>(stream)));
+    assert_eq!(steady_allocations(round), 0);
+}
+
+#[test]
+fn the_peak_stays_exact_among_many_streams_and_after_a_release() {
+    with_streams(|_, [stream, ..]| {
+        let (device, mut random) = (stream.device(), fastrand::Rng::with_seed(1));
+        for _ in 0..3 {
+            let streams = Vec::from_iter((0..64).map(|_| Stream::new(device).unwrap()));
+            let mut live = Vec::<DeviceBuffer<u8>>::new();
+            let bytes = |live: &[DeviceBuffer<u8>]| live.iter().map(|it| it.len()).sum::<usize>();
+            for most in [2, 12, 1, 30, 4] {
+                live.truncate(1);
+                device.reset_memory_peaks();
+                let mut peak = bytes(&live);
+                for _ in 0..2000 {
+                    while live.len() > random.usize(..=most).max(live.len().saturating_sub(2)) {
+                        live.swap_remove(random.usize(..live.len()));
+                    }
+                    let stream = &streams[random.usize(..64)];
+                    live.push(DeviceBuffer::new(stream, 1024 << random.u32(..2)).unwrap());
+                    peak = peak.max(bytes(&live));
+                }
+                let stats = device.memory_stats();
+                assert_eq!((stats.allocated, stats.peak_allocated), (bytes(&live), peak));
+            }
+            // SAFETY: no other thread uses the backend.
+            unsafe { device.device_type().release_all() }.unwrap();
+        }
+    });
+}
+
+#[test]
 fn data_that_stays_on_its_stream_makes_no_record_or_wait() {
     with_streams(|fake, [stream, other, _]| {
         let (weights, [mut x]) = (DeviceBuffer::<u8>::zeroed(&other, 9).unwrap(), buffers(&stream));

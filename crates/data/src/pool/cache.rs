@@ -6,7 +6,8 @@ use std::mem;
 use device_sync_core::StreamId;
 
 use super::free_list::{Block, FreeList, Segment};
-use super::{Holders, Lease, Totals};
+use super::live_bytes::DRAINS_IN_VAIN;
+use super::{Holders, Lease, LiveBytes, Totals};
 use crate::order::{Site, Use, Uses};
 
 const MIB: usize = 1 << 20;
@@ -54,6 +55,9 @@ pub(super) struct Cache {
     query_budget: usize,
     /// Bytes that threads are now asking the driver for. They count towards the limit.
     claimed: usize,
+    /// How many drains the peak has called for since it last rose.
+    drains_for_peak: u32,
+    pub(super) live: Option<LiveBytes>,
     pub(super) holders: Holders,
     pub(super) limit: Option<usize>,
     pub(super) totals: Totals,
@@ -99,9 +103,19 @@ impl Cache {
         self.query_budget += QUERIES_PER_DROP;
     }
 
-    /// Whether a block for `request` could make a new peak.
+    /// Whether a block for `request` could make a new peak, which only a drain of all recent drops
+    /// can tell.
     pub(super) fn may_pass_peak(&self, request: Request) -> bool {
-        self.totals.allocated.saturating_add(self.most_for(request)) > self.totals.peak_allocated
+        let most = self.totals.allocated.saturating_add(self.most_for(request));
+        self.live.is_none() && most > self.totals.peak_allocated
+    }
+
+    /// Notes such a drain. If too many have been in vain, it counts the live bytes from now on.
+    pub(super) fn begins_to_count(&mut self) -> bool {
+        self.drains_for_peak += 1;
+        self.live =
+            (self.drains_for_peak > DRAINS_IN_VAIN).then(|| LiveBytes::new(self.totals.allocated));
+        self.live.is_some()
     }
 
     /// The largest block that `request` may get. One that cannot be split may waste an eighth.
@@ -197,7 +211,10 @@ impl Cache {
     fn lease(&mut self, block: Block, request: Request) -> Block {
         self.holders.add(request.site, block.size.cast_signed());
         self.totals.allocated += block.size;
-        self.totals.peak_allocated = self.totals.peak_allocated.max(self.totals.allocated);
+        let live = self.live.as_ref().map_or(self.totals.allocated, |it| it.add(block.size));
+        if live > self.totals.peak_allocated {
+            (self.totals.peak_allocated, self.drains_for_peak) = (live, 0);
+        }
         block
     }
 

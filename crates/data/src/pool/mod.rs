@@ -26,6 +26,7 @@
 mod cache;
 mod free_list;
 mod holders;
+mod live_bytes;
 mod recent;
 mod shared;
 mod source;
@@ -43,6 +44,7 @@ use device_sync_core::{Device, Error, OutOfMemory, Result, StreamId};
 use free_list::Segment;
 pub(crate) use free_list::{Block, Place};
 use holders::Holders;
+use live_bytes::LiveBytes;
 use recent::RecentDrops;
 pub(crate) use shared::{LeasePtr, SharedLease};
 pub(crate) use source::{ALIGNMENT, Source};
@@ -184,11 +186,14 @@ impl Pool {
         // Other streams' drops are left alone if possible, or each miss would cause more.
         let own = std::slice::from_ref(self.recent_of(request.owner));
         let found = self.with_drops_of(own, |cache, displaced| {
-            if cache.may_pass_peak(request) {
-                None
-            } else {
-                cache.take(request, || false, displaced)
+            if !cache.may_pass_peak(request) {
+                return cache.take(request, || false, displaced);
             }
+            if self.recent.len() > 1 && cache.begins_to_count() {
+                // A drain makes a list count too, and all must before the lock is let go.
+                self.recent.iter().for_each(|list| list.drain_into(cache, displaced));
+            }
+            None
         });
         if let Some(found) = found.or_else(|| self.take(request)) {
             return Ok(Some(found));

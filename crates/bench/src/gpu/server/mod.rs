@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::thread;
 use std::time::Duration;
 
-use device_sync::Device;
+use device_sync::{Device, DeviceMemoryExt};
 use request::Queueing;
 use tokio::runtime::{Builder, Runtime};
 
@@ -75,6 +75,9 @@ fn compare(
     if !report.wants(name) {
         return Ok(());
     }
+    // A server starts with an empty pool, and not with the room that other rows have left.
+    device.empty_cache()?;
+    device.reset_memory_peaks();
     let (context, runtimes) = (untracked_context(device)?, runtimes()?);
     let kernel = request::kernel(&context)?;
     let theirs =
