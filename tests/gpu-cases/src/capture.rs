@@ -97,7 +97,7 @@ fn a_long_wait_for_a_blocking_stream_leaves_a_capture_valid(device: Device) -> O
     let awaited = stream(true)?;
     for captured in [stream(true)?, stream(false)?] {
         capture(&captured, || {
-            awaited.enqueue(|| thread::sleep(Duration::from_millis(10)))?;
+            raw::unseen_work(&awaited, || thread::sleep(Duration::from_millis(10)))?;
             Ok(awaited.synchronize()?)
         })?;
     }

@@ -22,6 +22,7 @@ mod green;
 mod handles;
 #[path = "../../../crates/device-sync/examples/pipeline/hiprtc.rs"]
 mod hiprtc;
+mod host_waits;
 mod imports;
 mod kernels;
 mod matrix;
@@ -35,6 +36,7 @@ use device_sync_cuda::Cuda;
 use device_sync_hip::{self as hip_backend, Hip};
 
 pub use kernels::trap;
+pub use raw::unseen_work;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 type Cases = &'static [(&'static str, fn(Device) -> Outcome)];
@@ -86,6 +88,7 @@ unsafe fn gpu(subject: Subject, own: &[(&str, Cases)]) -> Subject {
         ("handles", handles::CASES),
         ("imports", imports::CASES),
         ("isolated::capture", capture::CASES),
+        ("isolated::host_waits", host_waits::CASES),
         ("isolated::data::kernels", data::CASES),
         ("isolated::graphs::kernels", graphs::CASES),
     ];

@@ -44,6 +44,8 @@ pub(crate) fn has_cuda_symbol(name: &str) -> bool {
     unsafe { DRIVER.get::<Handle>(name) }.is_ok()
 }
 
+type Callback = unsafe extern "C" fn(Handle, u32, Handle);
+
 macro_rules! calls {
     ($($name:ident = $cuda:ident | $hip:ident($($argument:ident: $ty:ty),*);)*) => {$(
         /// # Safety
@@ -66,6 +68,7 @@ macro_rules! calls {
 }
 
 calls! {
+    add_callback = cuStreamAddCallback | hipStreamAddCallback(stream: Handle, call: Callback, data: Handle, flags: u32);
     allocate = cuMemAlloc_v2 | hipMalloc(out: &mut Handle, bytes: usize);
     allocate_host = cuMemHostAlloc | hipHostMalloc(out: &mut Handle, bytes: usize, flags: u32);
     begin_capture = cuStreamBeginCapture_v2 | hipStreamBeginCapture(stream: Handle, mode: u32);
@@ -100,6 +103,19 @@ pub(crate) fn stream(stream: &Stream) -> Result<Handle> {
         Ok(stream.hip_stream()?.0)
     } else {
         Ok(stream.cuda_stream()?.cast())
+    }
+}
+
+/// Queues `work` past the library, which knows as little of it as of a kernel.
+pub fn unseen_work<F: FnOnce() + Send + 'static>(on: &Stream, work: F) -> Result<()> {
+    unsafe extern "C" fn run<F: FnOnce()>(_: Handle, _: u32, work: Handle) {
+        // SAFETY: this is the box from below, and the driver calls back once.
+        let work = unsafe { Box::from_raw(work.cast::<F>()) };
+        work();
+    }
+    // SAFETY: a live stream.
+    unsafe {
+        add_callback(on.device(), stream(on)?, run::<F>, Box::into_raw(Box::new(work)).cast(), 0)
     }
 }
 

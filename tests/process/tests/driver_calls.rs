@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use device_sync::{DeviceGuard, Event, EventFlags, Marker, Stream, StreamGuard, select};
+use device_sync_gpu_cases::unseen_work;
 use device_sync_process_tests::{Counting, Fake, in_own_process};
 
 #[global_allocator]
@@ -183,8 +184,7 @@ fn a_long_wait_for_a_blocking_stream_sleeps_unless_the_default_stream_has_work()
         let (device, slow) = (a.device(), || thread::sleep(Duration::from_millis(20)));
         let blocking = Stream::builder(device).blocking(true).build().unwrap();
         let drivers_waits = |first: &Stream| {
-            first.enqueue(slow).unwrap();
-            blocking.enqueue(slow).unwrap();
+            unseen_work(first, slow).and(unseen_work(&blocking, slow)).unwrap();
             fake.calls_in("cuStreamSynchronize", || blocking.synchronize().unwrap())
         };
         // A stalled thread can make either kind of wait look like the other, so each gets ten tries.

@@ -103,7 +103,6 @@ fn synchronizing_a_blocking_stream_waits_for_its_work(rig: &Rig) -> Outcome {
     Ok(())
 }
 
-/// It shuts no gate, since core waits in another way while one is shut.
 fn synchronizing_a_blocking_stream_leaves_out_the_default_streams_later_work(rig: &Rig) -> Outcome {
     let (stamps, blocking) = (rig.stamps()?, rig.blocking_stream()?);
     let default = rig.device.default_stream()?;

@@ -1,9 +1,9 @@
 //! Waiting for a whole device without ruining a graph capture.
 //!
 //! CUDA's and HIP's own wait ruins every capture that is under way on the device, and another
-//! thread can begin one just after core has looked. Recording an event on each stream is no way
-//! out: CUDA crashes if a record races with the start or end of that stream's capture. So core uses
-//! their *fence*, which touches no stream.
+//! thread can begin one just after core has looked. So does `cuCtxRecordEvent`. Marking or polling
+//! each stream is no way out: CUDA can crash if a record or a query races with the start or end of
+//! that stream's capture. So core uses their *fence*, which touches no stream but on CUDA spins.
 
 use crate::device::{Device, Error, Fence, Result};
 use crate::observe::{Observation, QuerySpan};

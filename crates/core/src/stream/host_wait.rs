@@ -3,8 +3,10 @@
 //! A short wait polls the stream, which spares the device a record. A long wait sleeps on a mark,
 //! because other threads may keep the stream busy for ever.
 
+use std::sync::Arc;
+
 use super::Stream;
-use crate::device::{Device, Result};
+use crate::device::{Device, Fence, Result};
 use crate::observe::{self, Observation, QuerySpan};
 use crate::progress::Version;
 use crate::threading::Backoff;
@@ -14,7 +16,8 @@ impl Stream {
     /// Blocks until the work queued so far has ended, and returns the stream's error if it has one.
     ///
     /// Spins briefly, then sleeps. A [blocking](crate::StreamBuilder::blocking) stream uses the
-    /// driver's own wait while the default stream has work or a gate is shut. On CUDA that spins.
+    /// driver's own wait while the default stream has work, or the backend has a shut gate or
+    /// pending host work. On CUDA that spins.
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
         self.check_usable()?;
@@ -29,14 +32,10 @@ impl Stream {
         }
         let backoff = Backoff::spinning();
         while !observe::unobserved(|| self.query())? {
-            if backoff.spin() {
-                continue;
+            if !backoff.spin() {
+                let Some(mark) = self.mark_own_work()? else { return self.wait_in_driver() };
+                return mark.wait_slow(None, true)?.into_result().map(drop);
             }
-            if !self.mark_covers_no_more() {
-                return self.wait_in_driver();
-            }
-            let mark = self.0.mark(RecordSite::first())?;
-            return mark.wait_slow(None, true)?.into_result().map(drop);
         }
         Ok(())
     }
@@ -48,15 +47,20 @@ impl Stream {
         self.0.mark_idle(&timeline, position)
     }
 
-    /// Whether a mark would end with this stream's work. On a blocking stream it also waits for the
-    /// default stream's, which may have been queued later and may be waiting for the caller.
-    fn mark_covers_no_more(&self) -> bool {
-        let device = self.device();
-        // The probe may create a stream, which can stall behind a gate.
-        let may_probe = || !device.device_type().has_shut_gate();
-        !self.is_blocking()
-            || self.is_default()
-            || (may_probe() && device.probe_default_stream() == Ok(Progress::Done))
+    /// A mark that ends with this stream's work, if one can be had. On a blocking stream a mark also
+    /// waits for the default stream's work, which may have been queued later and may need the caller.
+    #[track_caller]
+    fn mark_own_work(&self) -> Result<Option<Arc<Version>>> {
+        let origin = RecordSite::first();
+        let mark = || self.0.mark(origin).map(Some);
+        if !self.is_blocking() || self.is_default() {
+            return mark();
+        }
+        // The fence keeps gates and host work from getting between the probe and the mark.
+        match Fence::begin(self.device().device_type()) {
+            Some(_running) if self.device().probe_default_stream() == Ok(Progress::Done) => mark(),
+            _ => Ok(None),
+        }
     }
 }
 
