@@ -100,6 +100,25 @@ fn the_peak_stays_exact_among_many_streams_and_after_a_release() {
 }
 
 #[test]
+fn the_figures_count_no_more_than_was_live_while_another_thread_goes_on() {
+    with_streams(|_, [stream, ..]| {
+        let device = stream.device();
+        let streams = Vec::from_iter((0..16).map(|_| Stream::new(device).unwrap()));
+        let round = || streams.iter().for_each(|stream| drop(buffers::<1>(stream)));
+        (0..20).for_each(|_| round());
+        std::thread::scope(|scope| {
+            let rounds = scope.spawn(|| (0..5000).for_each(|_| round()));
+            while !rounds.is_finished() {
+                device.reset_memory_peaks();
+                let stats = device.memory_stats();
+                assert!(stats.allocated <= stats.peak_allocated, "{stats:?}");
+                assert!(stats.peak_allocated <= 1024, "{stats:?}");
+            }
+        });
+    });
+}
+
+#[test]
 fn data_that_stays_on_its_stream_makes_no_record_or_wait() {
     with_streams(|fake, [stream, other, _]| {
         let (weights, [mut x]) = (DeviceBuffer::<u8>::zeroed(&other, 9).unwrap(), buffers(&stream));

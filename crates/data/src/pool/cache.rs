@@ -118,6 +118,14 @@ impl Cache {
         self.live.is_some()
     }
 
+    /// The totals for users. Lists are drained one at a time while other threads go on, so a count of
+    /// the live bytes is the better figure. The peak takes it in, as its list may not have told yet.
+    pub(super) fn snapshot(&mut self) -> Totals {
+        let allocated = self.live.as_ref().map_or(self.totals.allocated, LiveBytes::get);
+        self.totals.peak_allocated = self.totals.peak_allocated.max(allocated);
+        Totals { allocated, ..self.totals }
+    }
+
     /// The largest block that `request` may get. One that cannot be split may waste an eighth.
     fn most_for(&self, Request { size, .. }: Request) -> usize {
         if self.can_split { size } else { size.saturating_add(size / 8) }

@@ -21,6 +21,10 @@ impl LiveBytes {
         Self(Arc::new(AtomicUsize::new(bytes)))
     }
 
+    pub(super) fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
     /// Returns the new count.
     #[inline]
     pub(super) fn add(&self, bytes: usize) -> usize {

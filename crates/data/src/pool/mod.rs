@@ -335,6 +335,8 @@ impl Pool {
         self.generation.fetch_add(1, Ordering::Relaxed);
         if self.source != Source::Heap {
             let (_dropped_unlocked, segments) = self.with_cache(|cache, _| cache.reset());
+            // A drain makes the lists let go of the old cache's count.
+            self.with_cache(|_, _| ());
             unless_faulted(
                 self.free_segments(|_| if self.on_host { Vec::new() } else { segments }),
             )?;
@@ -343,12 +345,13 @@ impl Pool {
     }
 
     pub(crate) fn totals(&self) -> Totals {
-        self.with_cache(|cache, _| cache.totals)
+        self.with_cache(|cache, _| cache.snapshot())
     }
 
     pub(crate) fn reset_peaks(&self) {
-        self.with_cache(|Cache { totals, .. }, _| {
-            (totals.peak_allocated, totals.peak_reserved) = (totals.allocated, totals.reserved);
+        self.with_cache(|cache, _| {
+            let Totals { allocated, reserved, .. } = cache.snapshot();
+            (cache.totals.peak_allocated, cache.totals.peak_reserved) = (allocated, reserved);
         });
     }
 
@@ -360,7 +363,8 @@ impl Pool {
     fn out_of_memory(&self, bytes: usize) -> Error {
         let mut report = OutOfMemory::new(self.device, self.on_host, bytes);
         self.with_cache(|cache, _| {
-            (report.allocated, report.reserved) = (cache.totals.allocated, cache.totals.reserved);
+            (report.allocated, report.reserved) =
+                (cache.snapshot().allocated, cache.totals.reserved);
             (report.limit, report.holders) = (cache.limit, cache.holders.largest());
         });
         Error::OutOfMemory(Arc::new(report))
