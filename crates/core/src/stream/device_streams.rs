@@ -51,10 +51,9 @@ impl Device {
     }
 
     /// A blocking stream that is given records and no work. It is no `Stream`, so that reports and
-    /// observers never hear of it.
+    /// observers never hear of it. The default stream must exist, since `release_all` asks that one
+    /// whether this is idle.
     pub(super) fn idle_blocking_stream(self) -> Result<Arc<NativeHandle>> {
-        // `release_all` knows that it is idle by asking the default stream.
-        self.kept_default_stream()?;
         let kept = &self.attached().streams.idle_blocking;
         if let Some(stream) = { kept.lock().clone() } {
             return Ok(stream);

@@ -23,7 +23,7 @@ impl Stream {
     /// shares one thread.
     ///
     /// Blocks only if the stream's queue is full, or while another thread
-    /// [waits for a GPU](crate::Device::synchronize).
+    /// [waits for a GPU](crate::Device::synchronize) or begins to wait for a blocking stream.
     #[track_caller]
     #[doc(alias = "launch_host_func", alias = "cuLaunchHostFunc")]
     pub fn enqueue(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {

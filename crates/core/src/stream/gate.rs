@@ -36,7 +36,8 @@ pub struct Gate {
 
 impl Stream {
     /// Holds all later work until the returned gate is opened or dropped. Returns at once, unless
-    /// another thread [waits for a GPU](crate::Device::synchronize).
+    /// another thread [waits for a GPU](crate::Device::synchronize) or begins to wait for a
+    /// blocking stream.
     ///
     /// Needs [`Capabilities::GATES`]. See [`Gate`] for the driver calls that stall behind one.
     #[track_caller]

@@ -56,6 +56,8 @@ impl Stream {
         if !self.is_blocking() || self.is_default() {
             return mark();
         }
+        // Making the default stream can call an observer, which must not run under the fence.
+        self.device().kept_default_stream()?;
         // The fence keeps gates and host work from getting between the probe and the mark.
         match Fence::begin(self.device().device_type()) {
             Some(_running) if self.device().probe_default_stream() == Ok(Progress::Done) => mark(),
