@@ -17,7 +17,7 @@ bench() {
     local c10=(--c10 libpeer.so) cuda_async=()
     [ -e libpeer.so ] || timeout 180 ./build.sh libpeer.so || c10=()
     [ -e libcuda_async_peer.so ] && cuda_async=(--cuda-async libcuda_async_peer.so)
-    timeout 240 ./bench "${c10[@]}" "${cuda_async[@]}" --json bench.json
+    timeout 300 ./bench "${c10[@]}" "${cuda_async[@]}" --json bench.json
 }
 
 clients() {
