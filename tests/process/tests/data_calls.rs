@@ -74,19 +74,19 @@ fn many_streams_that_take_turns_keep_their_own_blocks() {
 fn the_peak_stays_exact_among_many_streams_and_after_a_release() {
     with_streams(|_, [stream, ..]| {
         let (device, mut random) = (stream.device(), fastrand::Rng::with_seed(1));
-        for _ in 0..3 {
-            let streams = Vec::from_iter((0..64).map(|_| Stream::new(device).unwrap()));
+        for (count, steps) in [(64, 2000), (3, 20_000), (64, 2000)] {
+            let streams = Vec::from_iter((0..count).map(|_| Stream::new(device).unwrap()));
             let mut live = Vec::<DeviceBuffer<u8>>::new();
             let bytes = |live: &[DeviceBuffer<u8>]| live.iter().map(|it| it.len()).sum::<usize>();
             for most in [2, 12, 1, 30, 4] {
                 live.truncate(1);
                 device.reset_memory_peaks();
                 let mut peak = bytes(&live);
-                for _ in 0..2000 {
+                for _ in 0..steps {
                     while live.len() > random.usize(..=most).max(live.len().saturating_sub(2)) {
                         live.swap_remove(random.usize(..live.len()));
                     }
-                    let stream = &streams[random.usize(..64)];
+                    let stream = &streams[random.usize(..count)];
                     live.push(DeviceBuffer::new(stream, 1024 << random.u32(..2)).unwrap());
                     peak = peak.max(bytes(&live));
                 }
@@ -103,11 +103,11 @@ fn the_peak_stays_exact_among_many_streams_and_after_a_release() {
 fn the_figures_count_no_more_than_was_live_while_another_thread_goes_on() {
     with_streams(|_, [stream, ..]| {
         let device = stream.device();
-        let streams = Vec::from_iter((0..16).map(|_| Stream::new(device).unwrap()));
+        let streams = Vec::from_iter((0..4).map(|_| Stream::new(device).unwrap()));
         let round = || streams.iter().for_each(|stream| drop(buffers::<1>(stream)));
-        (0..20).for_each(|_| round());
+        (0..600).for_each(|_| round());
         std::thread::scope(|scope| {
-            let rounds = scope.spawn(|| (0..5000).for_each(|_| round()));
+            let rounds = scope.spawn(|| (0..30_000).for_each(|_| round()));
             while !rounds.is_finished() {
                 device.reset_memory_peaks();
                 let stats = device.memory_stats();

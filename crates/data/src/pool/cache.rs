@@ -110,12 +110,10 @@ impl Cache {
         self.live.is_none() && most > self.totals.peak_allocated
     }
 
-    /// Notes such a drain. If too many have been in vain, it counts the live bytes from now on.
-    pub(super) fn begins_to_count(&mut self) -> bool {
-        self.drains_for_peak += 1;
-        self.live =
-            (self.drains_for_peak > DRAINS_IN_VAIN).then(|| LiveBytes::new(self.totals.allocated));
-        self.live.is_some()
+    /// Notes such a drain, and says whether so many have been in vain that the pool should count.
+    pub(super) fn should_count(&mut self) -> bool {
+        self.drains_for_peak = (self.drains_for_peak + 1) % DRAINS_IN_VAIN;
+        self.drains_for_peak == 0
     }
 
     /// The totals for users. Lists are drained one at a time while other threads go on, so a count of

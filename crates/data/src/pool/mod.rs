@@ -184,14 +184,16 @@ impl Pool {
 
     fn find_block(&self, request: Request) -> Result<Option<(Block, Uses)>> {
         // Other streams' drops are left alone if possible, or each miss would cause more.
-        let own = std::slice::from_ref(self.recent_of(request.owner));
-        let found = self.with_drops_of(own, |cache, displaced| {
+        let own = self.recent_of(request.owner);
+        let found = self.with_drops_of(std::slice::from_ref(own), |cache, displaced| {
+            if cache.live.is_some() && own.has_counted_enough() {
+                RecentDrops::set_counting(&self.recent, false, cache, displaced);
+            }
             if !cache.may_pass_peak(request) {
                 return cache.take(request, || false, displaced);
             }
-            if self.recent.len() > 1 && cache.begins_to_count() {
-                // A drain makes a list count too, and all must before the lock is let go.
-                self.recent.iter().for_each(|list| list.drain_into(cache, displaced));
+            if self.recent.len() > 1 && cache.should_count() {
+                RecentDrops::set_counting(&self.recent, true, cache, displaced);
             }
             None
         });
@@ -334,9 +336,10 @@ impl Pool {
         unless_faulted(self.empty())?;
         self.generation.fetch_add(1, Ordering::Relaxed);
         if self.source != Source::Heap {
-            let (_dropped_unlocked, segments) = self.with_cache(|cache, _| cache.reset());
-            // A drain makes the lists let go of the old cache's count.
-            self.with_cache(|_, _| ());
+            let (_dropped_unlocked, segments) = self.with_cache(|cache, displaced| {
+                RecentDrops::set_counting(&self.recent, false, cache, displaced);
+                cache.reset()
+            });
             unless_faulted(
                 self.free_segments(|_| if self.on_host { Vec::new() } else { segments }),
             )?;
