@@ -64,10 +64,12 @@ fn a_launch_allocates_nothing_and_a_crossing_only_its_record_and_one_list() {
 
 #[test]
 fn many_streams_that_take_turns_keep_their_own_blocks() {
-    let device = select("cpu").unwrap();
-    let streams = Vec::from_iter((0..64).map(|_| Stream::new(device).unwrap()));
-    let round = || streams.iter().for_each(|stream| drop(buffers::<2>(stream)));
-    assert_eq!(steady_allocations(round), 0);
+    in_own_process(|| {
+        let device = select("cpu").unwrap();
+        let streams = Vec::from_iter((0..64).map(|_| Stream::new(device).unwrap()));
+        let round = || streams.iter().for_each(|stream| drop(buffers::<2>(stream)));
+        assert_eq!(steady_allocations(round), 0);
+    });
 }
 
 #[test]
