@@ -30,7 +30,10 @@ pub(crate) fn tsan() -> Result {
         format!("run {host} -p device-sync-stress -- --operations 400000"),
     ] {
         run(with_std_source(&task, "target/tsan")?
-            .env("RUSTFLAGS", "-Zsanitizer=thread -Cdebuginfo=line-tables-only")
+            .env(
+                "RUSTFLAGS",
+                "-Zsanitizer=thread --cfg device_sync_tsan -Cdebuginfo=line-tables-only",
+            )
             .env("TSAN_OPTIONS", "halt_on_error=1 allocator_may_return_null=1"))?;
     }
     Ok(())

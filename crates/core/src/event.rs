@@ -406,6 +406,10 @@ impl<B: Dispatch> Event<B> {
 /// above the driver's cost. Use it only on an event's own versions.
 #[inline]
 fn get_mut_if_unique(version: &mut Arc<Version>) -> Option<&mut Version> {
+    // ThreadSanitizer does not see fences, and would report a race. `Arc` makes the same exception.
+    if cfg!(device_sync_tsan) {
+        return Arc::get_mut(version);
+    }
     (Arc::strong_count(version) == 1).then(|| {
         // Acquire: pairs with the drop of the last other reference.
         fence(Ordering::Acquire);
